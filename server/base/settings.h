@@ -1,0 +1,87 @@
+/*
+ * Every setting, read once at start. An environment variable wins over the config file, which wins
+ * over the default; empty counts as unset. The table in settings.c drives parsing, help and docs.
+ */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/log.h"
+
+enum cdc_setting { CDC_AUTO, CDC_TRIGGER, CDC_WAL, CDC_OFF };
+
+struct text_list {
+    const char **items;
+    size_t count;
+};
+
+/* One entry of a table list, with SQL's quoting and case folding applied. */
+struct table_pattern {
+    const char *schema;
+    const char *name;   /* NULL for a wildcard */
+    const char *option; /* what follows "=", in lower case, or NULL */
+};
+
+struct table_patterns {
+    struct table_pattern *items;
+    size_t count;
+};
+
+enum { MAX_CLIENT_ROLES = 64 };
+
+/* Unset texts are NULL. */
+struct settings {
+    const char *database_url;
+    const char *database_direct_url; /* falls back to database_url */
+    long pool_size;
+    enum cdc_setting cdc;
+    struct table_patterns tables;
+
+    const char *listen;
+    const char *admin_listen;
+    const char *tls_cert;
+    const char *tls_key;
+    struct text_list allowed_origins;
+    const char *web_root;
+    long drain_timeout_ms;
+
+    const char *jwt_secret;
+    const char *jwks;
+    const char *jwt_audience;
+    const char *jwt_issuer;
+    struct text_list roles;
+    const char *role_claim;
+    const char *anon_role;
+    struct text_list client_roles; /* derived: `roles`, then `anon_role` if it is not among them */
+
+    long max_rows;
+    long max_result_bytes;
+    long max_message_bytes;
+    long max_body_bytes;
+    long max_nesting;
+    long max_subscriptions;
+    long max_connections;
+    long max_message_rate;
+    long max_socket_queue_bytes;
+    long max_total_queue_bytes;
+    long auth_timeout_ms;
+    long query_timeout_ms;
+
+    struct table_patterns journal;
+    long journal_max_age_ms;
+    long journal_max_bytes;
+
+    enum log_level log_level;
+    enum log_format log_format;
+
+    struct arena arena;
+};
+
+/* `config_path` may be NULL. Each command checks for the settings that it requires. */
+MUST_CHECK bool settings_load(struct settings *settings, const char *config_path,
+                              struct error *err);
+void settings_fini(struct settings *settings);
+
+/* Parses `todos, app."Messages"=full, public.*`. `source` names the setting or flag in errors. */
+MUST_CHECK bool table_patterns_parse(struct table_patterns *patterns, struct arena *arena,
+                                     const char *text, const char *source, struct error *err);

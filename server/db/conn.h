@@ -1,0 +1,69 @@
+/*
+ * A non-blocking libpq connection in pipeline mode.
+ *
+ * Work goes in batches: db_send() any number of statements, then db_flush(). A statement's callback
+ * runs only if it succeeded; the first failure skips the rest of its batch. The batch's callback
+ * runs exactly once, with that failure or NULL, also when the connection is lost. No callback runs
+ * inside the call that registers it, and any callback may send, release or close.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <ev.h>
+#include <libpq-fe.h>
+
+struct db_conn;
+
+struct db_statement {
+    const char *sql;
+    int param_count;
+    const char *const *params; /* text; NULL is SQL's NULL */
+    bool binary;               /* the format of the result */
+    /* Keep the plan. Only between db_begin() and the transaction's end, for poolers' sake. */
+    bool prepare;
+    /* Statements that differ in this do not share a plan: a role change would plan them again. */
+    int plan_owner;
+};
+
+/* Takes `result`. */
+typedef void db_rows_fn(void *context, PGresult *result);
+typedef void db_done_fn(void *context, const struct error *err);
+
+struct db_conn_events {
+    void (*ready)(void *context);
+    /* Connecting failed or the link broke; open batches have been failed. Call db_conn_close(). */
+    void (*lost)(void *context, const struct error *err);
+    void (*notified)(void *context, const PGnotify *notification); /* may be NULL */
+};
+
+/* `name` shows in pg_stat_activity. Send nothing before `ready`. `events` must outlive it. */
+struct db_conn *db_conn_open(struct ev_loop *loop, const char *url, const char *name,
+                             const struct db_conn_events *events, void *context);
+
+/* Open batches are dropped without their callbacks. */
+void db_conn_close(struct db_conn *conn);
+
+/* Copies what it needs. `on_rows` may be NULL. */
+void db_send(struct db_conn *conn, const struct db_statement *statement, db_rows_fn *on_rows,
+             void *context);
+
+/* A statement with no parameters whose rows nobody wants. */
+void db_send_sql(struct db_conn *conn, const char *sql);
+
+/* Sends `begin_sql`, a BEGIN, and makes prepared statements safe to use until it ends. */
+void db_begin(struct db_conn *conn, const char *begin_sql);
+
+/* Ends the batch. `on_done` may be NULL. */
+void db_flush(struct db_conn *conn, db_done_fn *on_done, void *context);
+
+/* Counts the link as lost if it stays silent this long while a batch is open. */
+void db_conn_set_patience(struct db_conn *conn, long patience_ms);
+
+/* Counts the link as lost now, because something else showed that it is. */
+void db_conn_abandon(struct db_conn *conn, const struct error *why);
+
+/* Whether a pooler stands between this connection and PostgreSQL. */
+bool db_conn_is_pooled(const struct db_conn *conn);
+
+bool db_conn_in_transaction(const struct db_conn *conn);

@@ -1,0 +1,120 @@
+#include "db/libpq.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef PGconn *connect_fn(const char *const *keywords, const char *const *values, int expand);
+
+/* Notices come from policies and triggers, and may hold row values. */
+static void drop_notice(void *context, const char *message)
+{
+    (void)context;
+    (void)message;
+}
+
+static PGconn *connect_with(connect_fn *connect, const char *url, const char *name,
+                            enum db_link link)
+{
+    /* What stands before dbname is a default that the URL may override. */
+    const char *const pairs[][2] = {
+        {"fallback_application_name", name},
+        {"connect_timeout", "10"},
+        {"keepalives_idle", "10"},
+        {"keepalives_interval", "5"},
+        {"keepalives_count", "3"},
+        {"dbname", url},
+        {"client_encoding", "UTF8"},
+        {"replication", link == DB_LINK_REPLICATION ? "database" : NULL},
+    };
+    const char *keywords[COUNT_OF(pairs) + 1] = {0};
+    const char *values[COUNT_OF(pairs) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        keywords[i] = pairs[i][0];
+        values[i] = pairs[i][1];
+    }
+    PGconn *conn = connect(keywords, values, true);
+    PQsetNoticeProcessor(conn, drop_notice, NULL);
+    return conn;
+}
+
+PGconn *db_connect_start(const char *url, const char *name, enum db_link link)
+{
+    return connect_with(PQconnectStartParams, url, name, link);
+}
+
+static enum error_code code_for(const char *sqlstate)
+{
+    static const struct {
+        const char *prefix;
+        enum error_code code;
+    } known[] = {
+        {"42501", ERR_PERMISSION_DENIED},
+        {"42703", ERR_UNKNOWN_COLUMN},
+        {"42P01", ERR_UNKNOWN_TABLE},
+        {"42883", ERR_BAD_VALUE},
+        {"42804", ERR_BAD_VALUE},
+        {"42846", ERR_BAD_VALUE},
+        {"22", ERR_BAD_VALUE},
+        {"57014", ERR_QUERY_TIMEOUT},
+        {"55P03", ERR_TABLE_LOCKED},
+        {"40P01", ERR_TABLE_LOCKED},
+        {"08", ERR_UNAVAILABLE},
+        {"57P", ERR_UNAVAILABLE},
+        {"53300", ERR_UNAVAILABLE},
+        {"25P03", ERR_UNAVAILABLE},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strncmp(sqlstate, known[i].prefix, strlen(known[i].prefix)) == 0)
+            return known[i].code;
+    return ERR_QUERY_FAILED;
+}
+
+bool db_error(struct error *err, const PGconn *conn, const PGresult *result)
+{
+    const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    if (!sqlstate) {
+        const char *message = result ? PQresultErrorMessage(result) : PQerrorMessage(conn);
+        return error_set(err, ERR_UNAVAILABLE, "check that PostgreSQL runs at the database URL",
+                         "%.*s", (int)strcspn(message, "\n"), message);
+    }
+    const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
+    error_fill(err, code_for(sqlstate), PQresultErrorField(result, PG_DIAG_MESSAGE_HINT), "%s",
+               PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+    error_set_detail(err, detail ? detail : "");
+    (void)snprintf(err->sqlstate, sizeof err->sqlstate, "%s", sqlstate);
+    return false;
+}
+
+PGconn *db_connect(const char *url, const char *name, enum db_link link, struct error *err)
+{
+    PGconn *conn = connect_with(PQconnectdbParams, url, name, link);
+    if (PQstatus(conn) == CONNECTION_OK)
+        return conn;
+    db_error(err, conn, NULL);
+    PQfinish(conn);
+    return NULL;
+}
+
+static PGresult *checked(PGconn *conn, PGresult *result, struct error *err)
+{
+    ExecStatusType status = PQresultStatus(result);
+    if (status != PGRES_FATAL_ERROR && status != PGRES_BAD_RESPONSE)
+        return result;
+    db_error(err, conn, result);
+    PQclear(result);
+    return NULL;
+}
+
+PGresult *db_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
+                   struct error *err)
+{
+    return checked(conn, PQexecParams(conn, sql, param_count, NULL, params, NULL, NULL, 0), err);
+}
+
+bool db_run(PGconn *conn, const char *sql, struct error *err)
+{
+    PGresult *result = checked(conn, PQexec(conn, sql), err);
+    bool ran = result != NULL;
+    PQclear(result);
+    return ran;
+}

@@ -1,0 +1,26 @@
+/* What every connection shares, and blocking calls for commands and worker threads. */
+#pragma once
+
+#include "base/error.h"
+
+#include <libpq-fe.h>
+
+enum db_link { DB_LINK_PLAIN, DB_LINK_REPLICATION };
+
+/* Starts to connect, with UTF-8 text and keepalives; go on with PQconnectPoll. May block on DNS. */
+PGconn *db_connect_start(const char *url, const char *name, enum db_link link);
+
+/* Fills `err` from a failed result, or from `conn` when `result` is NULL. Returns false. */
+bool db_error(struct error *err, const PGconn *conn, const PGresult *result);
+
+/* These block: never call them on the event loop. */
+
+MUST_CHECK PGconn *db_connect(const char *url, const char *name, enum db_link link,
+                              struct error *err);
+
+/* The caller clears the result. */
+MUST_CHECK PGresult *db_query(PGconn *conn, const char *sql, int param_count,
+                              const char *const *params, struct error *err);
+
+/* Runs one or more statements that have no parameters. */
+MUST_CHECK bool db_run(PGconn *conn, const char *sql, struct error *err);

@@ -1,0 +1,28 @@
+/* At most a fixed number of connections, opened when they are needed. */
+#pragma once
+
+#include "db/conn.h"
+
+struct db_pool;
+
+enum db_priority {
+    DB_FOR_ROUND,   /* goes first, and may take the connections that requests must leave */
+    DB_FOR_REQUEST, /* refused when too many wait */
+};
+
+/* Either `conn`, to be released, or `err`. Never runs inside db_pool_acquire(). */
+typedef void db_acquired_fn(void *context, struct db_conn *conn, const struct error *err);
+
+struct db_pool *db_pool_new(struct ev_loop *loop, const char *url, long size, long patience_ms);
+
+/* Fails the waiting and the open batches, so that their owners let go, then closes everything. */
+void db_pool_free(struct db_pool *pool);
+
+void db_pool_acquire(struct db_pool *pool, enum db_priority priority, db_acquired_fn *on_acquired,
+                     void *context);
+
+/* Every batch must have ended. An open transaction is rolled back; a lost connection is closed. */
+void db_pool_release(struct db_pool *pool, struct db_conn *conn);
+
+/* After an outage, no connection from before it is trusted: some may be half open. */
+void db_pool_abandon_all(struct db_pool *pool, const struct error *why);

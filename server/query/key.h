@@ -1,0 +1,22 @@
+/*
+ * A row's key as text: `column::text` for a key of one column, and a JSON array of such texts for
+ * several. Reads spell it in the reading session's settings. Capture may spell it otherwise (in
+ * UTC, say) as long as any session casts it back to the same value; a round respells such keys.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "db/catalog.h"
+
+/* One integer, uuid or text column: every session and the WAL spell the key alike. */
+bool key_is_plain(const struct table *table);
+
+/* The key of the row that `alias` names, as text. `alias` is already quoted, here and below. */
+void key_add_text_sql(struct buf *sql, const struct table *table, const char *alias);
+
+/* The reading session's spelling of the key in the text expression `spelled`. */
+void key_add_respelled_sql(struct buf *sql, const struct table *table, const char *spelled);
+
+/* A condition that the key's index can serve: row `alias` has the key in the text `spelled`. */
+void key_add_equals_sql(struct buf *sql, const struct table *table, const char *alias,
+                        const char *spelled);

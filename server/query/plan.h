@@ -1,0 +1,94 @@
+/*
+ * A live query compiled for one role: the statements that read it, and what routing may rely on.
+ * Users' values travel as parameters, so queries that differ only in values share their SQL.
+ */
+#pragma once
+
+#include "db/catalog.h"
+
+/* How one of the order's terms compares, given its value in PostgreSQL's binary format. */
+enum sort_kind {
+    SORT_SIGNED,   /* big-endian two's complement: integers, dates, timestamps */
+    SORT_UNSIGNED, /* fixed-width bytes: uuid, boolean */
+    SORT_FLOAT,
+    SORT_BYTES,  /* bytes of any length: bytea, bytewise text */
+    SORT_OPAQUE, /* only PostgreSQL knows; the value is text, and equal texts sort alike */
+};
+
+struct sort_term {
+    enum sort_kind kind;
+    bool descending;
+    bool nulls_first;
+};
+
+/* Every row that can matter to the result has one of `values` in `column`. */
+struct equality {
+    const struct column *column;
+    const char *const *values;
+    size_t value_count;
+};
+
+/* A table that the query reads by embedding, at any depth; junction tables too. */
+struct link {
+    const struct table *table;
+    /*
+     * Run as the login role: from a text[] of that table's keys ($1) to the keys of the root rows
+     * that embed them. It applies no filter, so all queries with the same path share it.
+     * NULL if a table on the path lacks a key or `sees_every_row`.
+     */
+    const char *roots_sql;
+    /* Its rows can bring a root row into the result or move one, not only change one held. */
+    bool selects_roots;
+};
+
+enum { PLAN_KEY_COLUMN, PLAN_ROW_COLUMN, PLAN_FIRST_SORT_COLUMN };
+
+struct plan {
+    struct catalog *catalog; /* a reference */
+    const struct table *table;
+    int role_index;
+
+    /*
+     * Both statements give the key (text), the row (json) and one column per sort term.
+     * `full_sql` gives the result in order, and at most max_rows + 1 rows of it. Its key is NULL
+     * where rows have none (SQL views); an aggregate's key is its group.
+     * `keyed_sql` takes a text[] of keys after the other parameters, and gives those of the rows
+     * that pass the filter, in any order. It is NULL where the result depends on rows that it does
+     * not hold (offset, aggregates, SQL views); then there are no sort terms.
+     */
+    const char *full_sql;
+    const char *keyed_sql;
+    const char *const *params;
+    int param_count;
+
+    const struct sort_term *sort; /* ends with the key's columns, so the order is total */
+    size_t sort_count;
+    long limit; /* -1 for none */
+
+    const struct equality *equalities; /* on `table`; all of them hold */
+    size_t equality_count;
+    const struct link *links;
+    size_t link_count;
+
+    /* Only for change events: the columns in the row, in order. */
+    struct column_list event_columns;
+
+    bool reads_clock; /* a filter's value is "now", "today" or the like */
+    struct arena arena;
+};
+
+enum plan_use {
+    PLAN_RESULT,
+    /*
+     * Single rows for change events: `*` leaves out what the role may not read, the key's columns
+     * are always selected, `keyed_sql` is always there, and its one sort column is the row's
+     * version (xmin and ctid as text) where the role may read that, else NULL.
+     */
+    PLAN_EVENTS,
+};
+
+/* `text` is a query in PostgREST's syntax, URL-encoded: "todos?done=is.false". */
+MUST_CHECK struct plan *plan_compile(struct catalog *catalog, const struct settings *settings,
+                                     int role_index, const char *text, enum plan_use use,
+                                     struct error *err);
+void plan_free(struct plan *plan);

@@ -1,0 +1,81 @@
+/*
+ * Which writes can reach a query's result, worked out from its filter and the policies under it.
+ *
+ * A *facet* is an expression over a changed row, such as its owner. A *term* is an expression over
+ * the identity, such as its user id or its rooms. Both give text *tokens*, spelled so that values
+ * that PostgreSQL calls equal have equal tokens. A *route* combines the two into a condition that
+ * holds for every row that matters; it may hold for others too. What is not understood is ALWAYS.
+ */
+#pragma once
+
+#include "query/plan.h"
+
+enum route_kind {
+    ROUTE_ALWAYS,
+    ROUTE_MATCH, /* the row's token for `facet_sql` is among the tokens of `term` */
+    ROUTE_GATE,  /* `term` has a token: a condition on the identity alone, such as "is staff" */
+    ROUTE_AND,
+    ROUTE_OR, /* with no children: never */
+};
+
+struct route {
+    enum route_kind kind;
+    /* Text, over a row called `t`. The login role runs it, so it calls built-in functions only. */
+    const char *facet_sql;
+    int term;
+    bool broad; /* a match that many rows and identities share, such as "is public" */
+    const struct route *const *children;
+    size_t child_count;
+};
+
+enum watch_kind {
+    /* The plan's own table, when it has `keyed_sql`: read the changed row again. */
+    WATCH_ROWS,
+    /* An embedded table: its root rows count as changed. It has no route. */
+    WATCH_LINK,
+    /* Anything else: if the route holds for the old or the new row, read all again, terms too. */
+    WATCH_RESULT,
+};
+
+struct watch {
+    enum watch_kind kind;
+    const struct table *table; /* one that is captured: never a view; the root of its partitions */
+    const struct route *route;
+    const struct link *link;
+};
+
+enum recheck {
+    RECHECK_NEVER,
+    RECHECK_SELDOM, /* an opaque function might read something that went unnoticed */
+    RECHECK_OFTEN,  /* the result depends on the clock, or on something that cannot be captured */
+};
+
+struct reach {
+    const struct watch *watches; /* a WATCH_ROWS comes first */
+    size_t watch_count;
+
+    /* Run as the identity: rows of (term int4, token text). NULL when there are no terms. */
+    const char *terms_sql;
+    const char *const *params;
+    int param_count;
+    int term_count;
+
+    enum recheck recheck;
+    bool fresh_plans; /* see identity_assume() */
+    bool shared;      /* every identity of the role gets the same result */
+
+    /* Covers the signatures of all that it reads, and the functions that its policies call. */
+    uint64_t signature;
+};
+
+/* Lives in the plan's arena. Cheap: policies are parsed once per catalog, by reach_prepare(). */
+const struct reach *reach_of(struct plan *plan);
+
+/* Analyses the policies and views under the listed tables. Call it before sharing `catalog`. */
+void reach_prepare(struct catalog *catalog, const struct settings *settings);
+
+/* Whether writes to `table` can change a listed table's results, its own included. */
+bool reach_needs_capture(const struct catalog *catalog, const struct table *table);
+
+/* Whether any statement on `table`, a write too, must not use plans from another identity. */
+bool reach_needs_fresh_plans(const struct catalog *catalog, const struct table *table);
