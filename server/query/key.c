@@ -1,0 +1,76 @@
+#include "query/key.h"
+
+#include "base/quote.h"
+#include "db/types.h"
+
+bool key_is_plain(const struct table *table)
+{
+    if (table->key.count != 1)
+        return false;
+    const struct column *column = table->key.items[0];
+    switch (column->type) {
+    case TYPE_INT2:
+    case TYPE_INT4:
+    case TYPE_INT8:
+    case TYPE_UUID:
+        return true;
+    case TYPE_TEXT:
+    case TYPE_VARCHAR:
+        return column->deterministic;
+    default:
+        return false;
+    }
+}
+
+static void add_column(struct buf *sql, const struct table *table, size_t part, const char *alias)
+{
+    buf_printf(sql, "%s.", alias);
+    quote_identifier(sql, table->key.items[part]->name);
+}
+
+/* One column's value out of a spelled key, in that column's type. */
+static void add_value(struct buf *sql, const struct table *table, size_t part, const char *spelled)
+{
+    const char *type = table->key.items[part]->type_sql;
+    if (table->key.count == 1)
+        buf_printf(sql, "(%s)::%s", spelled, type);
+    else
+        buf_printf(sql, "((%s)::json ->> %zu)::%s", spelled, part, type);
+}
+
+typedef void part_writer(struct buf *sql, const struct table *table, size_t part,
+                         const char *source);
+
+static void add_text(struct buf *sql, const struct table *table, part_writer *add_part,
+                     const char *source)
+{
+    bool several = table->key.count > 1;
+    buf_add_str(sql, several ? "to_json(ARRAY[" : "");
+    for (size_t part = 0; part < table->key.count; part++) {
+        buf_add_str(sql, part ? ", " : "");
+        add_part(sql, table, part, source);
+        buf_add_str(sql, "::text");
+    }
+    buf_add_str(sql, several ? "])::text" : "");
+}
+
+void key_add_text_sql(struct buf *sql, const struct table *table, const char *alias)
+{
+    add_text(sql, table, add_column, alias);
+}
+
+void key_add_respelled_sql(struct buf *sql, const struct table *table, const char *spelled)
+{
+    add_text(sql, table, add_value, spelled);
+}
+
+void key_add_equals_sql(struct buf *sql, const struct table *table, const char *alias,
+                        const char *spelled)
+{
+    for (size_t part = 0; part < table->key.count; part++) {
+        buf_add_str(sql, part ? " AND " : "");
+        add_column(sql, table, part, alias);
+        buf_add_str(sql, " = ");
+        add_value(sql, table, part, spelled);
+    }
+}
