@@ -19,3 +19,15 @@ uint64_t random_u64(void);
 
 #define HASH_FUNCTION(key, len, hash) ((hash) = (unsigned)hash_bytes(key, len))
 #include <uthash.h>
+
+/* Empties a table whose items need nothing but free(). */
+#define HASH_FREE_ALL(head)                          \
+    do {                                             \
+        __typeof__(head) item_ = (head);             \
+        HASH_CLEAR(hh, head);                        \
+        while (item_) {                              \
+            __typeof__(head) next_ = item_->hh.next; \
+            free(item_);                             \
+            item_ = next_;                           \
+        }                                            \
+    } while (0)

@@ -67,3 +67,8 @@ void db_conn_abandon(struct db_conn *conn, const struct error *why);
 bool db_conn_is_pooled(const struct db_conn *conn);
 
 bool db_conn_in_transaction(const struct db_conn *conn);
+
+bool db_conn_is_lost(const struct db_conn *conn);
+
+/* A prepared statement keeps its parameters' and results' types, which a migration can outdate. */
+void db_conn_forget_plans(struct db_conn *conn);

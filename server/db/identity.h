@@ -16,6 +16,12 @@ void identity_unref(struct identity *identity); /* accepts NULL */
 
 /*
  * Makes the rest of the transaction run as `identity`; NULL returns to the login role.
- * `fresh_plans` is for policies that would fold the previous identity into a cached plan.
+ * The login role, and an identity whose claims are "", run with row_security off: they see every
+ * row or get an error, never a part. `fresh_plans` is for policies that would fold the previous
+ * identity into a cached plan.
  */
 void identity_assume(struct db_conn *conn, const struct identity *identity, bool fresh_plans);
+
+/* The same. `on_clock` gets PostgreSQL's clock at that moment, as one binary timestamptz. */
+void identity_assume_timed(struct db_conn *conn, const struct identity *identity, bool fresh_plans,
+                           db_rows_fn *on_clock, void *context);

@@ -6,8 +6,8 @@
 struct db_pool;
 
 enum db_priority {
-    DB_FOR_ROUND,   /* goes first, and may take the connections that requests must leave */
-    DB_FOR_REQUEST, /* refused when too many wait */
+    DB_FOR_ROUND,   /* may take any connection */
+    DB_FOR_REQUEST, /* gets half of the pool at most; refused when too many wait */
 };
 
 /* Either `conn`, to be released, or `err`. Never runs inside db_pool_acquire(). */
@@ -25,4 +25,10 @@ void db_pool_acquire(struct db_pool *pool, enum db_priority priority, db_acquire
 void db_pool_release(struct db_pool *pool, struct db_conn *conn);
 
 /* After an outage, no connection from before it is trusted: some may be half open. */
-void db_pool_abandon_all(struct db_pool *pool, const struct error *why);
+void db_pool_close_idle(struct db_pool *pool);
+
+/* Like db_pool_release(), but commits, so that statistics do not count a read as a failure. */
+void db_pool_release_reader(struct db_pool *pool, struct db_conn *conn);
+
+/* Call when the schema has changed. */
+void db_pool_forget_plans(struct db_pool *pool);

@@ -1,0 +1,419 @@
+#include "db/conn.h"
+
+#include "base/hash.h"
+#include "base/vec.h"
+#include "db/dial.h"
+
+#include <openssl/ssl.h>
+#include <stdio.h>
+
+/* Each one holds a plan in the backend's memory. Past this many, they are all dropped. */
+enum { MAX_PREPARED = 1000 };
+
+struct prepared {
+    uint64_t digest;
+    char name[32];
+    UT_hash_handle hh;
+};
+
+/* What PostgreSQL owes us, in order. */
+struct reply {
+    enum { REPLY_ROWS, REPLY_PREPARED, REPLY_BATCH_END } kind;
+    union {
+        db_rows_fn *on_rows;
+        db_done_fn *on_done;
+        uint64_t digest;
+    };
+    void *context;
+};
+
+struct db_conn {
+    struct ev_loop *loop;
+    struct db_dial *dial;
+    PGconn *pg;
+    ev_io io;
+    ev_timer patience;
+    ev_idle aftermath; /* never started: only fed, to run callbacks outside the caller's frame */
+
+    const struct db_conn_events *events;
+    void *context;
+
+    VEC(struct reply) replies;
+    size_t next_reply;
+    bool batch_failed;
+    struct error failure; /* of the current batch, or of the link once it is broken */
+
+    struct prepared *prepared;
+    unsigned long prepared_so_far;
+    bool plans_are_stale;
+
+    bool pooled, broken, loss_reported, closed, dispatching;
+};
+
+static void clear_prepared(struct db_conn *conn)
+{
+    HASH_FREE_ALL(conn->prepared);
+}
+
+static void drop_link(struct db_conn *conn)
+{
+    ev_io_stop(conn->loop, &conn->io);
+    ev_timer_stop(conn->loop, &conn->patience);
+    if (conn->dial)
+        db_dial_cancel(conn->dial);
+    PQfinish(conn->pg);
+    conn->dial = NULL;
+    conn->pg = NULL;
+}
+
+static void conn_free(struct db_conn *conn)
+{
+    drop_link(conn);
+    ev_clear_pending(conn->loop, &conn->aftermath);
+    clear_prepared(conn);
+    VEC_FINI(&conn->replies);
+    free(conn);
+}
+
+void db_conn_close(struct db_conn *conn)
+{
+    conn->closed = true;
+    if (!conn->dispatching)
+        conn_free(conn);
+}
+
+void db_conn_abandon(struct db_conn *conn, const struct error *why)
+{
+    if (!conn->broken) {
+        conn->broken = true;
+        conn->failure = *why;
+        conn->failure.code = ERR_UNAVAILABLE;
+        drop_link(conn);
+    }
+    ev_feed_event(conn->loop, &conn->aftermath, EV_CUSTOM);
+}
+
+static void abandon_on_libpq_error(struct db_conn *conn)
+{
+    struct error err;
+    db_error(&err, conn->pg, NULL);
+    db_conn_abandon(conn, &err);
+}
+
+static bool awaits_reply(const struct db_conn *conn)
+{
+    return conn->next_reply < conn->replies.count;
+}
+
+static struct reply take_reply(struct db_conn *conn)
+{
+    struct reply reply = conn->replies.items[conn->next_reply++];
+    if (!awaits_reply(conn))
+        conn->next_reply = conn->replies.count = 0;
+    return reply;
+}
+
+static void end_batch(struct db_conn *conn, struct reply reply)
+{
+    bool failed = conn->batch_failed || conn->broken;
+    conn->batch_failed = false;
+    if (!reply.on_done)
+        return;
+    if (failed) {
+        struct error err = conn->failure;
+        reply.on_done(reply.context, &err);
+    } else {
+        reply.on_done(reply.context, NULL);
+    }
+}
+
+static void forget_prepared(struct db_conn *conn, uint64_t digest)
+{
+    struct prepared *prepared;
+    HASH_FIND(hh, conn->prepared, &digest, sizeof digest, prepared);
+    if (prepared)
+        HASH_DEL(conn->prepared, prepared);
+    free(prepared);
+}
+
+static void note_failure(struct db_conn *conn, const PGresult *result)
+{
+    struct error err;
+    db_error(&err, conn->pg, result);
+    const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+    if (!severity || strcmp(severity, "ERROR") != 0) {
+        db_conn_abandon(conn, &err);
+    } else if (!conn->batch_failed) {
+        conn->batch_failed = true;
+        conn->failure = err;
+    }
+}
+
+static void dispatch_result(struct db_conn *conn, PGresult *result)
+{
+    ExecStatusType status = PQresultStatus(result);
+    bool succeeded = status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK;
+    if (status == PGRES_FATAL_ERROR)
+        note_failure(conn, result);
+
+    /* A failed implicit commit is reported just before the batch's end, for no statement. */
+    bool at_batch_end = conn->replies.items[conn->next_reply].kind == REPLY_BATCH_END;
+    if (conn->broken || at_batch_end != (status == PGRES_PIPELINE_SYNC)) {
+        PQclear(result);
+        return;
+    }
+    struct reply reply = take_reply(conn);
+    if (reply.kind == REPLY_ROWS && succeeded && reply.on_rows) {
+        reply.on_rows(reply.context, result);
+        return;
+    }
+    PQclear(result);
+    if (reply.kind == REPLY_PREPARED && !succeeded)
+        forget_prepared(conn, reply.digest);
+    else if (reply.kind == REPLY_BATCH_END)
+        end_batch(conn, reply);
+}
+
+static bool is_usable(const struct db_conn *conn)
+{
+    return !conn->broken && !conn->closed;
+}
+
+static void dispatch_notifications(struct db_conn *conn)
+{
+    PGnotify *notification;
+    while (is_usable(conn) && (notification = PQnotifies(conn->pg))) {
+        if (conn->events->notified)
+            conn->events->notified(conn->context, notification);
+        PQfreemem(notification);
+    }
+}
+
+static void dispatch_input(struct db_conn *conn)
+{
+    /* One NULL follows each statement's result; a second means that nothing is left. */
+    for (int nulls = 0;
+         nulls < 2 && is_usable(conn) && awaits_reply(conn) && !PQisBusy(conn->pg);) {
+        PGresult *result = PQgetResult(conn->pg);
+        nulls = result ? 0 : nulls + 1;
+        if (result)
+            dispatch_result(conn, result);
+    }
+    dispatch_notifications(conn);
+}
+
+/* The socket does not show bytes that OpenSSL has decrypted and libpq had no room for. */
+static bool has_decrypted_input(struct db_conn *conn)
+{
+    SSL *ssl = PQsslStruct(conn->pg, "OpenSSL");
+    return ssl && SSL_pending(ssl) > 0;
+}
+
+static void flush_output(struct db_conn *conn)
+{
+    int unsent = PQflush(conn->pg);
+    if (unsent < 0) {
+        abandon_on_libpq_error(conn);
+        return;
+    }
+    int wanted = unsent ? EV_READ | EV_WRITE : EV_READ;
+    if (wanted != (conn->io.events & (EV_READ | EV_WRITE))) {
+        ev_io_stop(conn->loop, &conn->io);
+        ev_io_set(&conn->io, PQsocket(conn->pg), wanted);
+        ev_io_start(conn->loop, &conn->io);
+    }
+}
+
+static void end_dispatch(struct db_conn *conn)
+{
+    conn->dispatching = false;
+    if (conn->closed)
+        conn_free(conn);
+}
+
+static void on_io(struct ev_loop *loop, ev_io *io, int revents)
+{
+    struct db_conn *conn = CONTAINER_OF(io, struct db_conn, io);
+    conn->dispatching = true;
+    if (revents & EV_WRITE)
+        flush_output(conn);
+    do {
+        if (is_usable(conn) && !PQconsumeInput(conn->pg))
+            abandon_on_libpq_error(conn);
+        dispatch_input(conn);
+    } while (is_usable(conn) && has_decrypted_input(conn));
+
+    if (is_usable(conn) && awaits_reply(conn))
+        ev_timer_again(loop, &conn->patience);
+    else
+        ev_timer_stop(loop, &conn->patience);
+    end_dispatch(conn);
+}
+
+static void on_aftermath(struct ev_loop *loop, ev_idle *aftermath, int revents)
+{
+    (void)loop;
+    (void)revents;
+    struct db_conn *conn = CONTAINER_OF(aftermath, struct db_conn, aftermath);
+    conn->dispatching = true;
+    while (!conn->closed && awaits_reply(conn)) {
+        struct reply reply = take_reply(conn);
+        if (reply.kind == REPLY_BATCH_END)
+            end_batch(conn, reply);
+    }
+    if (!conn->closed && !conn->loss_reported) {
+        conn->loss_reported = true;
+        conn->events->lost(conn->context, &conn->failure);
+    }
+    end_dispatch(conn);
+}
+
+static void on_silence(struct ev_loop *loop, ev_timer *patience, int revents)
+{
+    (void)loop;
+    (void)revents;
+    struct error err;
+    error_fill(&err, ERR_UNAVAILABLE, "check the network and the load on the database",
+               "the database has not answered for %.0f s", patience->repeat);
+    db_conn_abandon(CONTAINER_OF(patience, struct db_conn, patience), &err);
+}
+
+/* A pooler makes up the process id that it gives in the handshake. */
+static void on_backend_pid(void *context, PGresult *result)
+{
+    struct db_conn *conn = context;
+    conn->pooled = strtol(PQgetvalue(result, 0, 0), NULL, 10) != PQbackendPID(conn->pg);
+    PQclear(result);
+}
+
+static void on_greeted(void *context, const struct error *err)
+{
+    struct db_conn *conn = context;
+    if (err)
+        db_conn_abandon(conn, err);
+    else
+        conn->events->ready(conn->context);
+}
+
+static void on_dialed(void *context, PGconn *pg, const struct error *err)
+{
+    struct db_conn *conn = context;
+    conn->dial = NULL;
+    conn->pg = pg;
+    if (err) {
+        db_conn_abandon(conn, err);
+    } else if (PQsetnonblocking(pg, true) != 0 || !PQenterPipelineMode(pg)) {
+        abandon_on_libpq_error(conn);
+    } else {
+        db_send(conn, &(struct db_statement){.sql = "select pg_catalog.pg_backend_pid()"},
+                on_backend_pid, conn);
+        db_flush(conn, on_greeted, conn);
+    }
+}
+
+struct db_conn *db_conn_open(struct ev_loop *loop, const char *url, const char *name,
+                             const struct db_conn_events *events, void *context)
+{
+    struct db_conn *conn = mem_alloc(sizeof *conn);
+    *conn = (struct db_conn){.loop = loop, .events = events, .context = context};
+    ev_io_init(&conn->io, on_io, -1, 0);
+    ev_timer_init(&conn->patience, on_silence, 0, 0);
+    ev_idle_init(&conn->aftermath, on_aftermath);
+    conn->dial = db_dial(loop, url, name, DB_LINK_PLAIN, on_dialed, conn);
+    return conn;
+}
+
+static const char *prepared_name(struct db_conn *conn, const struct db_statement *statement)
+{
+    uint64_t digest =
+        hash_more((uint64_t)statement->plan_owner, statement->sql, strlen(statement->sql));
+    struct prepared *prepared;
+    HASH_FIND(hh, conn->prepared, &digest, sizeof digest, prepared);
+    if (prepared)
+        return prepared->name;
+
+    prepared = mem_alloc(sizeof *prepared);
+    prepared->digest = digest;
+    (void)snprintf(prepared->name, sizeof prepared->name, "rowcast_%lu", ++conn->prepared_so_far);
+    HASH_ADD(hh, conn->prepared, digest, sizeof digest, prepared);
+    VEC_PUSH(&conn->replies, (struct reply){.kind = REPLY_PREPARED, .digest = digest});
+    return PQsendPrepare(conn->pg, prepared->name, statement->sql, 0, NULL) ? prepared->name : NULL;
+}
+
+static bool send_statement(struct db_conn *conn, const struct db_statement *statement)
+{
+    if (!statement->prepare)
+        return PQsendQueryParams(conn->pg, statement->sql, statement->param_count, NULL,
+                                 statement->params, NULL, NULL, statement->binary);
+    const char *name = prepared_name(conn, statement);
+    return name && PQsendQueryPrepared(conn->pg, name, statement->param_count, statement->params,
+                                       NULL, NULL, statement->binary);
+}
+
+void db_send(struct db_conn *conn, const struct db_statement *statement, db_rows_fn *on_rows,
+             void *context)
+{
+    if (conn->broken)
+        return;
+    if (!send_statement(conn, statement))
+        abandon_on_libpq_error(conn);
+    VEC_PUSH(&conn->replies,
+             (struct reply){.kind = REPLY_ROWS, .on_rows = on_rows, .context = context});
+}
+
+void db_send_sql(struct db_conn *conn, const char *sql)
+{
+    db_send(conn, &(struct db_statement){.sql = sql}, NULL, NULL);
+}
+
+void db_begin(struct db_conn *conn, const char *begin_sql)
+{
+    db_send_sql(conn, begin_sql);
+    /* Behind a pooler, each transaction may get a backend with someone else's statements. */
+    if (conn->pooled || conn->plans_are_stale || HASH_COUNT(conn->prepared) > MAX_PREPARED) {
+        db_send_sql(conn, "deallocate all");
+        clear_prepared(conn);
+        conn->plans_are_stale = false;
+    }
+}
+
+void db_flush(struct db_conn *conn, db_done_fn *on_done, void *context)
+{
+    VEC_PUSH(&conn->replies,
+             (struct reply){.kind = REPLY_BATCH_END, .on_done = on_done, .context = context});
+    if (conn->broken) {
+        db_conn_abandon(conn, &conn->failure);
+    } else if (!PQpipelineSync(conn->pg)) {
+        abandon_on_libpq_error(conn);
+    } else {
+        if (!ev_is_active(&conn->patience))
+            ev_timer_again(conn->loop, &conn->patience);
+        flush_output(conn);
+    }
+}
+
+void db_conn_forget_plans(struct db_conn *conn)
+{
+    clear_prepared(conn);
+    conn->plans_are_stale = true;
+}
+
+void db_conn_set_patience(struct db_conn *conn, long patience_ms)
+{
+    conn->patience.repeat = (double)patience_ms / 1000;
+}
+
+bool db_conn_is_pooled(const struct db_conn *conn)
+{
+    return conn->pooled;
+}
+
+bool db_conn_is_lost(const struct db_conn *conn)
+{
+    return conn->broken;
+}
+
+bool db_conn_in_transaction(const struct db_conn *conn)
+{
+    return !conn->broken && PQtransactionStatus(conn->pg) != PQTRANS_IDLE;
+}

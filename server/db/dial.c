@@ -1,0 +1,92 @@
+#include "db/dial.h"
+
+#include <pthread.h>
+
+/* The loop and the thread share it, and whichever lets go last frees it. */
+struct db_dial {
+    pthread_mutex_t lock;
+    bool cancelled, finished;
+
+    char *url, *name;
+    enum db_link link;
+    PGconn *conn;
+    struct error err;
+
+    struct ev_loop *loop;
+    ev_async signal;
+    db_dialed_fn *on_dialed;
+    void *context;
+};
+
+static void dial_free(struct db_dial *dial)
+{
+    PQfinish(dial->conn);
+    pthread_mutex_destroy(&dial->lock);
+    free(dial->url);
+    free(dial->name);
+    free(dial);
+}
+
+static void *connect_and_signal(void *context)
+{
+    struct db_dial *dial = context;
+    dial->conn = db_connect(dial->url, dial->name, dial->link, &dial->err);
+
+    pthread_mutex_lock(&dial->lock);
+    bool cancelled = dial->cancelled;
+    dial->finished = true;
+    if (!cancelled)
+        ev_async_send(dial->loop, &dial->signal);
+    pthread_mutex_unlock(&dial->lock);
+    if (cancelled)
+        dial_free(dial);
+    return NULL;
+}
+
+void db_dial_cancel(struct db_dial *dial)
+{
+    pthread_mutex_lock(&dial->lock);
+    ev_async_stop(dial->loop, &dial->signal);
+    dial->cancelled = true;
+    bool finished = dial->finished;
+    pthread_mutex_unlock(&dial->lock);
+    if (finished)
+        dial_free(dial);
+}
+
+static void on_signal(struct ev_loop *loop, ev_async *signal, int revents)
+{
+    (void)loop;
+    (void)revents;
+    struct db_dial *dial = CONTAINER_OF(signal, struct db_dial, signal);
+    PGconn *conn = dial->conn;
+    dial->conn = NULL;
+    dial->on_dialed(dial->context, conn, conn ? NULL : &dial->err);
+    db_dial_cancel(dial);
+}
+
+struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name, enum db_link link,
+                        db_dialed_fn *on_dialed, void *context)
+{
+    struct db_dial *dial = mem_alloc(sizeof *dial);
+    *dial = (struct db_dial){.url = mem_strdup(url),
+                             .name = mem_strdup(name),
+                             .link = link,
+                             .loop = loop,
+                             .on_dialed = on_dialed,
+                             .context = context};
+    pthread_mutex_init(&dial->lock, NULL);
+    ev_async_init(&dial->signal, on_signal);
+    ev_async_start(loop, &dial->signal);
+
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, connect_and_signal, dial) == 0) {
+        pthread_detach(thread);
+    } else {
+        error_fill(&dial->err, ERR_UNAVAILABLE, "raise the limit on processes",
+                   "cannot start a thread to connect to the database");
+        dial->finished = true;
+        ev_async_send(loop, &dial->signal);
+    }
+    return dial;
+}

@@ -1,0 +1,17 @@
+/* Connects on a thread of its own, since libpq blocks on DNS even when asked not to. */
+#pragma once
+
+#include "db/libpq.h"
+
+#include <ev.h>
+
+struct db_dial;
+
+/* Takes `conn`, which is NULL if `err` is set. The dial is over and must not be cancelled. */
+typedef void db_dialed_fn(void *context, PGconn *conn, const struct error *err);
+
+struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name, enum db_link link,
+                        db_dialed_fn *on_dialed, void *context);
+
+/* The callback will not run. */
+void db_dial_cancel(struct db_dial *dial);

@@ -1,0 +1,289 @@
+#include "db/pool.h"
+
+#include "base/clock.h"
+#include "base/metrics.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+enum {
+    MAX_WAITING_REQUESTS = 10000,
+    REOPEN_DELAY_US = 1000000, /* after PostgreSQL refused one more connection */
+};
+
+struct member {
+    struct member *prev, *next;
+    struct db_pool *pool;
+    struct db_conn *conn;
+    enum { MEMBER_OPENING, MEMBER_IDLE, MEMBER_LENT, MEMBER_ENDING } state;
+    enum db_priority lent_for;
+};
+
+struct waiter {
+    struct waiter *prev, *next;
+    uint64_t ticket;
+    db_acquired_fn *on_acquired;
+    void *context;
+};
+
+struct queue {
+    struct waiter *waiters;
+    long count;
+};
+
+struct db_pool {
+    struct ev_loop *loop;
+    const char *url;
+    long size, patience_ms;
+
+    struct member *members; /* the one that came back last is first: its caches are warm */
+    long member_count, opening, lent_to_requests;
+    int64_t may_open_at_us;
+
+    struct queue queues[2]; /* by priority */
+    struct queue refused;
+    uint64_t tickets;
+    ev_idle dispatch; /* never started, only fed */
+
+    bool closing;
+    struct error why_refused;
+};
+
+static void dispatch_soon(struct db_pool *pool)
+{
+    ev_feed_event(pool->loop, &pool->dispatch, EV_CUSTOM);
+}
+
+static void enqueue(struct queue *queue, struct waiter *waiter)
+{
+    DL_APPEND(queue->waiters, waiter);
+    queue->count++;
+}
+
+static void answer_first(struct queue *queue, struct db_conn *conn, const struct error *err)
+{
+    struct waiter *first = queue->waiters;
+    struct waiter waiter = *first;
+    DL_DELETE(queue->waiters, first);
+    queue->count--;
+    free(first);
+    waiter.on_acquired(waiter.context, conn, err);
+}
+
+static void refuse_all(struct db_pool *pool, const struct error *why)
+{
+    pool->why_refused = *why;
+    for (size_t i = 0; i < COUNT_OF(pool->queues); i++) {
+        DL_CONCAT(pool->refused.waiters, pool->queues[i].waiters);
+        pool->refused.count += pool->queues[i].count;
+        pool->queues[i] = (struct queue){0};
+    }
+    dispatch_soon(pool);
+}
+
+static void member_remove(struct member *member)
+{
+    struct db_pool *pool = member->pool;
+    DL_DELETE(pool->members, member);
+    pool->member_count--;
+    db_conn_close(member->conn);
+    free(member);
+    dispatch_soon(pool);
+}
+
+static void member_rest(struct member *member)
+{
+    struct db_pool *pool = member->pool;
+    member->state = MEMBER_IDLE;
+    DL_DELETE(pool->members, member);
+    DL_PREPEND(pool->members, member);
+    dispatch_soon(pool);
+}
+
+static void on_ready(void *context)
+{
+    struct member *member = context;
+    member->pool->opening--;
+    member_rest(member);
+}
+
+static void on_lost(void *context, const struct error *err)
+{
+    struct member *member = context;
+    struct db_pool *pool = member->pool;
+    if (member->state == MEMBER_LENT)
+        return;
+    if (member->state == MEMBER_OPENING) {
+        /* Requests can queue for the connections that work, but a round must not wait for ever. */
+        bool others_work = pool->member_count > pool->opening;
+        pool->opening--;
+        if (others_work && !pool->queues[DB_FOR_ROUND].count)
+            pool->may_open_at_us = clock_us() + REOPEN_DELAY_US;
+        else if (!pool->opening)
+            refuse_all(pool, err);
+    }
+    member_remove(member);
+}
+
+static void member_open(struct db_pool *pool)
+{
+    static const struct db_conn_events events = {.ready = on_ready, .lost = on_lost};
+    struct member *member = mem_alloc(sizeof *member);
+    member->pool = pool;
+    member->conn = db_conn_open(pool->loop, pool->url, "rowcast", &events, member);
+    db_conn_set_patience(member->conn, pool->patience_ms);
+    DL_APPEND(pool->members, member);
+    pool->member_count++;
+    pool->opening++;
+}
+
+/* Requests get half of the pool at most, so a crowd of them never holds up a round. */
+static long requests_to_serve(const struct db_pool *pool)
+{
+    long room = (pool->size > 1 ? pool->size / 2 : 1) - pool->lent_to_requests;
+    long waiting = pool->queues[DB_FOR_REQUEST].count;
+    return waiting < room ? waiting : room;
+}
+
+static bool lend_to_next(struct db_pool *pool, struct member *member)
+{
+    const struct waiter *round = pool->queues[DB_FOR_ROUND].waiters;
+    const struct waiter *request =
+        requests_to_serve(pool) ? pool->queues[DB_FOR_REQUEST].waiters : NULL;
+    if (!round && !request)
+        return false;
+    bool to_request = request && (!round || request->ticket < round->ticket);
+    member->state = MEMBER_LENT;
+    member->lent_for = to_request ? DB_FOR_REQUEST : DB_FOR_ROUND;
+    pool->lent_to_requests += to_request;
+    answer_first(&pool->queues[member->lent_for], member->conn, NULL);
+    return true;
+}
+
+static struct member *find_idle(const struct db_pool *pool)
+{
+    struct member *member;
+    DL_FOREACH (pool->members, member)
+        if (member->state == MEMBER_IDLE && !db_conn_is_lost(member->conn))
+            return member;
+    return NULL;
+}
+
+static void open_for_waiters(struct db_pool *pool)
+{
+    long wanted = pool->queues[DB_FOR_ROUND].count;
+    if (!pool->member_count || clock_us() >= pool->may_open_at_us)
+        wanted += requests_to_serve(pool);
+    while (pool->opening < wanted && pool->member_count < pool->size)
+        member_open(pool);
+}
+
+static void on_dispatch(struct ev_loop *loop, ev_idle *dispatch, int revents)
+{
+    (void)loop;
+    (void)revents;
+    struct db_pool *pool = CONTAINER_OF(dispatch, struct db_pool, dispatch);
+    for (long left = pool->refused.count; left > 0; left--)
+        answer_first(&pool->refused, NULL, &pool->why_refused);
+
+    struct member *idle;
+    while ((idle = find_idle(pool)) && lend_to_next(pool, idle))
+        continue;
+    open_for_waiters(pool);
+    metric_set(METRIC_POOL_CONNECTIONS, pool->member_count);
+    metric_set(METRIC_POOL_WAITERS,
+               pool->queues[DB_FOR_ROUND].count + pool->queues[DB_FOR_REQUEST].count);
+}
+
+struct db_pool *db_pool_new(struct ev_loop *loop, const char *url, long size, long patience_ms)
+{
+    struct db_pool *pool = mem_alloc(sizeof *pool);
+    *pool = (struct db_pool){.loop = loop, .url = url, .size = size, .patience_ms = patience_ms};
+    ev_idle_init(&pool->dispatch, on_dispatch);
+    return pool;
+}
+
+void db_pool_free(struct db_pool *pool)
+{
+    struct error why;
+    error_fill(&why, ERR_UNAVAILABLE, "try again shortly", "the server is stopping");
+    pool->closing = true;
+    struct member *member;
+    DL_FOREACH (pool->members, member)
+        db_conn_abandon(member->conn, &why);
+    refuse_all(pool, &why);
+    ev_invoke_pending(pool->loop);
+    while (pool->members)
+        member_remove(pool->members);
+    ev_clear_pending(pool->loop, &pool->dispatch);
+    free(pool);
+}
+
+void db_pool_acquire(struct db_pool *pool, enum db_priority priority, db_acquired_fn *on_acquired,
+                     void *context)
+{
+    struct queue *queue = &pool->queues[priority];
+    if (pool->closing) {
+        queue = &pool->refused;
+    } else if (queue->count >= MAX_WAITING_REQUESTS) {
+        error_fill(&pool->why_refused, ERR_UNAVAILABLE, "try again, or raise ROWCAST_POOL_SIZE",
+                   "%d requests are already waiting for the database", MAX_WAITING_REQUESTS);
+        queue = &pool->refused;
+    }
+    struct waiter *waiter = mem_alloc(sizeof *waiter);
+    *waiter =
+        (struct waiter){.ticket = pool->tickets++, .on_acquired = on_acquired, .context = context};
+    enqueue(queue, waiter);
+    dispatch_soon(pool);
+}
+
+static void on_transaction_ended(void *context, const struct error *err)
+{
+    struct member *member = context;
+    if (err)
+        member_remove(member);
+    else
+        member_rest(member);
+}
+
+static void take_back(struct db_pool *pool, struct db_conn *conn, const char *end_sql)
+{
+    struct member *member;
+    DL_SEARCH_SCALAR(pool->members, member, conn, conn);
+    assert(member && member->state == MEMBER_LENT);
+    pool->lent_to_requests -= member->lent_for == DB_FOR_REQUEST;
+    if (db_conn_is_lost(conn)) {
+        member_remove(member);
+    } else if (db_conn_in_transaction(conn)) {
+        member->state = MEMBER_ENDING;
+        db_send_sql(conn, end_sql);
+        db_flush(conn, on_transaction_ended, member);
+        dispatch_soon(pool);
+    } else {
+        member_rest(member);
+    }
+}
+
+void db_pool_release(struct db_pool *pool, struct db_conn *conn)
+{
+    take_back(pool, conn, "rollback");
+}
+
+void db_pool_release_reader(struct db_pool *pool, struct db_conn *conn)
+{
+    take_back(pool, conn, "commit");
+}
+
+void db_pool_close_idle(struct db_pool *pool)
+{
+    struct member *idle;
+    while ((idle = find_idle(pool)))
+        member_remove(idle);
+}
+
+void db_pool_forget_plans(struct db_pool *pool)
+{
+    struct member *member;
+    DL_FOREACH (pool->members, member)
+        db_conn_forget_plans(member->conn);
+}
