@@ -48,5 +48,17 @@ void metric_count_error(enum error_code code);
 /* From hearing of a change to handing its diffs to the sockets. */
 void metric_observe_latency(int64_t latency_us);
 
+enum { LATENCY_BUCKETS = 15 };
+
+struct latency_histogram {
+    uint64_t counts[LATENCY_BUCKETS]; /* not cumulative; the last has no upper bound */
+    int64_t sum_us;
+};
+
+const struct latency_histogram *metric_latency(void);
+
+/* An estimate within the bucket, as Prometheus makes it. 0 for an empty histogram. */
+int64_t latency_quantile_us(const struct latency_histogram *histogram, double quantile);
+
 /* Appends Prometheus's text format. */
 void metrics_render(struct buf *out);

@@ -1,6 +1,6 @@
 /*
  * Every setting, read once at start. An environment variable wins over the config file, which wins
- * over the default; empty counts as unset. The table in settings.c drives parsing, help and docs.
+ * over the default; empty counts as unset. The table in settings_table.c is their definition.
  */
 #pragma once
 
@@ -47,6 +47,7 @@ struct settings {
 
     const char *jwt_secret;
     const char *jwks;
+    long jwks_refresh_ms;
     const char *jwt_audience;
     const char *jwt_issuer;
     struct text_list roles;
@@ -77,10 +78,22 @@ struct settings {
     struct arena arena;
 };
 
-/* `config_path` may be NULL. Each command checks for the settings that it requires. */
+/* Also configures the log. `config_path` may be NULL. Each command checks for what it requires. */
 MUST_CHECK bool settings_load(struct settings *settings, const char *config_path,
                               struct error *err);
 void settings_fini(struct settings *settings);
+
+/* Fails unless the setting called `name`, a text or a table list, is set. */
+MUST_CHECK bool settings_require(const struct settings *settings, const char *name,
+                                 struct error *err);
+
+struct address {
+    char host[256]; /* a name or a number, without brackets */
+    char port[6];
+};
+
+/* Parses `host:port`, `[::1]:port` or a port on 127.0.0.1. Loaded settings always parse. */
+MUST_CHECK bool address_parse(struct address *address, const char *text);
 
 /* Parses `todos, app."Messages"=full, public.*`. `source` names the setting or flag in errors. */
 MUST_CHECK bool table_patterns_parse(struct table_patterns *patterns, struct arena *arena,

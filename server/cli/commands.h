@@ -3,6 +3,8 @@
 
 #include "base/settings.h"
 
+#include <getopt.h>
+
 enum { EXIT_USAGE = 2 };
 
 struct command {
@@ -14,7 +16,22 @@ struct command {
 };
 
 extern const struct command serve_command, watch_command, token_command, doctor_command,
-    feed_command, apply_command, uninstall_command;
+    feed_command, apply_command, uninstall_command, settings_command;
 
 /* Reports `err` and returns its exit status: EXIT_USAGE for ERR_BAD_SETTING, else EXIT_FAILURE. */
 int command_fail(const struct error *err);
+
+enum { OPTIONS_END = -1, OPTION_BAD = '?' };
+
+/*
+ * getopt_long() for long options only: returns the next one's `val` and sets `optarg`. At
+ * OPTIONS_END the operands start at `argv[optind]`; OPTION_BAD fills `err`.
+ */
+int command_next_option(int argc, char **argv, const struct option *options, struct error *err);
+
+/* After OPTIONS_END: fails unless `least` to `most` operands are left. `what` names them. */
+MUST_CHECK bool command_check_operands(int argc, char **argv, int least, int most, const char *what,
+                                       struct error *err);
+
+/* Writes `text` to standard output, and returns the exit status. */
+int command_print(const char *text);

@@ -1,0 +1,43 @@
+#include "base/suggest.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { MAX_NAME_BYTES = 64, MAX_TYPOS = 4 };
+
+static size_t least(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Levenshtein's distance, keeping one row of the matrix. */
+static size_t edit_distance(const char *from, const char *to, size_t to_len)
+{
+    size_t row[MAX_NAME_BYTES + 1];
+    for (size_t j = 0; j <= to_len; j++)
+        row[j] = j;
+    for (; *from; from++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 0; j < to_len; j++) {
+            size_t replaced =
+                diagonal + (tolower((unsigned char)*from) != tolower((unsigned char)to[j]));
+            diagonal = row[j + 1];
+            row[j + 1] = least(replaced, least(row[j], diagonal) + 1);
+        }
+    }
+    return row[to_len];
+}
+
+void suggestion_offer(struct suggestion *suggestion, const char *candidate)
+{
+    size_t len = strlen(candidate);
+    if (len > MAX_NAME_BYTES || strlen(suggestion->typed) > MAX_NAME_BYTES)
+        return;
+    size_t distance = edit_distance(suggestion->typed, candidate, len);
+    if (distance > least(MAX_TYPOS, (len + 1) / 3))
+        return;
+    if (!suggestion->best || distance < suggestion->distance) {
+        suggestion->best = candidate;
+        suggestion->distance = distance;
+    }
+}
