@@ -22,6 +22,13 @@ install_packages() {
     quietly "${as_root[@]}" apt-get update
     quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install --yes --no-install-recommends "${missing[@]}"
+
+    # Only their programs are wanted, but installing these also starts a system service.
+    for package in "${missing[@]}"; do
+        case $package in
+        postgresql | pgbouncer) "${as_root[@]}" invoke-rc.d "$package" stop &>/dev/null || true ;;
+        esac
+    done
 }
 
 is_installed() {
