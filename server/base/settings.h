@@ -87,6 +87,10 @@ void settings_fini(struct settings *settings);
 MUST_CHECK bool settings_require(const struct settings *settings, const char *name,
                                  struct error *err);
 
+/* Parses a time with its unit, such as `90s` or `7d`. `source` names the flag in errors. */
+MUST_CHECK bool duration_parse(long *duration_ms, const char *text, const char *source,
+                               struct error *err);
+
 struct address {
     char host[256]; /* a name or a number, without brackets */
     char port[6];

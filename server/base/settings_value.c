@@ -72,6 +72,11 @@ static bool parse_quantity(long *field, const struct quantity *quantity, long le
     return true;
 }
 
+bool duration_parse(long *duration_ms, const char *text, const char *source, struct error *err)
+{
+    return parse_quantity(duration_ms, &durations, 1, text, source, err);
+}
+
 static bool find_choice(int *index, const char *const *choices, const char *text,
                         const char *source, struct error *err)
 {

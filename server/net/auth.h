@@ -22,7 +22,7 @@ enum auth_outcome { AUTH_GRANTED, AUTH_REFUSED, AUTH_WAITING };
 struct auth_waiter {
     /* The fetch has ended, well or badly: check the token again, with no waiter. */
     void (*on_keys)(struct auth_waiter *waiter);
-    struct auth_waiter *prev, *next;
+    struct auth_waiter **list, *prev, *next;
 };
 
 /* Fails with ERR_BAD_SETTING unless the settings give clients a way in. */

@@ -1,0 +1,131 @@
+/* rowcast token: signs a token that a server with the same settings accepts. */
+#include "base/quote.h"
+#include "cli/commands.h"
+#include "net/jwt.h"
+
+#include <time.h>
+
+struct request {
+    const char *subject, *role;
+    const char *extra; /* a JSON object */
+    long lifetime_ms;
+};
+
+static bool read_options(struct request *request, int argc, char **argv, struct error *err)
+{
+    static const struct option options[] = {
+        {"sub", required_argument, NULL, 's'},
+        {"role", required_argument, NULL, 'r'},
+        {"claims", required_argument, NULL, 'c'},
+        {"expires-in", required_argument, NULL, 'e'},
+        {0},
+    };
+    const char *lifetime = "1h";
+    for (int option; (option = command_next_option(argc, argv, options, err)) != OPTIONS_END;) {
+        if (option == OPTION_BAD)
+            return false;
+        *(option == 's'   ? &request->subject
+          : option == 'r' ? &request->role
+          : option == 'c' ? &request->extra
+                          : &lifetime) = optarg;
+    }
+    return command_check_operands(argc, argv, 0, 0, NULL, err) &&
+           duration_parse(&request->lifetime_ms, lifetime, "--expires-in", err);
+}
+
+/* Starts a member, unless --claims has it. */
+static bool start_claim(struct buf *claims, const json_t *extra, const char *name)
+{
+    if (json_object_get(extra, name))
+        return false;
+    buf_add_char(claims, claims->len ? ',' : '{');
+    quote_json_str(claims, name);
+    buf_add_char(claims, ':');
+    return true;
+}
+
+static void add_text_claim(struct buf *claims, const json_t *extra, const char *name,
+                           const char *text)
+{
+    if (text && start_claim(claims, extra, name))
+        quote_json_str(claims, text);
+}
+
+/* The text of --claims is copied, not re-encoded, so that its numbers keep every digit. */
+static void write_claims(struct buf *claims, const struct settings *settings,
+                         const struct request *request, const json_t *extra)
+{
+    add_text_claim(claims, extra, "sub", request->subject);
+    add_text_claim(claims, extra, settings->role_claim, request->role);
+    add_text_claim(claims, extra, "aud", settings->jwt_audience);
+    add_text_claim(claims, extra, "iss", settings->jwt_issuer);
+    long now = time(NULL);
+    if (start_claim(claims, extra, "iat"))
+        buf_printf(claims, "%ld", now);
+    if (start_claim(claims, extra, "exp"))
+        buf_printf(claims, "%ld", now + (request->lifetime_ms + 999) / 1000);
+    if (json_object_size(extra))
+        buf_add_char(claims, claims->len ? ',' : '{');
+    buf_add_str(claims, strchr(request->extra, '{') + 1);
+}
+
+static bool sign(struct buf *token, const struct settings *settings, struct request *request,
+                 struct error *err)
+{
+    json_t *extra = jwt_parse_claims(request->extra, strlen(request->extra));
+    if (!extra)
+        return error_set(err, ERR_BAD_SETTING, "write it like --claims '{\"org\":7}'",
+                         "--claims is not a JSON object with distinct names");
+    if (!request->role && !strchr(settings->role_claim, '.'))
+        request->role = settings->roles.items[0];
+    struct buf claims = {0};
+    write_claims(&claims, settings, request, extra);
+    jwt_sign(token, claims.data, settings->jwt_secret);
+    buf_fini(&claims);
+    json_decref(extra);
+    return true;
+}
+
+static void warn_if_refused(const char *token, const struct settings *settings)
+{
+    struct jwt_claims claims;
+    struct error err;
+    if (jwt_check(token, settings, &(struct jwks){0}, (double)time(NULL), &claims, &err) ==
+        JWT_VALID)
+        buf_fini(&claims.text);
+    else
+        log_failure(LEVEL_WARNING, "a server with these settings refuses this token", &err);
+}
+
+static int run(const struct settings *settings, int argc, char **argv)
+{
+    struct request request = {.extra = "{}"};
+    struct buf token = {0};
+    struct error err;
+    if (!read_options(&request, argc, argv, &err))
+        return command_fail(&err);
+    if (!settings->jwt_secret) {
+        error_fill(&err, ERR_BAD_SETTING, "set it to the server's secret",
+                   "token needs ROWCAST_JWT_SECRET");
+        return command_fail(&err);
+    }
+    if (!sign(&token, settings, &request, &err))
+        return command_fail(&err);
+    warn_if_refused(token.data, settings);
+    buf_add_char(&token, '\n');
+    int status = command_print(token.data);
+    buf_fini(&token);
+    return status;
+}
+
+const struct command token_command = {
+    .name = "token",
+    .summary = "Sign a development JWT with ROWCAST_JWT_SECRET",
+    .usage = "rowcast token [--sub ID] [--role ROLE] [--claims JSON] [--expires-in TIME]\n"
+             "\n"
+             "  --sub ID           The user, as rowcast.uid() and auth.uid() give it\n"
+             "  --role ROLE        The database role (default: the first of ROWCAST_ROLES)\n"
+             "  --claims JSON      More claims, such as '{\"org\":7}'; they win over the rest\n"
+             "  --expires-in TIME  How long it lasts, such as 90s or 7d (default: 1h)\n",
+    .run = run,
+};
