@@ -1,0 +1,38 @@
+/* The frames of PostgreSQL's streaming replication protocol, away from I/O. */
+#pragma once
+
+#include "base/mem.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One CopyData message from the server: a message of the output plugin, or a keepalive. */
+struct replication_frame {
+    bool keepalive;
+    bool wants_reply;
+    /* Of the plugin's message. In a keepalive: every commit before it has been sent. */
+    uint64_t lsn;
+    const char *payload; /* points into the frame */
+    size_t payload_len;
+};
+
+MUST_CHECK bool replication_frame_parse(struct replication_frame *frame, const char *data,
+                                        size_t len);
+
+enum { REPLICATION_STATUS_BYTES = 34 };
+
+/* A standby status update. The server may discard the WAL before `confirmed`. */
+void replication_status_encode(char out[REPLICATION_STATUS_BYTES], uint64_t received,
+                               uint64_t confirmed, bool wants_reply);
+
+/* printf(LSN_FORMAT, LSN_PARTS(lsn)) spells a position as PostgreSQL does. */
+#define LSN_FORMAT "%X/%X"
+#define LSN_PARTS(lsn) (unsigned)((lsn) >> 32), (unsigned)(lsn)
+
+MUST_CHECK bool lsn_parse(const char *text, uint64_t *lsn);
+
+/* The 64-bit id of the WAL's 32-bit `xid`, given any 64-bit id from about the same time. */
+static inline uint64_t xid_widen(uint32_t xid, uint64_t near)
+{
+    return near + (uint64_t)(int64_t)(int32_t)(xid - (uint32_t)near);
+}

@@ -1,0 +1,86 @@
+#include "db/migrate.h"
+
+#include "base/asset.h"
+
+/* 0 for an asset that is not a migration. */
+static int version_of(const struct asset *asset)
+{
+    static const char folder[] = "migrations/";
+    if (strncmp(asset->path, folder, strlen(folder)) != 0)
+        return 0;
+    return (int)strtol(asset->path + strlen(folder), NULL, 10);
+}
+
+int migrate_latest_version(void)
+{
+    int latest = 0;
+    for (const struct asset *asset = assets; asset->path; asset++)
+        if (version_of(asset) > latest)
+            latest = version_of(asset);
+    return latest;
+}
+
+void migrate_add_sql(struct buf *sql, int version)
+{
+    for (const struct asset *asset = assets; asset->path; asset++)
+        if (version_of(asset) > version)
+            buf_printf(sql, "%s\nINSERT INTO rowcast.migrations (version) VALUES (%d);\n\n",
+                       asset->text, version_of(asset));
+}
+
+static bool query_number(PGconn *conn, const char *sql, int *number, struct error *err)
+{
+    PGresult *result = db_query(conn, sql, 0, NULL, err);
+    if (!result)
+        return false;
+    *number = (int)strtol(PQgetvalue(result, 0, 0), NULL, 10);
+    PQclear(result);
+    return true;
+}
+
+bool migrate_read_version(PGconn *conn, int *version, struct error *err)
+{
+    int installed;
+    *version = 0;
+    if (!query_number(conn,
+                      "SELECT count(*) FROM pg_catalog.pg_tables"
+                      " WHERE schemaname = 'rowcast' AND tablename = 'migrations'",
+                      &installed, err))
+        return false;
+    if (installed &&
+        !query_number(conn, "SELECT max(version) FROM rowcast.migrations", version, err))
+        return false;
+    if (*version > migrate_latest_version())
+        return error_set(err, ERR_UNSUPPORTED, "upgrade Rowcast",
+                         "schema rowcast is at version %d, from a newer Rowcast; Rowcast %s knows "
+                         "versions up to %d",
+                         *version, ROWCAST_VERSION, migrate_latest_version());
+    return true;
+}
+
+/* Another process may have migrated while this one waited for the lock. */
+static bool apply_and_commit(PGconn *conn, struct error *err)
+{
+    int version;
+    if (!migrate_read_version(conn, &version, err))
+        return false;
+    struct buf sql = {0};
+    migrate_add_sql(&sql, version);
+    buf_add_str(&sql, "COMMIT");
+    bool applied = db_run(conn, sql.data, err);
+    buf_fini(&sql);
+    return applied;
+}
+
+bool migrate(PGconn *conn, struct error *err)
+{
+    int version;
+    if (!migrate_read_version(conn, &version, err))
+        return false;
+    if (version == migrate_latest_version())
+        return true;
+    if (db_run(conn, MIGRATE_BEGIN_SQL, err) && apply_and_commit(conn, err))
+        return true;
+    PQclear(PQexec(conn, "ROLLBACK"));
+    return false;
+}
