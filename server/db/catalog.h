@@ -47,6 +47,7 @@ struct policy {
     bool permissive;
     role_set applies_to;
     const char *using_sql, *check_sql; /* either may be NULL */
+    bool withheld;                     /* a lock kept their text from being read */
 };
 
 enum table_kind { TABLE_PLAIN, TABLE_PARTITIONED, TABLE_VIEW, TABLE_MATERIALIZED, TABLE_FOREIGN };
@@ -65,14 +66,18 @@ struct table {
     const struct foreign_key **foreign_keys; /* from it and to it */
     size_t foreign_key_count;
 
+    Oid owner;
+    bool owner_bypasses; /* its owner is a superuser or has BYPASSRLS */
     bool row_security;
+    bool force_row_security;
     role_set bypassed_by;   /* roles to which its policies do not apply */
     role_set selectable_by; /* roles with SELECT on the whole table, and USAGE on its schema */
+    role_set nameable_by;   /* roles with USAGE on its schema */
     bool sees_every_row;    /* the login role can read it with row_security off */
     const struct policy *policies;
     size_t policy_count;
 
-    const char *view_sql;
+    const char *view_sql; /* NULL if a lock kept it from being read */
     bool security_invoker;
 
     const struct table *parent; /* of a partition or an inheritance child */
@@ -86,18 +91,92 @@ struct table {
     uint64_t signature;
 };
 
+enum function_language { LANGUAGE_SQL, LANGUAGE_PLPGSQL, LANGUAGE_COMPILED, LANGUAGE_OTHER };
+
+struct argument {
+    const char *name; /* "" if it has none */
+    const char *type_sql;
+    Oid type; /* 0 for a pseudo-type, such as anyelement */
+};
+
+struct function {
+    const char *schema, *name;
+    const char *sql_name;
+    enum function_language language;
+    const char *body;   /* NULL if a lock kept it from being read */
+    bool standard_body; /* BEGIN ATOMIC or RETURN: its names were resolved when it was created */
+    bool immutable;
+    bool strict;
+    bool aggregate;
+    bool shadows_builtin; /* pg_catalog has a function of this name */
+
+    const struct argument *arguments; /* the inputs */
+    size_t argument_count, default_count;
+    bool variadic;
+    struct argument result;
+    bool returns_set;
+    bool
+        loose_equality; /* of its result or an argument: char(n), or a nondeterministic collation */
+
+    bool security_definer;
+    Oid owner;
+    const char *owner_name;
+    bool owner_bypasses;
+    const struct text_list *search_path; /* its own, or NULL */
+    bool changes_settings;               /* other than search_path and row_security */
+    role_set callable_by;                /* EXECUTE, and USAGE on its schema */
+    uint64_t signature;
+};
+
+/* A user-defined operator or cast, or an aggregate's step: syntax that runs a function. */
+struct indirect_call {
+    const char *schema, *name; /* of the operator, the cast's target type or the aggregate */
+    const struct function *function;
+};
+
+struct client_role {
+    const char *name;
+    const char *refusal; /* why clients may not use it, or NULL */
+};
+
+/* Something that the operator should know about the settings and this schema. */
+struct catalog_note {
+    enum log_level level;
+    const char *text, *fix;
+};
+
 struct catalog {
     _Atomic int refs;
     const struct table *tables; /* all outside the system schemas and Rowcast's own */
     size_t table_count;
+    const struct function *functions; /* all outside the system schemas, sorted by name */
+    size_t function_count;
+    const struct indirect_call *indirect_calls;
+    size_t indirect_call_count;
+    struct text_list search_path; /* of a reading session */
+
+    const struct client_role *roles; /* as the settings' client_roles */
+    size_t role_count;
+    const struct catalog_note *notes;
+    size_t note_count;
+
+    const struct catalog_index *index;   /* private to the catalog */
+    const struct table_reach *reachings; /* private to query/reach: one for each table */
     struct arena arena;
 };
 
-/* Blocks. Reads one snapshot, and takes no lock that it would wait for. */
+/*
+ * Blocks. Reads one snapshot in a transaction of its own, and waits for no lock: the text of a
+ * policy or view on a locked table is left out. Fails with ERR_TABLE_LOCKED if it loses a race.
+ */
 MUST_CHECK struct catalog *catalog_load(PGconn *conn, const struct settings *settings,
                                         struct error *err);
 
-/* Blocks, but is cheap. It moves whenever catalog_load() may give something else. */
+/* The same, but reuses the texts of `previous` (may be NULL) and logs the notes that are new. */
+MUST_CHECK struct catalog *catalog_refresh(PGconn *conn, const struct settings *settings,
+                                           const struct catalog *previous, struct error *err);
+
+/* Blocks, but is cheap. It moves whenever a load may give something other than `latest`. */
 MUST_CHECK bool catalog_fingerprint(PGconn *conn, const struct catalog *latest,
                                     uint64_t *fingerprint, struct error *err);
 
@@ -108,3 +187,23 @@ const struct table *catalog_find(const struct catalog *catalog, const char *sche
                                  const char *name);
 const struct table *catalog_find_oid(const struct catalog *catalog, Oid oid);
 const struct column *table_find_column(const struct table *table, const char *name);
+
+/* The first of the `*count` functions called `name`, in any schema. */
+const struct function *catalog_find_functions(const struct catalog *catalog, const char *name,
+                                              size_t *count);
+
+/* The tables called `name`, in any schema. */
+const struct table *const *catalog_find_tables(const struct catalog *catalog, const char *name,
+                                               size_t *count);
+
+/* The table itself, unless it is a partition. */
+const struct table *table_partition_root(const struct table *table);
+
+/* Fails for a role that is missing, out of the login's reach, or bypasses policies unbidden. */
+MUST_CHECK bool catalog_check_role(const struct catalog *catalog, int role_index,
+                                   struct error *err);
+
+static inline bool role_set_has(role_set roles, int role_index)
+{
+    return roles >> role_index & 1;
+}

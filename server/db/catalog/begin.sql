@@ -1,0 +1,10 @@
+-- With no search path, deparsed text names the schema of everything that is not built in.
+begin isolation level repeatable read read only;
+select pg_catalog.set_config('rowcast.search_path', pg_catalog.current_setting('search_path'), true);
+set local search_path = '';
+set local lock_timeout = '50ms';
+set local jit = off;
+set local standard_conforming_strings = on;
+set local quote_all_identifiers = off;
+set local datestyle = iso;
+set local extra_float_digits = 3;

@@ -1,0 +1,61 @@
+, used_types as (
+    select distinct a.atttypid as type
+    from relations c join pg_attribute a on a.attrelid = c.oid and a.attnum > 0
+),
+bases as (
+    select type, type as base from used_types
+    union all
+    select b.type, t.typbasetype from bases b join pg_type t on t.oid = b.base and t.typtype = 'd'
+),
+-- The user-defined types that a type is made of.
+parts as (
+    select type, type as part from used_types where type >= 16384
+    union
+    select p.type, inner_type.oid
+    from parts p
+    join pg_type t on t.oid = p.part,
+    lateral (select t.typbasetype union all select t.typelem
+             union all select atttypid from pg_attribute where attrelid = t.typrelid
+             union all select rngsubtype from pg_range where t.oid in (rngtypid, rngmultitypid)
+            ) as inner_type (oid)
+    where inner_type.oid >= 16384
+),
+types as materialized (
+    select b.type as declared, b.base, format_type(b.base, -1) as type_sql, t.typcategory,
+           (select typname from pg_type where oid = b.type) as type_name,
+           (select string_agg(concat(
+                       array(select (enumlabel, enumsortorder) from pg_enum
+                             where enumtypid = p.part order by enumsortorder),
+                       array(select (attname, atttypid) from pg_type pt
+                             join pg_attribute on attrelid = pt.typrelid and attnum > 0
+                             where pt.oid = p.part order by attnum)), '' order by p.part)
+            from parts p where p.type = b.type) as shape
+    from bases b join pg_type t on t.oid = b.base and t.typtype <> 'd'
+),
+bytewise_collations as (
+    select l.oid
+    from pg_collation l, pg_database d
+    where d.datname = current_database() and getdatabaseencoding() = 'UTF8'
+      and case l.collprovider
+              when 'd' then case coalesce(to_jsonb(d) ->> 'datlocprovider', 'c')
+                                when 'c' then d.datcollate in ('C', 'POSIX')
+                                when 'b' then true end
+              when 'c' then l.collcollate in ('C', 'POSIX')
+              when 'b' then true end
+)
+select c.oid as table, a.attname as name, a.attnum as number, t.base as type, t.type_sql,
+       t.type_name, t.typcategory as category, a.attnotnull as not_null,
+       a.attgenerated <> '' as generated, coalesce(l.collisdeterministic, true) as deterministic,
+       t.base in ('text'::regtype, 'varchar'::regtype)
+           and a.attcollation in (select oid from bytewise_collations) as bytewise,
+       (select coalesce(bit_or(bit), 0) & c.usable_by from clients
+        where has_column_privilege(clients.oid, c.oid, a.attnum, 'select')) as readable_by,
+       -- Only for the signature.
+       a.atttypmod, a.attcollation, a.attacl, md5(t.shape) as shape,
+       (select md5(adbin::text) from pg_attrdef
+        where a.attgenerated <> '' and adrelid = c.oid and adnum = a.attnum) as generated_as
+from relations c
+join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
+join types t on t.declared = a.atttypid
+left join pg_collation l on l.oid = a.attcollation
+order by c.oid, a.attnum
