@@ -15,6 +15,9 @@ function patched(entries, { remove = [], put = [] }) {
     result.splice(index, 0, { key, row });
     previous = index;
   }
+  const same = (a, b) => a === b || JSON.stringify(a) === JSON.stringify(b);
+  const changed = result.length !== entries.length || result.some((e, i) => !same(e, entries[i]));
+  assert.ok(changed, 'a patch left the result as it was');
   return result;
 }
 

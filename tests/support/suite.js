@@ -22,7 +22,7 @@ export function withServer(name, { mode = 'trigger', schema, options, env, postg
       app.db = await createDatabase({ schema, options, cluster });
       const settings = typeof env === 'function' ? await env(app) : env;
       app.server = await startServer(app.db, { REALTIME_CDC: mode, ...settings });
-      if (mode === 'wal') await assertStreaming(app);
+      await assertCaptures(app.server, mode);
     });
     afterEach(async () => {
       await app.db?.closeSessions();
@@ -41,7 +41,9 @@ export function withServer(name, { mode = 'trigger', schema, options, env, postg
 }
 
 /** A server that fell back to triggers would pass most tests of WAL mode. */
-async function assertStreaming({ db, server }) {
+export async function assertCaptures(server, mode) {
+  if (mode !== 'wal') return;
+  const { db } = server;
   const slots = await db.query('SELECT FROM pg_replication_slots WHERE database = $1', [db.name]);
   assert.ok(slots.length > 0, `the server does not read the WAL:\n${server.log}`);
 }

@@ -1,0 +1,213 @@
+// Random queries, each as `{ text, sql }`: in PostgREST's syntax, and the SELECT that it means.
+import { TABLES, literal } from './tables.js';
+
+const COMPARISONS = { eq: '=', neq: '<>', gt: '>', gte: '>=', lt: '<', lte: '<=' };
+const DIRECTIONS = {
+  asc: 'ASC',
+  desc: 'DESC',
+  'asc.nullsfirst': 'ASC NULLS FIRST',
+  'desc.nullslast': 'DESC NULLS LAST',
+};
+
+/** For each table: how to embed, what to embed, and how it is joined to the row `outer`. */
+const RELATIONS = {
+  messages: [
+    { table: 'rooms', join: (t, outer) => `${t}.id = ${outer}.room_id` },
+    { table: 'people', join: (t, outer) => `${t}.id = ${outer}.author_id` },
+    {
+      table: 'tags',
+      many: true,
+      join: (t, outer) =>
+        `${t}.id IN (SELECT tag_id FROM message_tags WHERE message_id = ${outer}.id)`,
+    },
+  ],
+  rooms: [{ table: 'messages', many: true, join: (t, outer) => `${t}.room_id = ${outer}.id` }],
+  people: [{ table: 'messages', many: true, join: (t, outer) => `${t}.author_id = ${outer}.id` }],
+};
+
+/** `value` is how it is written as a parameter, and `nested` how it is inside `or(…)`. */
+function test(random, column, values, t) {
+  const pick = () => random.pick(values.filter((value) => value !== null));
+  const simple = (operator, sqlOperator, value, path = column, sqlPath = column) => ({
+    column: path,
+    value: `${operator}.${value}`,
+    nested: `${operator}.${/^[^{]*[,(:]/.test(value) ? `"${value}"` : value}`,
+    sql: `${t}.${sqlPath} ${sqlOperator} ${literal(value)}`,
+  });
+  const verbatim = (text, sql) => ({
+    column,
+    value: text,
+    nested: text,
+    sql: `${t}.${column} ${sql}`,
+  });
+
+  if (random.chance(0.1)) return verbatim('is.null', 'IS NULL');
+  if (values[0] === true)
+    return random.pick([verbatim('is.true', 'IS TRUE'), simple('eq', '=', pick())]);
+  if (column === 'labels')
+    return random.chance(0.5) ? simple('cs', '@>', pick()) : simple('ov', '&&', pick());
+  if (column === 'details') return simple('eq', '=', 'a', 'details->>kind', "details->>'kind'");
+  if (column === 'title' && random.chance(0.3)) return verbatim('ilike.*a*', "ILIKE '%a%'");
+  if (random.chance(0.2)) {
+    const list = random.several(1, 3, pick);
+    return verbatim(`in.(${list.map((value) => `"${value}"`)})`, `IN (${list.map(literal)})`);
+  }
+  const operator = random.chance(0.5) ? 'eq' : random.pick(Object.keys(COMPARISONS));
+  return simple(operator, COMPARISONS[operator], pick());
+}
+
+function condition(random, table, t) {
+  const [column, values] = random.pick(Object.entries(TABLES[table].columns));
+  const plain = test(random, column, values, t);
+  if (random.chance(0.85)) return plain;
+  const { value, nested, sql } = plain;
+  return { ...plain, value: `not.${value}`, nested: `not.${nested}`, sql: `NOT (${sql})` };
+}
+
+/** One filter, as `{ param: [name, value], sql }`. */
+function filter(random, table, t) {
+  if (random.chance(0.8)) {
+    const { column, value, sql } = condition(random, table, t);
+    return { param: [column, value], sql };
+  }
+  const joiner = random.pick(['or', 'or', 'and']);
+  const parts = random.several(2, 3, () => condition(random, table, t));
+  return {
+    param: [joiner, `(${parts.map(({ column, nested }) => `${column}.${nested}`)})`],
+    sql: `(${parts.map((part) => part.sql).join(` ${joiner} `)})`,
+  };
+}
+
+/** An order, and perhaps a limit and an offset. */
+function window(random, table, t) {
+  const { key, columns } = TABLES[table];
+  const terms = random
+    .shuffled(Object.keys(columns))
+    .slice(0, random.between(0, 2))
+    .map((column) => [column, random.pick(Object.keys(DIRECTIONS))]);
+  const params = terms.length ? [['order', terms.map((term) => term.join('.')).join()]] : [];
+  const order = terms.map(([column, direction]) => `${t}.${column} ${DIRECTIONS[direction]}`);
+  let sql = `ORDER BY ${[...order, ...key.map((column) => `${t}.${column}`)]}`;
+  for (const [name, probability] of [
+    ['limit', 0.5],
+    ['offset', 0.12],
+  ]) {
+    if (!random.chance(probability)) continue;
+    const count = random.between(1, 5);
+    params.push([name, count]);
+    sql += ` ${name} ${count}`;
+  }
+  return { params, sql };
+}
+
+function columnsOf(random, table) {
+  if (random.chance(0.4)) return ['*'];
+  const { columns, marked } = TABLES[table];
+  const some = random.shuffled(Object.keys(columns)).slice(0, random.between(1, 3));
+  return marked && random.chance(0.7) ? [...some, 'mark'] : some;
+}
+
+function embedding(random, relation, outer, depth) {
+  const alias = `${outer}_${relation.table}`;
+  const inner = random.chance(0.25);
+  const join = relation.join(alias, outer);
+  const rows = selection(random, relation.table, alias, { depth, join, single: !relation.many });
+  const json = relation.many ? "coalesce(json_agg(e.*), '[]')" : 'to_json(e.*)';
+  return {
+    item: `${alias}:${relation.table}${inner ? '!inner' : ''}(${rows.select})`,
+    params: rows.params.map(([name, value]) => [`${alias}.${name}`, value]),
+    column: `(SELECT ${json} FROM (${rows.sql}) e) AS ${alias}`,
+    required: inner ? `EXISTS (${rows.unboundedSql})` : 'true',
+    // Whether rows that an offset skips still count for !inner is not something to rely on.
+    ambiguous: rows.ambiguous || (inner && rows.params.some(([name]) => name === 'offset')),
+  };
+}
+
+/** Rows of `table`, called `t`, with embeddings at most `depth` deep. */
+function selection(random, table, t, { depth, join = 'true', single = false }) {
+  const columns = columnsOf(random, table);
+  const filters = random.several(0, t === 't' ? 2 : 1, () => filter(random, table, t));
+  const bounds = single ? { params: [], sql: '' } : window(random, table, t);
+  const embeddings = (RELATIONS[table] ?? [])
+    .filter(() => depth > 0 && random.chance(0.6))
+    .map((relation) => embedding(random, relation, t, depth - 1));
+
+  const list = [...columns.map((column) => `${t}.${column}`), ...embeddings.map((e) => e.column)];
+  const where = [join, ...filters.map((f) => f.sql), ...embeddings.map((e) => e.required)];
+  const unboundedSql = `SELECT ${list} FROM ${table} ${t} WHERE ${where.join(' AND ')}`;
+  return {
+    select: [...columns, ...embeddings.map((e) => e.item)].join(),
+    params: [
+      ...filters.map((f) => f.param),
+      ...bounds.params,
+      ...embeddings.flatMap((e) => e.params),
+    ],
+    sql: `${unboundedSql} ${bounds.sql}`,
+    unboundedSql,
+    ambiguous: embeddings.some((e) => e.ambiguous),
+  };
+}
+
+function textOf(table, params) {
+  const encode = ([name, value]) => `${encodeURIComponent(name)}=${encodeURIComponent(value)}`;
+  return `${table}?${params.map(encode).join('&')}`;
+}
+
+function rowsQuery(random, table, depth) {
+  const { select, params, sql, ambiguous } = selection(random, table, 't', { depth });
+  if (ambiguous) return rowsQuery(random, table, depth);
+  return { text: textOf(table, [['select', select], ...params]), sql };
+}
+
+function aggregateQuery(random) {
+  const [table, group, measure] = random.pick([
+    ['messages', 'room_id', 'price'],
+    ['messages', 'pinned', 'score'],
+    ['readings', 'shard', 'score'],
+  ]);
+  const grouped = random.chance(0.6) ? [group] : [];
+  const name = random.pick(['sum', 'min', 'max', 'avg']);
+  const filters = random.several(0, 1, () => filter(random, table, 't'));
+  const params = [
+    ['select', [...grouped, 'count()', `${measure}.${name}()`].join()],
+    ...filters.map((f) => f.param),
+    ...grouped.map((column) => ['order', column]),
+  ];
+  const sql = `SELECT ${[...grouped, 'count(*)', `${name}(${measure})`]} FROM ${table} t
+    WHERE ${filters[0]?.sql ?? 'true'} ${grouped.length ? 'GROUP BY 1 ORDER BY 1' : ''}`;
+  return { text: textOf(table, params), sql };
+}
+
+/** The kinds that applications really use, so that several clients come to share them. */
+function commonQuery(random) {
+  const room = random.pick(TABLES.rooms.columns.id);
+  return random.pick([
+    { text: 'people', sql: 'SELECT * FROM people ORDER BY id' },
+    { text: 'notes', sql: 'SELECT * FROM notes ORDER BY org, id' },
+    { text: 'messages', sql: 'SELECT * FROM messages ORDER BY id' },
+    {
+      text: `messages?room_id=eq.${room}&order=id.desc&limit=3`,
+      sql: `SELECT * FROM messages WHERE room_id = ${room} ORDER BY id DESC LIMIT 3`,
+    },
+    { text: 'pinned?order=id', sql: 'SELECT * FROM pinned ORDER BY id' },
+    {
+      text: `pinned?room_id=eq.${room}&order=id.desc&limit=2`,
+      sql: `SELECT * FROM pinned WHERE room_id = ${room} ORDER BY id DESC LIMIT 2`,
+    },
+  ]);
+}
+
+export function randomQuery(random) {
+  const anyTable = () =>
+    random.pick(['messages', 'messages', 'notes', 'readings', 'rooms', 'people']);
+  return random.pick([
+    () => rowsQuery(random, anyTable(), 0),
+    () => rowsQuery(random, anyTable(), 0),
+    () => rowsQuery(random, anyTable(), 0),
+    () => rowsQuery(random, random.pick(Object.keys(RELATIONS)), 1),
+    () => rowsQuery(random, random.pick(Object.keys(RELATIONS)), 2),
+    () => aggregateQuery(random),
+    () => commonQuery(random),
+    () => commonQuery(random),
+  ])();
+}

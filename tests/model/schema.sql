@@ -1,0 +1,107 @@
+-- A small application with the shapes that real ones have. Every version of a private row carries
+-- a mark of its own, by which the test recognises it in whatever a client receives.
+
+CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NEW IS DISTINCT FROM OLD THEN
+        NEW.mark := 'mark-' || right(gen_random_uuid()::text, 12);
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE TABLE people (id uuid PRIMARY KEY, name text, karma int);
+CREATE TABLE tags (id int PRIMARY KEY, name text);
+CREATE TABLE rooms (id int PRIMARY KEY, name text, open boolean, mark text);
+
+-- Policies read it, but clients cannot query it.
+CREATE TABLE members (
+    room_id int REFERENCES rooms ON DELETE CASCADE,
+    user_id uuid,
+    PRIMARY KEY (room_id, user_id)
+);
+
+CREATE TABLE messages (
+    id int PRIMARY KEY,
+    room_id int REFERENCES rooms ON DELETE CASCADE,
+    author_id uuid REFERENCES people ON DELETE SET NULL,
+    title text COLLATE "und-x-icu",
+    score int,
+    price numeric(8, 2),
+    pinned boolean,
+    labels text[],
+    sent timestamptz,
+    spare int,
+    mark text
+);
+
+CREATE TABLE message_tags (
+    message_id int REFERENCES messages ON DELETE CASCADE ON UPDATE CASCADE,
+    tag_id int REFERENCES tags ON DELETE CASCADE,
+    PRIMARY KEY (message_id, tag_id)
+);
+
+CREATE TABLE notes (
+    org text,
+    id int,
+    owner_id uuid,
+    title text,
+    weight float8,
+    details jsonb,
+    mark text,
+    PRIMARY KEY (org, id)
+);
+
+CREATE TABLE readings (shard int, id int, owner_id uuid, score int, mark text, PRIMARY KEY (shard, id))
+    PARTITION BY LIST (shard);
+CREATE TABLE readings_1 PARTITION OF readings FOR VALUES IN (1);
+CREATE TABLE readings_2 PARTITION OF readings FOR VALUES IN (2);
+CREATE TABLE readings_3 PARTITION OF readings FOR VALUES IN (3);
+
+CREATE VIEW pinned AS
+SELECT m.id, m.room_id, m.title, p.name, m.mark
+FROM messages m LEFT JOIN people p ON p.id = m.author_id
+WHERE m.pinned;
+
+DO $$
+DECLARE
+    private text;
+BEGIN
+    FOREACH private IN ARRAY ARRAY['rooms', 'messages', 'notes', 'readings'] LOOP
+        EXECUTE format('ALTER TABLE %I ENABLE ROW LEVEL SECURITY', private);
+        EXECUTE format('CREATE POLICY main ON %I USING (true)', private);
+        EXECUTE format('CREATE TRIGGER stamp BEFORE INSERT OR UPDATE ON %I
+                        FOR EACH ROW EXECUTE FUNCTION stamp()', private);
+    END LOOP;
+    -- Before PostgreSQL 15 a view always reads with its owner's rights.
+    IF current_setting('server_version_num')::int >= 150000 THEN
+        ALTER VIEW pinned SET (security_invoker);
+    END IF;
+END $$;
+
+CREATE FUNCTION my_rooms() RETURNS SETOF int LANGUAGE sql STABLE SECURITY DEFINER
+AS $$ SELECT room_id FROM public.members WHERE user_id = auth.uid() $$;
+
+CREATE FUNCTION is_member(room int) RETURNS boolean LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM public.members WHERE room_id = room AND user_id = auth.uid());
+END $$;
+
+GRANT SELECT ON ALL TABLES IN SCHEMA public TO anon, authenticated;
+GRANT UPDATE ON people TO authenticated;
+
+-- For each identity, the marks that it can see in this transaction.
+CREATE FUNCTION visible_marks(identities json) RETURNS SETOF text[] LANGUAGE plpgsql AS $$
+DECLARE
+    claims json;
+    marks text[];
+BEGIN
+    FOR claims IN SELECT json_array_elements(identities) LOOP
+        PERFORM set_config('role', claims ->> 'role', true),
+                set_config('request.jwt.claims', claims::text, true);
+        EXECUTE 'SELECT ARRAY(SELECT mark FROM rooms UNION ALL SELECT mark FROM messages
+                              UNION ALL SELECT mark FROM notes UNION ALL SELECT mark FROM readings
+                              UNION ALL SELECT mark FROM pinned)' INTO marks;
+        RETURN NEXT marks;
+    END LOOP;
+    PERFORM set_config('role', 'none', true);
+END $$;

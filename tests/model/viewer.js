@@ -1,0 +1,120 @@
+// One user's screen: a socket with a few subscriptions, and what the user does to them.
+import assert from 'node:assert/strict';
+import { Hopeless } from '../support/index.js';
+import { randomQuery } from './queries.js';
+import { IDENTITIES } from './tables.js';
+
+const SUBSCRIPTIONS = 6;
+const MARK = /mark-[0-9a-f]{12}/g;
+
+export class Viewer {
+  client = null;
+  /** `{ text, sql }` by subscription id. */
+  #queries = new Map();
+  #ids = 0;
+
+  /** `instance` has the current `server`, and a `sign(claims)` whose tokens that accepts. */
+  constructor(random, instance, application) {
+    this.instance = instance;
+    this.application = application;
+    this.identity = random.pick(IDENTITIES);
+    for (let i = 0; i < SUBSCRIPTIONS; i++)
+      this.#queries.set(`q${++this.#ids}`, randomQuery(random));
+  }
+
+  async connect() {
+    this.client?.assertSound();
+    this.client?.close();
+    this.client = await this.instance.server.connect();
+    this.#watchForLeaks(this.client);
+    if (this.identity) await this.#signIn();
+    for (const [id, { text }] of this.#queries) this.client.start(text, id);
+  }
+
+  /** Chooses now, so that the seed decides, and gives `[description, act]`. */
+  randomAction(random) {
+    const identity = random.pick(IDENTITIES);
+    const query = randomQuery(random);
+    const slot = random.between(0, SUBSCRIPTIONS - 1);
+    const replace = [
+      `subscribes to ${decodeURIComponent(query.text)}`,
+      () => this.#replace(slot, query),
+    ];
+    return random.pick([
+      replace,
+      replace,
+      replace,
+      [`becomes ${JSON.stringify(identity)}`, () => this.#become(identity)],
+      ['reconnects', () => this.connect()],
+    ]);
+  }
+
+  /** Does what a client must after an outage, which in a run without faults it never has to. */
+  async recover() {
+    if (this.client.closed) await this.connect();
+    for (const [id, { text }] of this.#queries) {
+      if (this.client.subscriptions.get(id).error?.retry) this.client.start(text, id);
+    }
+  }
+
+  /** What each subscription must come to show: a list of `[id, rows]`. */
+  expected() {
+    const answer = async ([id, { sql }]) => [
+      id,
+      await this.application.db.selectAs(this.identity, sql),
+    ];
+    return Promise.all([...this.#queries].map(answer));
+  }
+
+  assertShows(expected) {
+    this.client.assertSound();
+    assert.equal(this.client.closed, null, 'the socket closed');
+    assert.notEqual(this.client.status?.live, false, 'the server says that it is not live');
+    for (const [id, rows] of expected) {
+      const subscription = this.client.subscriptions.get(id);
+      try {
+        assert.equal(subscription.error, null);
+        assert.deepEqual(subscription.rows, rows);
+      } catch (error) {
+        const who = `${decodeURIComponent(subscription.query)} as ${JSON.stringify(this.identity)}`;
+        const Failure = subscription.error && !subscription.error.retry ? Hopeless : Error;
+        throw new Failure(`${who}\n${error.message}`, { cause: this.#queries.get(id).sql });
+      }
+    }
+  }
+
+  #replace(slot, query) {
+    const id = [...this.#queries.keys()][slot];
+    this.#queries.delete(id);
+    this.client.send({ type: 'unsubscribe', id });
+    this.#queries.set(`q${++this.#ids}`, query);
+    this.client.start(query.text, `q${this.#ids}`);
+  }
+
+  #become(identity) {
+    this.identity = identity;
+    return this.#signIn();
+  }
+
+  async #signIn() {
+    const answer = await this.client.auth(
+      this.identity,
+      this.identity && this.instance.sign(this.identity),
+    );
+    assert.equal(answer.type, 'authenticated', JSON.stringify(answer));
+  }
+
+  /** An exception in the listener becomes the client's violation. */
+  #watchForLeaks(client) {
+    let identity = null;
+    client.on('message', (message) => {
+      if (message.type === 'authenticated') identity = client.claims;
+      for (const mark of JSON.stringify(message).match(MARK) ?? []) {
+        assert.ok(
+          this.application.couldSee(identity, mark),
+          `${mark} leaked to ${JSON.stringify(identity)}`,
+        );
+      }
+    });
+  }
+}
