@@ -1,0 +1,13 @@
+/** Why a query is not live. `code` is one of the server's codes, or of the client's own. */
+export class RowcastError extends Error {
+  override readonly name = 'RowcastError';
+  readonly code: string;
+  /** The remedy, where one is known. */
+  readonly hint: string | undefined;
+
+  constructor(code: string, message: string, details: { hint?: string; cause?: unknown } = {}) {
+    super(message, 'cause' in details ? { cause: details.cause } : undefined);
+    this.code = code;
+    this.hint = details.hint;
+  }
+}
