@@ -8,16 +8,9 @@
 
 #include "db/identity.h"
 #include "realtime/hub.h"
+#include "realtime/update.h"
 
 struct session;
-
-/* Encoded once for all subscribers of a view. */
-struct update {
-    int refs;
-    bool replaces; /* the whole result, or a patch */
-    /* JSON members with no braces: "rows":[…], or "remove":[…] and "put":[…]. */
-    struct buf members;
-};
 
 /* Row events are re-read state: quick changes to one row may come as one. */
 struct row_event {

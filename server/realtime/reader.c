@@ -1,0 +1,306 @@
+#include "realtime/reader.h"
+
+#include "base/asset.h"
+#include "base/buf.h"
+
+#include <endian.h>
+#include <stdio.h>
+
+/* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
+enum { BATCH_READS = 96, BATCH_EXPECTED_US = 20000 };
+enum { MAX_TIMEOUTS = 3, CHECK_TIMEOUT_MS = 1000 };
+
+struct reader {
+    struct db_conn *conn;
+    bool has_savepoint;
+    long timeout_ms; /* as the transaction is set now; 0 when unknown */
+    bool one_plan;
+
+    VEC(struct read) reads;
+    size_t batch_start, batch_end;
+    int64_t batch_ended_us;
+    int timeouts;
+    db_done_fn *on_done;
+    void *context;
+};
+
+static void send_settings(struct reader *reader, long timeout_ms, bool one_plan)
+{
+    if (reader->timeout_ms == timeout_ms && reader->one_plan == one_plan)
+        return;
+    reader->timeout_ms = timeout_ms;
+    reader->one_plan = one_plan;
+    char timeout[24];
+    (void)snprintf(timeout, sizeof timeout, "%ld", timeout_ms);
+    const char *const params[] = {timeout, one_plan ? "force_generic_plan" : "auto"};
+    struct db_statement statement = {.sql = asset_text("server/realtime/reader_settings.sql"),
+                                     .params = params,
+                                     .param_count = COUNT_OF(params),
+                                     .prepare = true};
+    db_send(reader->conn, &statement, NULL, NULL);
+}
+
+struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long timeout_ms)
+{
+    static const char begin[] = "begin isolation level repeatable read, read only";
+    if (snapshot) {
+        /* The import must come before anything that db_begin() may add. */
+        struct buf import = {0};
+        buf_printf(&import, "set transaction snapshot '%s'", snapshot);
+        db_send_sql(conn, begin);
+        db_begin(conn, import.data);
+        buf_fini(&import);
+    } else {
+        db_begin(conn, begin);
+    }
+    struct reader *reader = mem_alloc(sizeof *reader);
+    reader->conn = conn;
+    send_settings(reader, timeout_ms, true);
+    return reader;
+}
+
+void reader_free(struct reader *reader)
+{
+    if (reader)
+        VEC_FINI(&reader->reads);
+    free(reader);
+}
+
+void reader_add(struct reader *reader, const struct read *read)
+{
+    VEC_PUSH(&reader->reads, *read);
+}
+
+bool reader_has_reads(const struct reader *reader)
+{
+    return reader->reads.count > 0;
+}
+
+static void fail(struct read *read, const struct error *err)
+{
+    if (read->failure)
+        return;
+    read->failure = mem_alloc(sizeof *err);
+    *read->failure = *err;
+    PQclear(read->rows);
+    read->rows = NULL;
+}
+
+static bool is_unanswered(const struct read *read)
+{
+    return !read->rows && !read->failure;
+}
+
+static int64_t clock_in(const PGresult *result)
+{
+    uint64_t microseconds;
+    memcpy(&microseconds, PQgetvalue(result, 0, 0), sizeof microseconds);
+    return (int64_t)be64toh(microseconds);
+}
+
+static void on_started(void *context, PGresult *result)
+{
+    struct read *read = context;
+    read->started_us = clock_in(result);
+    PQclear(result);
+}
+
+static void on_rows(void *context, PGresult *result)
+{
+    struct read *read = context;
+    read->rows = result;
+}
+
+static bool storage_has(struct storage storage, Oid oid)
+{
+    for (size_t i = 0; i < storage.count; i++)
+        if (storage.oids[i] == oid)
+            return true;
+    return false;
+}
+
+static void on_checked(void *context, PGresult *result)
+{
+    struct reader *reader = context;
+    reader->batch_ended_us = clock_in(result);
+    char *rewritten = PQgetvalue(result, 0, 1);
+    while (*rewritten) {
+        Oid oid = (Oid)strtoul(rewritten, &rewritten, 10);
+        struct error err;
+        error_fill(&err, ERR_TABLE_LOCKED, NULL, "the table was rewritten during the read");
+        for (size_t i = reader->batch_start; i < reader->batch_end; i++)
+            if (storage_has(reader->reads.items[i].storage, oid))
+                fail(&reader->reads.items[i], &err);
+    }
+    PQclear(result);
+}
+
+static void send_check(struct reader *reader)
+{
+    VEC(Oid) seen = {0};
+    struct buf list = {0};
+    for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
+        struct storage storage = reader->reads.items[i].storage;
+        if (i > reader->batch_start && storage.oids == reader->reads.items[i - 1].storage.oids)
+            continue;
+        size_t seen_before = seen.count;
+        for (const Oid *oid = storage.oids; oid < storage.oids + storage.count; oid++) {
+            if (storage_has((struct storage){seen.items, seen_before}, *oid))
+                continue;
+            VEC_PUSH(&seen, *oid);
+            buf_add_char(&list, list.len ? ',' : '{');
+            buf_add_uint(&list, *oid);
+        }
+    }
+    buf_add_str(&list, list.len ? "}" : "{}");
+    const char *const params[] = {list.data};
+    struct db_statement statement = {.sql = asset_text("server/realtime/rewritten.sql"),
+                                     .params = params,
+                                     .param_count = 1,
+                                     .binary = true,
+                                     .prepare = true};
+    send_settings(reader, reader->timeout_ms ? reader->timeout_ms : CHECK_TIMEOUT_MS, true);
+    db_send(reader->conn, &statement, on_checked, reader);
+    buf_fini(&list);
+    VEC_FINI(&seen);
+}
+
+static void send_read(struct reader *reader, struct read *read, bool follows_its_opener)
+{
+    send_settings(reader, read->timeout_ms, read->one_plan);
+    if (!read->sequel || !follows_its_opener)
+        identity_assume_timed(reader->conn, read->identity, read->fresh_plans, on_started, read);
+    read->statement.prepare = read->statement.binary = true;
+    read->statement.plan_owner = read->identity ? read->identity->role_index + 1 : 0;
+    db_send(reader->conn, &read->statement, on_rows, read);
+}
+
+static void on_batch_done(void *context, const struct error *err);
+
+static void send_batch(struct reader *reader)
+{
+    bool sent_previous = false;
+    for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
+        struct read *read = &reader->reads.items[i];
+        bool sending = is_unanswered(read);
+        if (sending)
+            send_read(reader, read, sent_previous);
+        sent_previous = sending;
+    }
+    send_check(reader);
+    db_flush(reader->conn, on_batch_done, reader);
+}
+
+static void start_next_batch(struct reader *reader)
+{
+    size_t end = reader->batch_start = reader->batch_end;
+    for (int64_t expected_us = 0; end < reader->reads.count; end++) {
+        const struct read *read = &reader->reads.items[end];
+        expected_us += read->expected_us;
+        bool full = end - reader->batch_start >= BATCH_READS || expected_us > BATCH_EXPECTED_US;
+        if (full && end > reader->batch_start && !read->sequel)
+            break;
+    }
+    reader->batch_end = end;
+    send_batch(reader);
+}
+
+/* Each read lasted until the next one started. */
+static void work_out_costs(struct reader *reader)
+{
+    int64_t ended_us = reader->batch_ended_us;
+    for (size_t i = reader->batch_end; i-- > reader->batch_start;) {
+        struct read *read = &reader->reads.items[i];
+        if (!read->started_us)
+            continue;
+        read->cost_us = ended_us > read->started_us ? ended_us - read->started_us : 0;
+        ended_us = read->started_us;
+    }
+}
+
+static void report(struct reader *reader, size_t start, size_t end)
+{
+    for (size_t i = start; i < end; i++) {
+        struct read *read = &reader->reads.items[i];
+        read->on_done(read, read->failure);
+        PQclear(read->rows);
+        free(read->failure);
+    }
+}
+
+static void finish(struct reader *reader, const struct error *err)
+{
+    reader->reads.count = reader->batch_start = reader->batch_end = 0;
+    reader->on_done(reader->context, err);
+}
+
+/* Whether `read` would only go the way of `culprit`, and waste everyone's time again. */
+static bool shares_fate(const struct reader *reader, const struct read *read,
+                        const struct read *culprit)
+{
+    bool same_sql = strcmp(read->statement.sql, culprit->statement.sql) == 0;
+    if (culprit->failure->code == ERR_TABLE_LOCKED)
+        return same_sql;
+    if (culprit->failure->code != ERR_QUERY_TIMEOUT || !read->trial)
+        return false;
+    return read->identity == culprit->identity ||
+           (same_sql && read->one_plan && reader->timeouts >= MAX_TIMEOUTS);
+}
+
+/* Blames the read that `err` stopped. False if the transaction cannot go on. */
+static bool blame(struct reader *reader, const struct error *err)
+{
+    struct read *batch_end = reader->reads.items + reader->batch_end;
+    struct read *culprit = reader->reads.items + reader->batch_start;
+    while (culprit < batch_end && !is_unanswered(culprit))
+        culprit++;
+    reader->timeouts += err->code == ERR_QUERY_TIMEOUT;
+    if (err->code == ERR_UNAVAILABLE)
+        return false;
+    if (culprit == batch_end) /* a busy machine can make even the check time out */
+        return err->code == ERR_QUERY_TIMEOUT && reader->timeouts <= MAX_TIMEOUTS;
+
+    fail(culprit, err);
+    for (struct read *read = culprit + 1; read < reader->reads.items + reader->reads.count; read++)
+        if (shares_fate(reader, read, culprit))
+            fail(read, err);
+    return true;
+}
+
+static void on_batch_done(void *context, const struct error *err)
+{
+    struct reader *reader = context;
+    size_t start = reader->batch_start;
+    size_t end = reader->batch_end;
+    if (!err) {
+        work_out_costs(reader);
+        bool more = end < reader->reads.count;
+        if (more)
+            start_next_batch(reader);
+        report(reader, start, end);
+        if (!more)
+            finish(reader, NULL);
+    } else if (blame(reader, err)) {
+        db_send_sql(reader->conn, "rollback to savepoint reads");
+        reader->timeout_ms = 0;
+        send_batch(reader);
+    } else {
+        struct error lost = *err;
+        lost.code = ERR_UNAVAILABLE;
+        for (size_t i = start; i < reader->reads.count; i++)
+            fail(&reader->reads.items[i], &lost);
+        report(reader, start, reader->reads.count);
+        finish(reader, &lost);
+    }
+}
+
+void reader_run(struct reader *reader, db_done_fn *on_done, void *context)
+{
+    reader->on_done = on_done;
+    reader->context = context;
+    reader->timeouts = 0;
+    if (!reader->has_savepoint)
+        db_send_sql(reader->conn, "savepoint reads");
+    reader->has_savepoint = true;
+    start_next_batch(reader);
+}

@@ -1,0 +1,125 @@
+#include "realtime/reread.h"
+
+#include <utlist.h>
+
+enum {
+    TRIAL_TIMEOUT_MS = 100, /* the longest that one view can hold up a round */
+    CHEAP_KEY_US = 500,
+    BUDGET_US = 5000, /* per round, for views whose keys are not cheap */
+
+    MAX_STRIKES = 10,
+};
+
+struct reread {
+    struct view *view;
+    uint64_t round;
+    uint64_t *asked; /* sorted */
+    size_t asked_count;
+};
+
+static void note_cost(struct view *view, const struct read *read, size_t key_count)
+{
+    view->key_cost_us = read->cost_us / (int64_t)key_count;
+}
+
+static void note_failure(struct view *view, const struct error *err)
+{
+    if (err->code != ERR_QUERY_TIMEOUT)
+        return;
+    view->strikes += view->strikes < MAX_STRIKES;
+    view->reloads_owed = 1 << view->strikes;
+}
+
+static void apply(const struct reread *reread, const PGresult *rows)
+{
+    struct view *view = reread->view;
+    struct draft draft = {0};
+    struct error err;
+    enum draft_outcome outcome = draft_from_keys(&draft, &view->result, view->program->plan, rows,
+                                                 reread->asked, reread->asked_count);
+    if (outcome == DRAFT_NEEDS_ALL)
+        view_outdate(view, VIEW_URGENT);
+    else if (outcome == DRAFT_MADE && !view_publish(view, &draft, false, reread->round, &err))
+        view_fail(view, &err);
+    else
+        view_set_state(view, VIEW_CURRENT);
+    draft_fini(&draft);
+}
+
+/* A failure here may be a forged key's fault, so only a reload's failure reaches subscribers. */
+static void on_read(struct read *read, const struct error *err)
+{
+    const struct reread *reread = read->context;
+    struct view *view = reread->view;
+    if (view->state == VIEW_KEYED && err) {
+        note_failure(view, err);
+        view_outdate(view, VIEW_URGENT);
+    } else if (view->state == VIEW_KEYED) {
+        note_cost(view, read, reread->asked_count);
+        apply(reread, read->rows);
+    }
+    view_unref(view);
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return compare_hashes(&(*(const struct changed_key *const *)a)->hash,
+                          &(*(const struct changed_key *const *)b)->hash);
+}
+
+/* Several rounds, or two spellings, can bring the same key. */
+static void drop_repeated_keys(struct view *view)
+{
+    VEC_SORT(&view->keys, compare_keys);
+    size_t kept = 0;
+    VEC_EACH (key, &view->keys)
+        if (!kept || view->keys.items[kept - 1]->hash != (*key)->hash)
+            view->keys.items[kept++] = *key;
+    view->keys.count = kept;
+}
+
+static void queue_read(struct view *view, struct changeset *changeset, struct reader *now)
+{
+    struct reread *reread = ARENA_NEW(&changeset->arena, struct reread, 1);
+    *reread = (struct reread){.view = view_ref(view),
+                              .round = changeset->round,
+                              .asked = ARENA_NEW(&changeset->arena, uint64_t, view->keys.count)};
+    VEC_EACH (key, &view->keys)
+        reread->asked[reread->asked_count++] = (*key)->hash;
+
+    struct read read = view_keyed_read(view, &changeset->arena, view->keys.items, view->keys.count);
+    read.trial = true;
+    read.timeout_ms = TRIAL_TIMEOUT_MS;
+    read.on_done = on_read;
+    read.context = reread;
+    reader_add(now, &read);
+}
+
+static bool fits_in_round(const struct view *view, int64_t *budget_us)
+{
+    int64_t cost_us = view->key_cost_us * (int64_t)view->keys.count;
+    if (view->reloads_owed)
+        return false;
+    if (view->key_cost_us <= CHEAP_KEY_US)
+        return true;
+    if (cost_us > *budget_us)
+        return false;
+    *budget_us -= cost_us;
+    return true;
+}
+
+void reread_queue(struct hub *hub, struct changeset *changeset, struct reader *now)
+{
+    int64_t budget_us = BUDGET_US;
+    struct view *view;
+    struct view *next;
+    DL_FOREACH_SAFE (hub->views_in[VIEW_KEYED], view, next) {
+        if (view->program->listens)
+            continue;
+        drop_repeated_keys(view);
+        if (fits_in_round(view, &budget_us))
+            queue_read(view, changeset, now);
+        else
+            view_outdate(view, VIEW_URGENT);
+    }
+}

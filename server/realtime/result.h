@@ -1,0 +1,83 @@
+/*
+ * What a view's subscribers hold: for each row its key, its place in the order and a digest, but
+ * not the row. A read makes a *draft* of the next result; committing it gives the patch.
+ */
+#pragma once
+
+#include "base/hash.h"
+#include "query/plan.h"
+#include "realtime/postings.h"
+#include "realtime/update.h"
+
+/* Keys, like rows, count as equal when their seeded 64-bit hashes are. */
+static inline uint64_t key_hash(Oid table, const char *key, size_t len)
+{
+    return hash_more(table, key, len);
+}
+
+static inline int compare_hashes(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a;
+    uint64_t right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+struct held_row {
+    struct posting posting; /* under its key's hash */
+    uint64_t digest;
+    uint32_t json_len, key_len, place_len;
+    char key_and_place[];
+};
+
+struct result {
+    struct held_row **rows;
+    size_t count;
+    bool repeats_keys; /* then a key does not say which row is meant */
+};
+
+struct draft_row {
+    struct held_row *held; /* the same row in the result, if it is there */
+    size_t held_at;
+    /* The rest is set only for a row that was just read. */
+    const char *json, *key, *place;
+    uint32_t json_len, key_len, place_len;
+    uint64_t key_hash, digest;
+    bool moved; /* merged in among rows that were not read */
+};
+
+/* It points into the result and into the PGresult that it was made from. */
+struct draft {
+    struct draft_row *rows;
+    size_t count;
+    bool repeats_keys;
+    struct arena arena;
+};
+
+/* From the rows of `plan->full_sql`. */
+void draft_from_all(struct draft *draft, const struct result *result, const struct plan *plan,
+                    const PGresult *rows);
+
+enum draft_outcome { DRAFT_MADE, DRAFT_UNCHANGED, DRAFT_NEEDS_ALL };
+
+/*
+ * From the rows that `plan->keyed_sql` gave for the keys with the sorted hashes `asked`. It needs
+ * all rows when a window must be refilled, or only PostgreSQL can place a row.
+ */
+enum draft_outcome draft_from_keys(struct draft *draft, const struct result *result,
+                                   const struct plan *plan, const PGresult *rows,
+                                   const uint64_t *asked, size_t asked_count);
+
+size_t draft_json_bytes(const struct draft *draft);
+void draft_fini(struct draft *draft);
+
+/* The whole of a draft that was made from all rows. */
+struct update *result_encode_rows(const struct draft *draft);
+
+/* NULL if the subscribers would see no difference. */
+struct update *result_encode_patch(const struct result *result, struct draft *draft);
+
+/* Makes the draft the result, and keeps `view` posted in `holders` under each of its keys. */
+void result_commit(struct result *result, const struct draft *draft, struct postings *holders,
+                   struct view *view);
+
+void result_fini(struct result *result, struct postings *holders);

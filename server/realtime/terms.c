@@ -1,0 +1,216 @@
+#include "realtime/terms.h"
+
+#include <endian.h>
+
+enum {
+    MAX_TOKENS = 200000, /* an identity with more is asked about every change */
+    CROWD_TO_COUNT = 64,
+    BROAD_COST = 1000000,
+};
+static const uint64_t ALWAYS_COST = UINT32_MAX;
+
+struct term_token {
+    int term;
+    uint64_t hash;
+};
+
+static int compare_tokens(const void *a, const void *b)
+{
+    const struct term_token *left = a;
+    const struct term_token *right = b;
+    if (left->term != right->term)
+        return left->term - right->term;
+    return (left->hash > right->hash) - (left->hash < right->hash);
+}
+
+/* The first token that is not before (`term`, `hash`), or the end. */
+static const struct term_token *seek(const struct terms *terms, int term, uint64_t hash)
+{
+    const struct term_token wanted = {term, hash};
+    size_t low = 0;
+    for (size_t high = terms->token_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (compare_tokens(&terms->tokens[middle], &wanted) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return terms->tokens + low;
+}
+
+static bool is_of(const struct terms *terms, const struct term_token *token, int term)
+{
+    return token < terms->tokens + terms->token_count && token->term == term;
+}
+
+static bool has_any(const struct terms *terms, int term)
+{
+    return is_of(terms, seek(terms, term, 0), term);
+}
+
+static bool matches(const struct terms *terms, const struct route *route, const struct image *image)
+{
+    if (image->presence == ROW_UNKNOWN)
+        return has_any(terms, route->term);
+    uint64_t facet = hash_str(route->facet_sql);
+    for (const struct facet_token *has = image->tokens; has < image->tokens + image->token_count;
+         has++) {
+        if (has->facet != facet)
+            continue;
+        const struct term_token *token = seek(terms, route->term, has->token);
+        if (is_of(terms, token, route->term) && token->hash == has->token)
+            return true;
+    }
+    return false;
+}
+
+bool terms_admit(const struct terms *terms, const struct route *route, const struct image *image)
+{
+    if (!terms->known || route->kind == ROUTE_ALWAYS)
+        return true;
+    if (route->kind == ROUTE_GATE)
+        return has_any(terms, route->term);
+    if (route->kind == ROUTE_MATCH)
+        return matches(terms, route, image);
+    bool decisive = route->kind == ROUTE_OR;
+    for (size_t i = 0; i < route->child_count; i++)
+        if (terms_admit(terms, route->children[i], image) == decisive)
+            return decisive;
+    return !decisive;
+}
+
+/* Chooses hashes such that every row which a route admits comes under one of them. */
+struct cover {
+    const struct terms *terms;
+    const struct postings *awaiters;
+    uint64_t table;
+    VEC(uint64_t) hashes;
+};
+
+/* Views that already wait there would each be looked at for every row that comes. */
+static uint64_t crowd_at(const struct cover *cover, uint64_t hash)
+{
+    uint64_t crowd = 1;
+    POSTINGS_EACH (posting, cover->awaiters, hash)
+        if (++crowd == CROWD_TO_COUNT)
+            break;
+    return crowd;
+}
+
+static uint64_t cover_route(struct cover *cover, const struct route *route);
+
+static uint64_t cover_match(struct cover *cover, const struct route *route)
+{
+    uint64_t facet = hash_str(route->facet_sql);
+    uint64_t cost = 0;
+    for (const struct term_token *token = seek(cover->terms, route->term, 0);
+         is_of(cover->terms, token, route->term); token++) {
+        uint64_t hash = token_hash(cover->table, facet, token->hash);
+        VEC_PUSH(&cover->hashes, hash);
+        cost += route->broad ? BROAD_COST : crowd_at(cover, hash);
+    }
+    return cost;
+}
+
+/* Any one child of an AND covers it: keep the cheapest. */
+static uint64_t cover_cheapest(struct cover *cover, const struct route *route)
+{
+    size_t start = cover->hashes.count;
+    uint64_t least = UINT64_MAX;
+    for (size_t i = 0; i < route->child_count; i++) {
+        size_t child_start = cover->hashes.count;
+        uint64_t cost = cover_route(cover, route->children[i]);
+        size_t child_count = cover->hashes.count - child_start;
+        cover->hashes.count = cost < least ? start + child_count : child_start;
+        if (cost < least && child_count)
+            memmove(cover->hashes.items + start, cover->hashes.items + child_start,
+                    child_count * sizeof(uint64_t));
+        least = cost < least ? cost : least;
+    }
+    return least;
+}
+
+/* Adds the hashes, and returns a guess at how many needless looks they will cause. */
+static uint64_t cover_route(struct cover *cover, const struct route *route)
+{
+    if (cover->terms->known) {
+        if (route->kind == ROUTE_MATCH)
+            return cover_match(cover, route);
+        if (route->kind == ROUTE_AND && route->child_count)
+            return cover_cheapest(cover, route);
+        if (route->kind == ROUTE_GATE && !has_any(cover->terms, route->term))
+            return 0;
+        if (route->kind == ROUTE_OR) {
+            uint64_t cost = 0;
+            for (size_t i = 0; i < route->child_count; i++)
+                cost += cover_route(cover, route->children[i]);
+            return cost;
+        }
+    }
+    VEC_PUSH(&cover->hashes, cover->table);
+    return ALWAYS_COST;
+}
+
+static void read_tokens(struct terms *terms, const PGresult *rows)
+{
+    terms->tokens = mem_resize(NULL, (size_t)PQntuples(rows), sizeof *terms->tokens);
+    for (int row = 0; row < PQntuples(rows); row++) {
+        if (PQgetisnull(rows, row, 1))
+            continue;
+        uint32_t term;
+        memcpy(&term, PQgetvalue(rows, row, 0), sizeof term);
+        terms->tokens[terms->token_count++] =
+            (struct term_token){(int)be32toh(term), hash_bytes(PQgetvalue(rows, row, 1),
+                                                               (size_t)PQgetlength(rows, row, 1))};
+    }
+    qsort(terms->tokens, terms->token_count, sizeof *terms->tokens, compare_tokens);
+}
+
+static struct postings *index_of(const struct terms *terms, struct hub *hub, size_t posting)
+{
+    return posting < terms->watcher_count ? &hub->watchers : &hub->awaiters;
+}
+
+void terms_set(struct terms *terms, struct hub *hub, struct view *view, const struct reach *reach,
+               const PGresult *rows)
+{
+    terms_fini(terms, hub);
+    terms->known = !reach->terms_sql || (rows && PQntuples(rows) <= MAX_TOKENS);
+    if (terms->known)
+        read_tokens(terms, rows);
+
+    struct cover cover = {.terms = terms, .awaiters = &hub->awaiters};
+    for (size_t i = 0; i < reach->watch_count; i++)
+        VEC_PUSH(&cover.hashes, table_hash(reach->watches[i].table->oid));
+    terms->watcher_count = cover.hashes.count;
+    for (size_t i = 0; i < reach->watch_count; i++) {
+        cover.table = table_hash(reach->watches[i].table->oid);
+        if (reach->watches[i].kind != WATCH_LINK)
+            cover_route(&cover, reach->watches[i].route);
+    }
+    terms->postings = mem_resize(NULL, cover.hashes.count, sizeof *terms->postings);
+    VEC_EACH (hash, &cover.hashes) {
+        struct posting *posting = &terms->postings[terms->posting_count];
+        *posting = (struct posting){.hash = *hash, .view = view};
+        postings_add(index_of(terms, hub, terms->posting_count++), posting);
+    }
+    VEC_FINI(&cover.hashes);
+}
+
+void terms_fini(struct terms *terms, struct hub *hub)
+{
+    for (size_t i = 0; i < terms->posting_count; i++)
+        postings_remove(index_of(terms, hub, i), &terms->postings[i]);
+    free(terms->postings);
+    free(terms->tokens);
+    *terms = (struct terms){0};
+}
+
+bool terms_are_routed(const struct terms *terms, const struct reach *reach)
+{
+    for (size_t i = 0; i < reach->watch_count; i++)
+        for (size_t at = terms->watcher_count; at < terms->posting_count; at++)
+            if (terms->postings[at].hash == table_hash(reach->watches[i].table->oid))
+                return false;
+    return true;
+}

@@ -1,0 +1,346 @@
+#include "realtime/view.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "base/quote.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+enum { FEW_KEYS = 32, MAX_KEYS = 5000 };
+
+struct view *view_ref(struct view *view)
+{
+    view->refs++;
+    return view;
+}
+
+void view_unref(struct view *view)
+{
+    if (--view->refs)
+        return;
+    program_unref(view->hub, view->program);
+    identity_unref(view->identity);
+    VEC_FINI(&view->keys);
+    free(view);
+}
+
+void view_mark_stale(struct view *view, bool is_stale)
+{
+    struct hub *hub = view->hub;
+    hub->stale_views += (size_t)is_stale - view->is_stale;
+    if (view->is_stale && !hub->stale_views)
+        hub_nudge(hub);
+    view->is_stale = is_stale;
+}
+
+void view_set_state(struct view *view, enum view_state state)
+{
+    assert(view->state != VIEW_ENDED);
+    int more_behind = (view->state == VIEW_CURRENT) - (state == VIEW_CURRENT);
+    DL_DELETE(view->hub->views_in[view->state], view);
+    DL_APPEND(view->hub->views_in[state], view);
+    view->state = state;
+    if (state != VIEW_KEYED)
+        view->keys.count = 0;
+    if (!view->keys.count && view->keys.cap > FEW_KEYS)
+        VEC_FINI(&view->keys);
+    if (!more_behind)
+        return;
+    metric_add(METRIC_VIEWS_BEHIND, more_behind);
+    struct subscription *subscription;
+    DL_FOREACH (view->subscriptions, subscription) {
+        subscription->session->behind += more_behind;
+        if (state == VIEW_CURRENT)
+            delivery_try(subscription->session);
+    }
+}
+
+static bool is_slow(const struct view *view)
+{
+    if (view->reload_cost_us)
+        return view->reload_cost_us >= SLOW_RELOAD_US;
+    return view->subscriptions->session->is_costly;
+}
+
+void view_outdate(struct view *view, enum view_state queue)
+{
+    if (view->program->listens) {
+        view->needs_terms = true;
+        if (view->state == VIEW_CURRENT)
+            view_set_state(view, VIEW_KEYED);
+    } else if (view->state == VIEW_RELOADING) {
+        view->reload_again = true;
+    } else if (view->state <= VIEW_KEYED || view->state == VIEW_CATCHING_UP) {
+        view->state_since_us = clock_us();
+        view_set_state(view, is_slow(view) ? VIEW_SLOW : queue);
+    }
+}
+
+static bool reload_is_cheaper(const struct view *view)
+{
+    size_t keys = view->keys.count;
+    return keys > MAX_KEYS ||
+           (keys > FEW_KEYS && view->key_cost_us * (int64_t)keys > 2 * view->reload_cost_us);
+}
+
+void view_give_key(struct view *view, const struct changed_key *key)
+{
+    if (view->state != VIEW_KEYED)
+        view_set_state(view, VIEW_KEYED);
+    if (!view->keys.count || view->keys.items[view->keys.count - 1] != key)
+        VEC_PUSH(&view->keys, key);
+    if (!view->program->listens && reload_is_cheaper(view))
+        view_outdate(view, VIEW_URGENT);
+}
+
+static struct view *view_new(struct hub *hub, struct program *program, struct identity *identity,
+                             uint64_t digest)
+{
+    struct view *view = mem_alloc(sizeof *view);
+    *view = (struct view){.refs = 1, .hub = hub, .digest = digest, .program = program_ref(program)};
+    /* With no claims, a read fails, and does not leak, if row security has just been enabled. */
+    view->identity = program->reach->shared
+                         ? identity_new(identity->role, identity->role_index, "", 0)
+                         : identity_ref(identity);
+    HASH_ADD(hh, hub->views, digest, sizeof digest, view);
+    DL_APPEND(hub->views_in[VIEW_CURRENT], view);
+    metric_set(METRIC_VIEWS, (int64_t)++hub->view_count);
+    return view;
+}
+
+static void view_end(struct view *view)
+{
+    struct hub *hub = view->hub;
+    view_set_state(view, VIEW_CURRENT);
+    DL_DELETE(hub->views_in[VIEW_CURRENT], view);
+    HASH_DEL(hub->views, view);
+    view->state = VIEW_ENDED;
+    view_mark_stale(view, false);
+    result_fini(&view->result, &hub->holders);
+    terms_fini(&view->terms, hub);
+    metric_set(METRIC_VIEWS, (int64_t)--hub->view_count);
+    view_unref(view);
+}
+
+static bool is_view_of(const struct view *view, const struct program *program, const char *claims)
+{
+    return strcmp(view->identity->claims, claims) == 0 &&
+           strcmp(view->program->query, program->query) == 0;
+}
+
+void view_subscribe(struct subscription *subscription, struct program *program, uint64_t round)
+{
+    struct session *session = subscription->session;
+    bool was_listening = program->listens && subscription->view && !subscription->fresh_from;
+    view_unsubscribe(subscription);
+
+    const char *claims = program->reach->shared ? "" : session->identity->claims;
+    uint64_t digest = hash_more(program->digest, claims, strlen(claims));
+    struct view *view;
+    HASH_FIND(hh, session->hub->views, &digest, sizeof digest, view);
+    /* Who shares a view is too grave to rest on a hash. */
+    if (!view || !is_view_of(view, program, claims))
+        view = view_new(session->hub, program, session->identity, digest);
+
+    DL_APPEND(view->subscriptions, subscription);
+    subscription->view = view;
+    subscription->fresh_from = was_listening ? 0 : round;
+    subscription->awaits_listening = program->listens;
+    session->behind += view->state != VIEW_CURRENT;
+    view_outdate(view, view->reload_cost_us ? VIEW_URGENT : VIEW_BULK);
+}
+
+void view_unsubscribe(struct subscription *subscription)
+{
+    struct view *view = subscription->view;
+    if (!view)
+        return;
+    delivery_unstage(subscription);
+    delivery_reload_ended(subscription, true);
+    subscription->session->behind -= view->state != VIEW_CURRENT;
+    subscription->view = NULL;
+    DL_DELETE(view->subscriptions, subscription);
+    if (!view->subscriptions)
+        view_end(view);
+}
+
+void subscription_free(struct subscription *subscription)
+{
+    view_unsubscribe(subscription);
+    HASH_DEL(subscription->session->subscriptions, subscription);
+    metric_add(METRIC_SUBSCRIPTIONS, -1);
+    free(subscription);
+}
+
+void subscription_fail(struct subscription *subscription, const struct error *err)
+{
+    struct session *session = subscription->session;
+    /* A migration may be half way: what it took away can come back. */
+    bool schema_moved = err->code == ERR_UNKNOWN_TABLE && subscription->has_worked;
+    session->events->failed(session->context, subscription->id, err,
+                            error_kinds[err->code].retry || schema_moved);
+    subscription_free(subscription);
+}
+
+/* PostgreSQL's words may name what a policy reads, which is not the client's to know. */
+static struct error without_names(const struct view *view, const struct error *err)
+{
+    struct error told = *err;
+    bool names_objects = strncmp(err->sqlstate, "42", 2) == 0 && err->code != ERR_BAD_VALUE;
+    if (names_objects) {
+        log_failure(LEVEL_WARNING, view->program->plan->table->sql_name, err);
+        error_fill(&told, err->code == ERR_PERMISSION_DENIED ? err->code : ERR_QUERY_FAILED,
+                   "the server's log has the cause",
+                   "role %s cannot read %s, or something that its policies use",
+                   view->identity->role, view->program->plan->table->name);
+    }
+    return told;
+}
+
+void view_fail(struct view *view, const struct error *err)
+{
+    struct error told = without_names(view, err);
+    view_ref(view);
+    while (view->subscriptions) {
+        struct session *session = view->subscriptions->session;
+        subscription_fail(view->subscriptions, &told);
+        delivery_try(session);
+    }
+    view_unref(view);
+}
+
+void view_fail_listeners(struct view *view, const struct error *err)
+{
+    struct subscription *subscription;
+    struct subscription *next;
+    DL_FOREACH_SAFE (view->subscriptions, subscription, next)
+        if (!subscription->fresh_from)
+            subscription_fail(subscription, err);
+}
+
+static bool is_within_limits(const struct settings *settings, const struct draft *draft,
+                             struct error *err)
+{
+    if (draft->count > (size_t)settings->max_rows)
+        return error_set(err, ERR_TOO_MANY_ROWS,
+                         "add a filter or a limit, or raise ROWCAST_MAX_ROWS",
+                         "the result has more than %ld rows", settings->max_rows);
+    if (draft_json_bytes(draft) > (size_t)settings->max_result_bytes)
+        return error_set(err, ERR_RESULT_TOO_LARGE,
+                         "select fewer rows or columns, or raise ROWCAST_MAX_RESULT_BYTES",
+                         "the result has more than %ld bytes", settings->max_result_bytes);
+    return true;
+}
+
+bool view_publish(struct view *view, struct draft *draft, bool is_whole, uint64_t round,
+                  struct error *err)
+{
+    if (!is_within_limits(view->hub->settings, draft, err))
+        return false;
+    struct update *rows = NULL;
+    struct update *patch = NULL;
+    bool diffed = false;
+    struct subscription *subscription;
+    DL_FOREACH (view->subscriptions, subscription) {
+        if (!subscription->fresh_from) {
+            patch = diffed ? patch : result_encode_patch(&view->result, draft);
+            diffed = true;
+            if (patch)
+                delivery_stage(subscription, patch, round);
+        } else if (is_whole && subscription->fresh_from <= round) {
+            rows = rows ? rows : result_encode_rows(draft);
+            delivery_stage(subscription, rows, round);
+            subscription->fresh_from = 0;
+        }
+    }
+    update_unref(rows);
+    update_unref(patch);
+    result_commit(&view->result, draft, &view->hub->holders, view);
+    return true;
+}
+
+struct read view_read(const struct view *view)
+{
+    return (struct read){.identity = view->identity,
+                         .fresh_plans = view->program->reach->fresh_plans,
+                         .storage = view->program->storage};
+}
+
+struct read view_keyed_read(const struct view *view, struct arena *arena,
+                            const struct changed_key *const *keys, size_t key_count)
+{
+    struct buf array = {0};
+    buf_add_str(&array, "{}");
+    for (size_t i = 0; i < key_count; i++)
+        quote_array_append(&array, keys[i]->text);
+
+    const struct plan *plan = view->program->plan;
+    const char **params = ARENA_NEW(arena, const char *, (size_t)plan->param_count + 1);
+    for (int i = 0; i < plan->param_count; i++)
+        params[i] = plan->params[i];
+    params[plan->param_count] = arena_strndup(arena, array.data, array.len);
+    buf_fini(&array);
+
+    struct read read = view_read(view);
+    read.statement = (struct db_statement){
+        .sql = plan->keyed_sql, .params = params, .param_count = plan->param_count + 1};
+    read.one_plan = true;
+    read.expected_us = (int64_t)key_count * 10;
+    metric_add(METRIC_KEYED_READS, 1);
+    return read;
+}
+
+struct read view_terms_read(const struct view *view, long timeout_ms)
+{
+    const struct reach *reach = view->program->reach;
+    struct read read = view_read(view);
+    read.statement = (struct db_statement){
+        .sql = reach->terms_sql, .params = reach->params, .param_count = reach->param_count};
+    read.sequel = true;
+    read.timeout_ms = timeout_ms;
+    return read;
+}
+
+static bool has_same_storage(const struct table *a, const struct table *b)
+{
+    return a->storage_count == b->storage_count &&
+           memcmp(a->storage, b->storage, a->storage_count * sizeof(Oid)) == 0;
+}
+
+/* Whether identity matters has changed, so its subscribers must be grouped anew. */
+static void regroup(struct view *view)
+{
+    view_outdate(view, VIEW_BULK);
+    for (struct subscription *s = view->subscriptions; s; s = s->next) {
+        s->session->target = 0;
+        delivery_want_view(s);
+    }
+}
+
+void view_recompile(struct view *view)
+{
+    struct hub *hub = view->hub;
+    struct program *old = view->program;
+    struct error err;
+    struct program *program =
+        program_get(hub, view->identity->role_index, old->query, old->listens, &err);
+    if (!program) {
+        view_fail(view, &err);
+        return;
+    }
+    if (old->listens && !has_same_storage(old->plan->table, program->plan->table)) {
+        error_fill(&err, ERR_EVENTS_LOST, "subscribe again, and read the table",
+                   "table %s was replaced or repartitioned", old->plan->table->name);
+        view_fail(view, &err);
+    } else if (program->reach->shared != old->reach->shared) {
+        regroup(view);
+    } else {
+        view->program = program_ref(program);
+        if (program->meaning != old->meaning)
+            view_outdate(view, VIEW_BULK);
+        program_unref(hub, old);
+    }
+    program_unref(hub, program);
+}
