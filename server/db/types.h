@@ -24,3 +24,6 @@ enum {
     TYPE_TSVECTOR = 3614,
     TYPE_JSONB = 3802,
 };
+
+/* Enums, domains and the types of extensions start here. */
+enum { FIRST_USER_OID = 16384 };

@@ -1,0 +1,11 @@
+#include "base/utf8.h"
+
+#include <jansson.h>
+
+bool utf8_is_valid(const char *text, size_t len)
+{
+    json_t *checked = json_stringn(text, len);
+    bool valid = checked != NULL;
+    json_decref(checked);
+    return valid;
+}

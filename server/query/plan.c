@@ -1,0 +1,308 @@
+#include "query/plan.h"
+
+#include "db/types.h"
+#include "query/bind.h"
+#include "query/equalities.h"
+#include "query/key.h"
+#include "query/links.h"
+#include "query/lookup.h"
+#include "query/parse.h"
+#include "query/refusal.h"
+#include "query/select.h"
+#include "query/where.h"
+
+/* Checking the query */
+
+static bool check_live(struct query *query)
+{
+    const struct table *table = query->root->table;
+    if (query->columns || query->on_conflict)
+        return error_set(query->err, ERR_UNSUPPORTED, "use select to choose columns",
+                         "%s is for writes, not for live queries",
+                         query->columns ? "columns" : "on_conflict");
+    if (table->key.count && !may_read_key(query, table))
+        return error_set(query->err, ERR_PERMISSION_DENIED,
+                         "a live query needs SELECT on the primary key; grant it to the role",
+                         "permission denied for table %s", table->name);
+    return true;
+}
+
+static bool is_plain_column(const struct output *output)
+{
+    return output->kind == OUTPUT_FIELD && !output->label && !output->field.path && !output->cast &&
+           !output->aggregate;
+}
+
+static bool check_events(struct query *query)
+{
+    const struct node *root = query->root;
+    if (!root->table->key.count)
+        return error_set(query->err, ERR_UNSUPPORTED, "subscribe to it as a live query instead",
+                         "%s has no primary key, so it has no change events", root->table->name);
+    bool plain = !root->order && root->limit == NO_LIMIT && !root->offset;
+    for (const struct output *output = root->outputs; output; output = output->next)
+        plain &= output->kind == OUTPUT_STAR || is_plain_column(output);
+    return plain || error_set(query->err, ERR_UNSUPPORTED, "use a live query for anything else",
+                              "change events take only filters and a list of columns");
+}
+
+static bool is_selected(const struct query *query, const struct column *column)
+{
+    for (const struct output *output = query->root->outputs; output; output = output->next)
+        if (output->kind == OUTPUT_STAR ? query_may_read(query, column)
+                                        : output->field.column == column)
+            return true;
+    return column_list_has(&query->root->table->key, column);
+}
+
+/* Replaces the outputs by the selected columns and the key's, in the table's order. */
+static bool choose_event_columns(struct plan *plan, struct query *query)
+{
+    struct node *root = query->root;
+    for (struct output *output = root->outputs; output; output = output->next)
+        if (output->kind == OUTPUT_FIELD && !lookup_field(query, root, &output->field))
+            return false;
+
+    struct column_list *chosen = &plan->event_columns;
+    chosen->items = ARENA_NEW(&plan->arena, const struct column *, root->table->column_count);
+    for (size_t i = 0; i < root->table->column_count; i++)
+        if (is_selected(query, &root->table->columns[i]))
+            chosen->items[chosen->count++] = &root->table->columns[i];
+    root->outputs = NULL;
+    for (size_t i = chosen->count; i-- > 0;) {
+        struct output *output = output_new(query, root, chosen->items[i]);
+        LL_PREPEND(root->outputs, output);
+    }
+    return true;
+}
+
+/* Sort terms */
+
+static enum sort_kind sort_kind_of(const struct field *field)
+{
+    if (field->path)
+        return SORT_OPAQUE;
+    switch (field->column->type) {
+    case TYPE_INT2:
+    case TYPE_INT4:
+    case TYPE_INT8:
+    case TYPE_DATE:
+    case TYPE_TIME:
+    case TYPE_TIMESTAMP:
+    case TYPE_TIMESTAMPTZ:
+        return SORT_SIGNED;
+    case TYPE_BOOL:
+    case TYPE_UUID:
+        return SORT_UNSIGNED;
+    case TYPE_FLOAT4:
+    case TYPE_FLOAT8:
+        return SORT_FLOAT;
+    case TYPE_BYTEA:
+        return SORT_BYTES;
+    case TYPE_TEXT:
+    case TYPE_VARCHAR:
+        return field->column->bytewise ? SORT_BYTES : SORT_OPAQUE;
+    default:
+        return SORT_OPAQUE;
+    }
+}
+
+static void describe_order(struct plan *plan, const struct node *root)
+{
+    for (const struct ordering *ordering = root->order; ordering; ordering = ordering->next)
+        plan->sort_count++;
+    struct sort_term *term = ARENA_NEW(&plan->arena, struct sort_term, plan->sort_count);
+    plan->sort = term;
+    for (const struct ordering *ordering = root->order; ordering; ordering = ordering->next)
+        *term++ = (struct sort_term){sort_kind_of(&ordering->field), ordering->descending,
+                                     ordering->nulls_first};
+}
+
+/* Statements */
+
+static void add_key(struct sql *sql, const struct node *root)
+{
+    if (!root->grouped) {
+        if (root->table->key.count)
+            key_add_text_sql(&sql->text, root->table, "t0");
+        else
+            sql_add(sql, "NULL::text");
+        return;
+    }
+    const char *separator = "";
+    int position = 1;
+    sql_add(sql, "to_json(ARRAY[");
+    for (const struct output *output = root->outputs; output; output = output->next, position++) {
+        if (output->aggregate)
+            continue;
+        sql_printf(sql, "%st0." GROUPED_COLUMN "::text", separator, position);
+        separator = ", ";
+    }
+    sql_add(sql, "]::text[])::text");
+}
+
+static void add_key_and_row(struct sql *sql, const struct node *root)
+{
+    sql_add(sql, "SELECT ");
+    add_key(sql, root);
+    sql_add(sql, ", ");
+    select_add_row(sql, root);
+}
+
+static void add_sort_columns(struct sql *sql, const struct node *root)
+{
+    for (const struct ordering *ordering = root->order; ordering; ordering = ordering->next) {
+        sql_add(sql, ", ");
+        where_add_field(sql, root, &ordering->field);
+        sql_add(sql, sort_kind_of(&ordering->field) == SORT_OPAQUE ? "::text" : "");
+    }
+}
+
+static void add_sort_names(struct sql *sql, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->sort_count; i++)
+        sql_printf(sql, ", s%zu", i);
+}
+
+static void add_full_sql(struct sql *sql, const struct plan *plan, enum plan_use use)
+{
+    const struct node *root = sql->query->root;
+    sql_add(sql, "SELECT key, ");
+    refusal_add_guard(&sql->text, sql->query->settings, "doc", false);
+    add_sort_names(sql, plan);
+    sql_add(sql, " FROM (");
+    add_key_and_row(sql, root);
+    if (use == PLAN_EVENTS)
+        sql_add(sql, ", NULL::text");
+    else if (plan->sort_count)
+        add_sort_columns(sql, root);
+    sql_add(sql, " FROM ");
+    select_add_page(sql, root);
+    select_add_shape(sql, root);
+    sql_add(sql, " OFFSET 0) g(key, doc");
+    add_sort_names(sql, plan);
+    sql_add(sql, ")");
+}
+
+/* Under row security, PostgreSQL lets only leakproof comparisons use an index. */
+static bool key_can_be_probed(const struct plan *plan)
+{
+    const struct table *table = plan->table;
+    if (!table->row_security || (table->bypassed_by >> plan->role_index) & 1)
+        return true;
+    for (size_t i = 0; i < table->key.count; i++) {
+        const struct column *column = table->key.items[i];
+        if (column->type == TYPE_NUMERIC || column->type >= FIRST_USER_OID ||
+            column->type == TYPE_JSONB || strchr("AR", column->category))
+            return false;
+    }
+    return true;
+}
+
+/*
+ * One index probe per key. OFFSET 0 fences it in: the filter's indexes cannot compete with the
+ * key's, and a policy's subquery is planned for one row. Where no probe is possible, all keys
+ * share one scan.
+ */
+static void add_keyed_rows(struct sql *sql, const struct plan *plan, const char *extra_columns)
+{
+    const char *keys =
+        arena_printf(&sql->query->arena, "unnest($%d::text[]) k(key)", plan->param_count + 1);
+    bool probed = key_can_be_probed(plan);
+    if (probed)
+        sql_printf(sql, "%s, LATERAL ", keys);
+    sql_add(sql, "(SELECT ");
+    sql_add_readable_columns(sql, sql->query->root);
+    sql_printf(sql, "%s FROM %s t0 WHERE ", extra_columns, plan->table->sql_name);
+    if (!probed)
+        sql_printf(sql, "EXISTS (SELECT FROM %s WHERE ", keys);
+    key_add_equals_sql(&sql->text, plan->table, "t0", "k.key");
+    sql_add(sql, probed ? " OFFSET 0) t0" : ")) t0");
+}
+
+static void add_keyed_sql(struct sql *sql, const struct plan *plan, enum plan_use use)
+{
+    const struct node *root = sql->query->root;
+    bool versioned = use == PLAN_EVENTS && (plan->table->selectable_by >> plan->role_index) & 1;
+    add_key_and_row(sql, root);
+    if (use == PLAN_EVENTS)
+        sql_add(sql, versioned ? ", t0.xmin::text || t0.ctid::text" : ", NULL::text");
+    else
+        add_sort_columns(sql, root);
+    sql_add(sql, " FROM ");
+    add_keyed_rows(sql, plan, versioned ? ", t0.xmin, t0.ctid" : "");
+    select_add_shape(sql, root);
+    sql_add(sql, " WHERE true");
+    where_add_filters(sql, root);
+}
+
+static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use use)
+{
+    static const struct sort_term row_version = {.kind = SORT_OPAQUE};
+    const struct node *root = sql->query->root;
+    bool keyed = root->table->key.count && !root->grouped && !root->offset;
+    if (use == PLAN_EVENTS) {
+        plan->sort = &row_version;
+        plan->sort_count = 1;
+    } else if (keyed) {
+        describe_order(plan, root);
+    }
+
+    add_full_sql(sql, plan, use);
+    plan->full_sql = sql_take(sql, &plan->arena);
+    plan->params = sql_copy_params(sql, &plan->arena);
+    plan->param_count = (int)sql->params.count;
+    if (!plan->full_sql || !keyed)
+        return plan->full_sql != NULL;
+
+    add_keyed_sql(sql, plan, use);
+    plan->keyed_sql = sql_take(sql, &plan->arena);
+    return plan->keyed_sql != NULL;
+}
+
+static bool compile(struct plan *plan, struct sql *sql, const char *text, enum plan_use use)
+{
+    struct query *query = sql->query;
+    if (!catalog_check_role(query->catalog, query->role_index, query->err) ||
+        !query_parse_text(query, text) || !lookup_root(query, "public") || !check_live(query))
+        return false;
+    query_select_all(query);
+    if (use == PLAN_EVENTS && !(check_events(query) && choose_event_columns(plan, query)))
+        return false;
+    if (!query_bind(query))
+        return false;
+
+    plan->table = query->root->table;
+    plan->limit = query->root->limit;
+    plan->reads_clock = query->reads_clock;
+    equalities_collect(plan, query->root);
+    return write_statements(plan, sql, use) && links_collect(plan, query);
+}
+
+struct plan *plan_compile(struct catalog *catalog, const struct settings *settings, int role_index,
+                          const char *text, enum plan_use use, struct error *err)
+{
+    struct plan *plan = mem_alloc(sizeof *plan);
+    plan->catalog = catalog_ref(catalog);
+    plan->role_index = role_index;
+
+    struct query query = {
+        .catalog = catalog, .settings = settings, .role_index = role_index, .err = err};
+    struct sql sql = {.query = &query};
+    bool compiled = compile(plan, &sql, text, use);
+    sql_fini(&sql);
+    arena_fini(&query.arena);
+    if (compiled)
+        return plan;
+    plan_free(plan);
+    return NULL;
+}
+
+void plan_free(struct plan *plan)
+{
+    if (!plan)
+        return;
+    catalog_unref(plan->catalog);
+    arena_fini(&plan->arena);
+    free(plan);
+}

@@ -1,0 +1,190 @@
+#include "query/select.h"
+
+#include "base/quote.h"
+#include "query/refusal.h"
+#include "query/where.h"
+
+static void add_embed(struct sql *sql, const struct node *embed)
+{
+    if (!embed->relationship.to_one) {
+        sql_add(sql, "array_to_json(ARRAY(");
+        select_add_rows(sql, embed);
+        sql_add(sql, "))");
+        return;
+    }
+    sql_add(sql, "(SELECT ");
+    select_add_row(sql, embed);
+    sql_add(sql, " FROM ");
+    select_add_page(sql, embed);
+    select_add_shape(sql, embed);
+    sql_add(sql, ")");
+}
+
+static void add_cast(struct sql *sql, const char *type)
+{
+    if (type)
+        sql_printf(sql, "::%s", type);
+}
+
+static void add_value(struct sql *sql, const struct node *node, const struct output *output)
+{
+    if (output->aggregate)
+        sql_printf(sql, "%s(", output->aggregate);
+    if (output->kind == OUTPUT_ROW_COUNT) {
+        sql_add(sql, "*");
+    } else if (output->kind == OUTPUT_EMBED) {
+        where_begin_reach(sql, node, output->embed->parent);
+        add_embed(sql, output->embed);
+        where_end_reach(sql, node, output->embed->parent);
+    } else {
+        where_add_field(sql, node, &output->field);
+    }
+    add_cast(sql, output->cast);
+    sql_add(sql, output->aggregate ? ")" : "");
+    add_cast(sql, output->aggregate_cast);
+}
+
+/* json has no equality, so an embedding is grouped as text and cast back in the shape. */
+static void add_grouped_values(struct sql *sql, const struct node *node)
+{
+    int position = 1;
+    for (const struct output *output = node->outputs; output; output = output->next, position++) {
+        add_value(sql, node, output);
+        sql_printf(sql, "%s AS " GROUPED_COLUMN "%s", output->embed ? "::text" : "", position,
+                   output->next ? ", " : "");
+    }
+}
+
+static void add_group_by(struct sql *sql, const struct node *node)
+{
+    const char *separator = " GROUP BY ";
+    int position = 1;
+    for (const struct output *output = node->outputs; output; output = output->next, position++) {
+        if (output->aggregate)
+            continue;
+        sql_printf(sql, "%s%d", separator, position);
+        separator = ", ";
+    }
+}
+
+static void add_unordered(struct sql *sql, const struct node *node)
+{
+    sql_add(sql, "SELECT ");
+    if (node->grouped)
+        add_grouped_values(sql, node);
+    else
+        sql_add_readable_columns(sql, node);
+    where_add_from(sql, node);
+    if (node->grouped)
+        add_group_by(sql, node);
+}
+
+static void add_order_by(struct sql *sql, const struct node *node)
+{
+    for (const struct ordering *ordering = node->order; ordering; ordering = ordering->next) {
+        sql_add(sql, ordering == node->order ? " ORDER BY " : ", ");
+        if (node->grouped)
+            sql_printf(sql, "%d", ordering->position);
+        else
+            where_add_field(sql, node, &ordering->field);
+        sql_add(sql, ordering->descending ? " DESC" : "");
+        if (ordering->nulls_first != ordering->descending)
+            sql_add(sql, ordering->nulls_first ? " NULLS FIRST" : " NULLS LAST");
+    }
+}
+
+/* The planner must see the limit to choose an index. The root's pages share one statement. */
+static void add_range(struct sql *sql, const struct node *node, long limit)
+{
+    if (limit != NO_LIMIT)
+        sql_printf(sql, " LIMIT %ld", limit);
+    if (node->offset && node->parent) {
+        sql_printf(sql, " OFFSET %ld", node->offset);
+    } else if (node->offset) {
+        sql_add(sql, " OFFSET ");
+        sql_add_param(sql, arena_printf(&sql->query->arena, "%ld", node->offset));
+    }
+}
+
+static bool may_pass_row_limit(const struct sql *sql, const struct node *node)
+{
+    return !node->relationship.to_one &&
+           (node->limit == NO_LIMIT || node->limit > sql->query->settings->max_rows);
+}
+
+void select_add_page(struct sql *sql, const struct node *node)
+{
+    long one_too_many = sql->query->settings->max_rows + 1;
+    sql_add(sql, "(");
+    add_unordered(sql, node);
+    add_order_by(sql, node);
+    add_range(sql, node, may_pass_row_limit(sql, node) ? one_too_many : node->limit);
+    sql_printf(sql, ") t%d", node->depth);
+}
+
+static bool is_whole_row(const struct node *node)
+{
+    return node->outputs && node->outputs->kind == OUTPUT_STAR && !node->outputs->next;
+}
+
+void select_add_row(struct sql *sql, const struct node *node)
+{
+    sql_printf(sql, "to_json(%c%d.*)", is_whole_row(node) ? 't' : 'r', node->depth);
+}
+
+static void add_output(struct sql *sql, const struct node *node, const struct output *output,
+                       int position)
+{
+    if (output->kind == OUTPUT_STAR) {
+        sql_printf(sql, "t%d.*", node->depth);
+        return;
+    }
+    if (node->grouped)
+        sql_printf(sql, "t%d." GROUPED_COLUMN "%s", node->depth, position,
+                   output->embed ? "::json" : "");
+    else
+        add_value(sql, node, output);
+    sql_add(sql, " AS ");
+    quote_identifier(&sql->text, output->label);
+}
+
+void select_add_shape(struct sql *sql, const struct node *node)
+{
+    if (is_whole_row(node))
+        return;
+    sql_add(sql, ", LATERAL (SELECT ");
+    int position = 1;
+    for (const struct output *output = node->outputs; output; output = output->next, position++) {
+        add_output(sql, node, output, position);
+        sql_add(sql, output->next ? ", " : "");
+    }
+    sql_printf(sql, ") r%d", node->depth);
+}
+
+/* OFFSET 0 keeps the planner from building each row once to measure it and again to send it. */
+void select_add_rows(struct sql *sql, const struct node *node)
+{
+    sql_add(sql, "SELECT ");
+    refusal_add_guard(&sql->text, sql->query->settings, "g.doc", may_pass_row_limit(sql, node));
+    sql_add(sql, " FROM (SELECT ");
+    select_add_row(sql, node);
+    sql_add(sql, " FROM ");
+    select_add_page(sql, node);
+    select_add_shape(sql, node);
+    sql_add(sql, " OFFSET 0) g(doc)");
+}
+
+void select_add_page_count(struct sql *sql, const struct node *node)
+{
+    sql_add(sql, "(SELECT count(*) FROM (");
+    add_unordered(sql, node);
+    add_range(sql, node, node->limit);
+    sql_add(sql, ") page)");
+}
+
+void select_add_total_count(struct sql *sql, const struct node *node)
+{
+    sql_add(sql, "(SELECT count(*) FROM (");
+    add_unordered(sql, node);
+    sql_add(sql, ") pages)");
+}

@@ -1,0 +1,98 @@
+#include "query/sql.h"
+
+#include "base/quote.h"
+#include "query/lookup.h"
+#include "query/relationship.h"
+
+enum { MAX_SQL_BYTES = 512 * 1024 };
+
+void sql_add(struct sql *sql, const char *text)
+{
+    buf_add_str(&sql->text, text);
+}
+
+void sql_add_param(struct sql *sql, const char *value)
+{
+    size_t index = 0;
+    while (index < sql->params.count && sql->params.items[index] != value)
+        index++;
+    if (index == sql->params.count)
+        VEC_PUSH(&sql->params, value);
+    sql_printf(sql, "$%zu", index + 1);
+}
+
+void sql_add_column(struct sql *sql, char prefix, int depth, const struct column *column)
+{
+    sql_printf(sql, "%c%d.", prefix, depth);
+    quote_identifier(&sql->text, column->name);
+}
+
+void sql_add_readable_columns(struct sql *sql, const struct node *node)
+{
+    if (may_read_whole_rows(sql->query, node->table)) {
+        sql_printf(sql, "t%d.*", node->depth);
+        return;
+    }
+    const char *separator = "";
+    for (size_t i = 0; i < node->table->column_count; i++) {
+        if (!query_may_read(sql->query, &node->table->columns[i]))
+            continue;
+        sql_add(sql, separator);
+        sql_add_column(sql, 't', node->depth, &node->table->columns[i]);
+        separator = ", ";
+    }
+}
+
+static void add_join(struct sql *sql, const struct hop *hop, char source, char target, int depth)
+{
+    for (size_t i = 0; i < hop->key->from_columns.count; i++) {
+        sql_add(sql, i ? " AND " : "");
+        sql_add_column(sql, target, depth, hop_target_columns(hop)->items[i]);
+        sql_add(sql, " = ");
+        sql_add_column(sql, source, source == 'j' ? depth : depth - 1,
+                       hop_source_columns(hop)->items[i]);
+    }
+}
+
+void sql_add_target_join(struct sql *sql, const struct node *embed)
+{
+    const struct relationship *relationship = &embed->relationship;
+    char source = relationship->to_junction.key ? 'j' : 't';
+    add_join(sql, &relationship->to_target, source, 't', embed->depth);
+}
+
+void sql_add_junction_join(struct sql *sql, const struct node *embed)
+{
+    add_join(sql, &embed->relationship.to_junction, 't', 'j', embed->depth);
+}
+
+bool sql_is_too_long(const struct sql *sql)
+{
+    return sql->text.len > MAX_SQL_BYTES;
+}
+
+const char *sql_take(struct sql *sql, struct arena *arena)
+{
+    if (sql_is_too_long(sql)) {
+        error_fill(sql->query->err, ERR_BAD_QUERY, "split it into several queries",
+                   "the query is too complex: its SQL would be over %d bytes", MAX_SQL_BYTES);
+        return NULL;
+    }
+    const char *text = arena_strndup(arena, sql->text.data, sql->text.len);
+    buf_truncate(&sql->text, 0);
+    return text;
+}
+
+const char **sql_copy_params(const struct sql *sql, struct arena *arena)
+{
+    const char **params = ARENA_NEW(arena, const char *, sql->params.count);
+    for (size_t i = 0; i < sql->params.count; i++)
+        params[i] = arena_strdup(arena, sql->params.items[i]);
+    return params;
+}
+
+void sql_fini(struct sql *sql)
+{
+    buf_fini(&sql->text);
+    VEC_FINI(&sql->params);
+}
