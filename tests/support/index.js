@@ -7,5 +7,6 @@ export * from './process.js';
 export * from './proxy.js';
 export * from './rowcast.js';
 export * from './suite.js';
+export * from './tables.js';
 export * from './tokens.js';
 export * from './wait.js';

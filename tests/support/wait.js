@@ -30,3 +30,16 @@ export function until(condition, what = String(condition), timeoutMs = PATIENCE_
     return value;
   }, timeoutMs);
 }
+
+/** Runs `count` loops of `work(number)` side by side. Gives a function that ends them. */
+export function keepDoing(count, work) {
+  let stopped = false;
+  const loop = async (_, number) => {
+    while (!stopped) await work(number);
+  };
+  const outcomes = Promise.allSettled(Array.from({ length: count }, loop));
+  return async () => {
+    stopped = true;
+    for (const { status, reason } of await outcomes) if (status === 'rejected') throw reason;
+  };
+}

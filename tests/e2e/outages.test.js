@@ -1,0 +1,63 @@
+// When the connection that carries changes fails, clients are told, and they catch up.
+import assert from 'node:assert/strict';
+import { after, describe, test } from 'node:test';
+import { MODES, alice, openTable, startProxy, withServer } from '../support/index.js';
+
+const schema = openTable('items', 'id serial PRIMARY KEY');
+
+const isStatus = (live) => (message) => message.type === 'status' && message.live === live;
+
+describe('outages', () => {
+  const proxies = [];
+  after(() => proxies.forEach((proxy) => proxy.close()));
+
+  async function env(app) {
+    app.proxy = await startProxy(app.db.cluster.port);
+    proxies.push(app.proxy);
+    return {
+      ROWCAST_TABLES: 'items',
+      DATABASE_DIRECT_URL: app.db.urlFor({ port: app.proxy.port }),
+    };
+  }
+
+  for (const mode of MODES) {
+    withServer(mode, { mode, schema, env }, (app) => {
+      const faults = { 'is closed': 'cut', 'goes silent without closing': 'silence' };
+      for (const [name, fault] of Object.entries(faults)) {
+        test(`the listening connection ${name}`, async () => {
+          const client = await app.connect(alice);
+          const items = await client.subscribe('items');
+          app.proxy[fault]();
+          await app.db.query('INSERT INTO items DEFAULT VALUES');
+
+          const lost = await client.received(isStatus(false));
+          await client.received(isStatus(true), client.messages.indexOf(lost));
+          assert.deepEqual(
+            items.rows,
+            await app.db.selectAs(alice, 'SELECT * FROM items ORDER BY id'),
+          );
+          await app.db.query('INSERT INTO items DEFAULT VALUES');
+          await items.matches('SELECT * FROM items ORDER BY id');
+        });
+      }
+
+      test('the server is not ready during an outage, and a sync waits it out', async () => {
+        const client = await app.connect(alice);
+        const items = await client.subscribe('items');
+        app.proxy.refuse();
+        await client.received(isStatus(false));
+        assert.equal(await app.server.isReady(), false);
+        await (await app.connect(alice)).received(isStatus(false));
+
+        await app.db.query('INSERT INTO items DEFAULT VALUES');
+        const synced = client.sync();
+        app.proxy.resume();
+        await synced;
+        assert.deepEqual(
+          items.rows,
+          await app.db.selectAs(alice, 'SELECT * FROM items ORDER BY id'),
+        );
+      });
+    });
+  }
+});
