@@ -1,0 +1,37 @@
+# Writes the systemd unit and the manual page into OUTPUT. The page takes its commands and settings
+# from PROGRAM's own help, so the two cannot drift apart.
+
+# Sets `answer` to the program's output, escaped for roff.
+function(ask)
+  execute_process(COMMAND ${PROGRAM} ${ARGN} OUTPUT_VARIABLE text RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "${PROGRAM} ${ARGN} failed: ${status}")
+  endif()
+  string(REPLACE "\\" "\\e" text "${text}")
+  string(REPLACE "-" "\\-" text "${text}")
+  string(REGEX REPLACE "\n([.'])" "\n\\\\&\\1" text "${text}")
+  set(answer "${text}" PARENT_SCOPE)
+endfunction()
+
+ask(--help)
+string(REGEX MATCHALL "\n  [a-z]+ " names "${answer}")
+foreach(name IN LISTS names)
+  string(STRIP "${name}" name)
+  ask(${name} --help)
+  string(REPLACE "\n\nUsage: " ".\n.PP\n.nf\n" answer "${answer}")
+  string(APPEND COMMANDS ".SS ${name}\n${answer}.fi\n")
+endforeach()
+
+ask(settings --markdown)
+string(REGEX REPLACE "## ([^\n]*)\n\n[^\n]*\n[^\n]*" ".SS \\1" SETTINGS "${answer}")
+string(REGEX REPLACE "\\| `([A-Z_]+)` \\| (`[^`]*` )?\\| ([^\n]*) \\|" ".TP\n`\\1` \\2\n\\3"
+       SETTINGS "${SETTINGS}")
+string(REGEX REPLACE "` (`[^`]*`) \n" "` (default \\1)\n" SETTINGS "${SETTINGS}")
+string(REGEX REPLACE "`([^`]*)`" "\\\\fB\\1\\\\fR" SETTINGS "${SETTINGS}")
+
+get_filename_component(BINDIR "${BINDIR}" ABSOLUTE BASE_DIR "${CMAKE_INSTALL_PREFIX}")
+configure_file(${CMAKE_CURRENT_LIST_DIR}/rowcast.service.in ${OUTPUT}/rowcast.service @ONLY)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/rowcast.1.in ${OUTPUT}/rowcast.1 @ONLY)
+file(REMOVE ${OUTPUT}/rowcast.1.gz) # An earlier install as root may own it.
+file(ARCHIVE_CREATE OUTPUT ${OUTPUT}/rowcast.1.gz PATHS ${OUTPUT}/rowcast.1 FORMAT raw
+     COMPRESSION GZip)
