@@ -84,6 +84,8 @@ static bool load_one(const struct loader *loader, const struct setting *setting,
     if (!look_up(loader, from_environment, setting, &given, err) ||
         (!given.text && !look_up(loader, from_config, setting, &given, err)))
         return false;
+    if (setting->offset == offsetof(struct settings, roles))
+        loader->settings->roles_named = given.text != NULL;
     const char *text = given.text ? given.text : setting->fallback;
     if (!text || (setting->off_word && strcasecmp(text, setting->off_word) == 0))
         return true;

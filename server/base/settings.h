@@ -51,6 +51,7 @@ struct settings {
     const char *jwt_audience;
     const char *jwt_issuer;
     struct text_list roles;
+    bool roles_named; /* derived: the operator set `roles`, which is not just the default */
     const char *role_claim;
     const char *anon_role;
     struct text_list client_roles; /* derived: `roles`, then `anon_role` if it is not among them */
