@@ -52,19 +52,20 @@ export class Model {
     await this.converge();
   }
 
-  async episode({ migrate = false } = {}) {
+  /** `afterFault` allows for a dead connection that is only found when it is next used. */
+  async episode({ migrate = false, afterFault = false } = {}) {
     const { random } = this;
     const busy = migrate || random.chance(0.25);
     this.note('-- episode');
     await together([
       this.write(busy ? 4 : 1, busy ? 6 : 1),
-      random.chance(0.2) && this.#writeThroughApi(),
+      random.chance(0.2) && !afterFault && this.#writeThroughApi(),
       migrate && this.#migrate(),
       ...this.viewers
         .filter(() => random.chance(busy ? 0.3 : 0.05))
         .map((viewer) => this.#act(viewer)),
     ]);
-    await this.converge();
+    await this.converge({ recover: afterFault });
   }
 
   /** Each of `writers` runs up to `length` transactions. */
@@ -92,6 +93,19 @@ export class Model {
           if (recover) await viewer.recover();
           viewer.assertShows(expected);
         }, timeoutMs);
+      }),
+    );
+  }
+
+  /** What holds even during a fault: each viewer becomes right, or learns that it is not. */
+  rightOrTold() {
+    return together(
+      this.viewers.map(async (viewer) => {
+        const expected = await viewer.expected();
+        const untold = ([id]) => !viewer.client.subscriptions.get(id).error?.retry;
+        await eventually(
+          () => viewer.knowsItIsStale || viewer.assertShows(expected.filter(untold)),
+        );
       }),
     );
   }

@@ -57,6 +57,10 @@ export class Viewer {
     }
   }
 
+  get knowsItIsStale() {
+    return this.client.closed !== null || this.client.status?.live === false;
+  }
+
   /** What each subscription must come to show: a list of `[id, rows]`. */
   expected() {
     const answer = async ([id, { sql }]) => [
@@ -68,8 +72,10 @@ export class Viewer {
 
   assertShows(expected) {
     this.client.assertSound();
-    assert.equal(this.client.closed, null, 'the socket closed');
-    assert.notEqual(this.client.status?.live, false, 'the server says that it is not live');
+    assert.ok(
+      !this.knowsItIsStale,
+      `stale: ${JSON.stringify(this.client.closed ?? this.client.status)}`,
+    );
     for (const [id, rows] of expected) {
       const subscription = this.client.subscriptions.get(id);
       try {

@@ -112,6 +112,11 @@ export class Cluster {
     return this.#postmaster.kill('SIGQUIT');
   }
 
+  /** Frees the disk of a cluster that has ended. */
+  remove() {
+    fs.rmSync(this.dataDir, { recursive: true });
+  }
+
   /** A new cluster that streams from this one. */
   async startStandby(settings = this.settings) {
     const standby = new Cluster(await freePort(), settings);

@@ -11,7 +11,7 @@ const BECOME = `SELECT set_config('role', $1, true), set_config('request.jwt.cla
 const ignore = () => {};
 
 function openPool(connectionString) {
-  return new pg.Pool({ connectionString, max: 20, allowExitOnIdle: true })
+  return new pg.Pool({ connectionString, application_name: 'test', max: 20, allowExitOnIdle: true })
     .on('error', ignore)
     .on('connect', (client) => client.on('error', ignore));
 }

@@ -97,8 +97,9 @@ export class LiveClient extends EventEmitter {
   status = null;
   /** `{ code, reason }` once the socket has closed. */
   closed = null;
+  /** The first breach of the protocol, or the first exception of a listener. */
+  violation = null;
   #held = [];
-  #violation = null;
   #ids = 0;
 
   static async open(server) {
@@ -182,7 +183,7 @@ export class LiveClient extends EventEmitter {
   }
 
   assertSound() {
-    if (this.#violation) throw this.#violation;
+    if (this.violation) throw this.violation;
   }
 
   assertOpen() {
@@ -200,7 +201,7 @@ export class LiveClient extends EventEmitter {
       this.#held.push(message);
       if (!message.more) this.#show(this.#held.splice(0));
     } catch (cause) {
-      this.#violation ??= new Hopeless(`${cause.message}, at ${text.slice(0, 2000)}`, { cause });
+      this.violation ??= new Hopeless(`${cause.message}, at ${text.slice(0, 2000)}`, { cause });
     }
   }
 

@@ -80,7 +80,7 @@ export class Server extends Rowcast {
   /** A live client, signed in with `claims` if there are any. */
   async connect(claims) {
     const client = await LiveClient.open(this);
-    this.#clients.push(client);
+    this.#clients = [...this.#clients.filter((old) => !old.closed || old.violation), client];
     if (claims) {
       const answer = await client.auth(claims);
       assert.equal(answer.type, 'authenticated', JSON.stringify(answer));
