@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/error.h"
 
 struct http_exchange;
 
@@ -14,11 +15,15 @@ struct http_request {
     size_t argument_count;
     const char *body; /* NUL-terminated; "" when there is none */
     size_t body_len;
+    bool admin; /* it came to the admin address */
 };
 
 const struct http_request *http_request(const struct http_exchange *exchange);
 
-/* `name` is in lower case. NULL when absent. */
+/* The value of the first argument called `name`. NULL when absent. */
+const char *http_argument(const struct http_exchange *exchange, const char *name);
+
+/* `name` is in lower case, and in the list in exchange.c. NULL when absent. */
 const char *http_header(const struct http_exchange *exchange, const char *name);
 
 void http_add_header(struct http_exchange *exchange, const char *name, const char *value);
@@ -29,3 +34,6 @@ void http_add_header(struct http_exchange *exchange, const char *name, const cha
  */
 void http_respond(struct http_exchange *exchange, int status, const char *content_type,
                   const char *body, size_t len);
+
+/* Responds with `err` as a JSON object of the shape that PostgREST's clients expect. */
+void http_refuse(struct http_exchange *exchange, int status, const struct error *err);

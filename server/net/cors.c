@@ -1,0 +1,59 @@
+#include "net/cors.h"
+
+#include <strings.h>
+
+static bool is_listed(const struct text_list *origins, const char *origin)
+{
+    size_t len = strlen(origin);
+    for (size_t i = 0; i < origins->count; i++) {
+        const char *listed = origins->items[i];
+        if (strcmp(listed, "*") == 0)
+            return true;
+        if (strncasecmp(listed, origin, len) == 0 &&
+            (listed[len] == '\0' || strcmp(listed + len, "/") == 0))
+            return true;
+    }
+    return false;
+}
+
+static bool is_own(const struct http_exchange *exchange, const char *origin)
+{
+    const char *host = http_header(exchange, "host");
+    const char *after_scheme = strstr(origin, "://");
+    return host && after_scheme && strcasecmp(after_scheme + strlen("://"), host) == 0;
+}
+
+bool cors_admit(const struct settings *settings, struct http_exchange *exchange, struct error *err)
+{
+    const char *origin = http_header(exchange, "origin");
+    if (http_request(exchange)->admin)
+        return !origin || is_own(exchange, origin) ||
+               error_set(err, ERR_ORIGIN_NOT_ALLOWED, "use the address for clients",
+                         "the admin address serves its own pages only");
+
+    bool open_to_all = settings->allowed_origins.count == 0;
+    if (!open_to_all) {
+        http_add_header(exchange, "Vary", "Origin");
+        if (!origin)
+            return true;
+        if (!is_listed(&settings->allowed_origins, origin))
+            return error_set(err, ERR_ORIGIN_NOT_ALLOWED, "add it to ROWCAST_ALLOWED_ORIGINS",
+                             "the page's origin is not allowed");
+    }
+    http_add_header(exchange, "Access-Control-Allow-Origin", open_to_all ? "*" : origin);
+    http_add_header(exchange, "Access-Control-Expose-Headers",
+                    "Content-Range, Content-Location, Content-Profile, Location, "
+                    "Preference-Applied, Retry-After");
+    return true;
+}
+
+void cors_answer_preflight(struct http_exchange *exchange)
+{
+    const char *wanted = http_header(exchange, "access-control-request-headers");
+    if (wanted)
+        http_add_header(exchange, "Access-Control-Allow-Headers", wanted);
+    http_add_header(exchange, "Access-Control-Allow-Methods",
+                    "GET, HEAD, POST, PATCH, PUT, DELETE, OPTIONS");
+    http_add_header(exchange, "Access-Control-Max-Age", "86400");
+    http_respond(exchange, 204, NULL, "", 0);
+}

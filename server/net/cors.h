@@ -1,0 +1,15 @@
+/*
+ * Which pages may use the server. Tokens travel in headers and messages, never in cookies, so the
+ * address for clients is open to every origin unless the settings list some. The admin address has
+ * no login, so it is open to its own pages only.
+ */
+#pragma once
+
+#include "base/settings.h"
+#include "net/http.h"
+
+/* Adds the CORS headers to the response if the request may go on. */
+MUST_CHECK bool cors_admit(const struct settings *settings, struct http_exchange *exchange,
+                           struct error *err);
+
+void cors_answer_preflight(struct http_exchange *exchange);

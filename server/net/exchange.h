@@ -1,0 +1,23 @@
+/* Inside the transport: one request, copied out of libwebsockets, and its response as bytes. */
+#pragma once
+
+#include "net/connection.h"
+
+enum { KEPT_HEADER_COUNT = 18 };
+
+struct http_exchange {
+    struct connection *connection; /* NULL once the client has left */
+    struct http_request request;
+    const char *headers[KEPT_HEADER_COUNT];
+    struct buf body;
+    struct buf response_headers;
+    const struct socket_protocol *protocol; /* of an upgrade that was allowed */
+    struct arena arena;
+};
+
+/* Copies the head that libwebsockets has just parsed, and attaches it to `connection`. */
+struct http_exchange *exchange_new(struct connection *connection);
+void exchange_free(struct http_exchange *exchange);
+
+void exchange_encode_response(const struct http_exchange *exchange, struct outbox *outbox,
+                              int status, const char *content_type, const char *body, size_t len);

@@ -1,0 +1,20 @@
+/* Everything that clients and operators can reach: which path leads to which handler. */
+#pragma once
+
+#include "net/services.h"
+
+struct gateway;
+
+/* Binds the addresses. `services` needs its pool and hub only from gateway_start() on. */
+MUST_CHECK struct gateway *gateway_new(struct services *services, struct error *err);
+void gateway_start(struct gateway *gateway);
+
+/* Frees every session. Free the gateway after the pool, which ends the requests in flight. */
+void gateway_close(struct gateway *gateway);
+void gateway_free(struct gateway *gateway);
+
+/* Call when the hub's status has changed. */
+void gateway_tell_status(struct gateway *gateway);
+
+/* Breaks the loop once the clients have left. */
+void gateway_drain(struct gateway *gateway);

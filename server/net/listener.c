@@ -1,0 +1,180 @@
+#include "net/listener.h"
+
+#include "base/log.h"
+#include "base/settings.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MAX_SOCKETS = 8,
+    BACKLOG = 65535, /* the kernel lowers it to net.core.somaxconn */
+    ACCEPTS_PER_TURN = 64,
+    /* Left alone, the kernel takes megabytes for a client that has stopped reading. */
+    MAX_UNSENT_BYTES = 128 * 1024,
+};
+
+static const double REST_SECONDS = 0.1;
+
+struct listener {
+    struct ev_loop *loop;
+    listener_accepted_fn *on_accepted;
+    void *context;
+    ev_io sockets[MAX_SOCKETS];
+    size_t socket_count;
+    ev_timer rest;
+    bool starved; /* the latest accept() lacked a descriptor or memory */
+    char name[sizeof(struct address) + sizeof "[]:"];
+};
+
+static void set_accepting(struct listener *listener, bool accepting)
+{
+    for (size_t i = 0; i < listener->socket_count; i++)
+        (accepting ? ev_io_start : ev_io_stop)(listener->loop, &listener->sockets[i]);
+}
+
+static void on_rested(struct ev_loop *loop, ev_timer *rest, int events)
+{
+    (void)loop, (void)events;
+    set_accepting(rest->data, true);
+}
+
+/* The connection stays in the backlog, so trying again at once would spin. */
+static void take_rest(struct listener *listener)
+{
+    if (!listener->starved)
+        log_warning("connections to %s have to wait: %s", listener->name, strerror(errno));
+    listener->starved = true;
+    set_accepting(listener, false);
+    ev_timer_set(&listener->rest, REST_SECONDS, 0);
+    ev_timer_start(listener->loop, &listener->rest);
+}
+
+static void on_acceptable(struct ev_loop *loop, ev_io *socket, int events)
+{
+    (void)loop, (void)events;
+    struct listener *listener = socket->data;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(socket->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0) {
+            if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
+                take_rest(listener);
+            return;
+        }
+        listener->starved = false;
+        listener->on_accepted(listener->context, fd);
+    }
+}
+
+static bool set_option(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof value) == 0;
+}
+
+/* Accepted sockets inherit the options. Returns 0 or an errno. */
+static int add_socket(struct listener *listener, const struct addrinfo *address)
+{
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return errno;
+    (void)set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES);
+    if (!set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) ||
+        !set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) ||
+        bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, BACKLOG)) {
+        int failure = errno;
+        close(fd);
+        return failure;
+    }
+    ev_io *watcher = &listener->sockets[listener->socket_count++];
+    ev_io_init(watcher, on_acceptable, fd, EV_READ);
+    watcher->data = listener;
+    return 0;
+}
+
+/* `localhost` names ::1 even where IPv6 is off, so one address that binds is enough. */
+static int add_sockets(struct listener *listener, const struct addrinfo *addresses)
+{
+    int failure = 0;
+    for (const struct addrinfo *at = addresses; at && listener->socket_count < MAX_SOCKETS;
+         at = at->ai_next) {
+        failure = add_socket(listener, at);
+        if (failure == EADDRINUSE && !listener->socket_count)
+            break;
+    }
+    return listener->socket_count ? 0 : failure;
+}
+
+static void set_name(struct listener *listener, struct address *address)
+{
+    struct sockaddr_storage bound;
+    socklen_t len = sizeof bound;
+    if (getsockname(listener->sockets[0].fd, (struct sockaddr *)&bound, &len) == 0)
+        (void)getnameinfo((struct sockaddr *)&bound, len, NULL, 0, address->port,
+                          sizeof address->port, NI_NUMERICSERV);
+    (void)snprintf(listener->name, sizeof listener->name,
+                   strchr(address->host, ':') ? "[%s]:%s" : "%s:%s", address->host, address->port);
+}
+
+static const char *remedy(int failure)
+{
+    switch (failure) {
+    case EADDRINUSE:
+        return "stop the program that uses the port, or choose another";
+    case EACCES:
+        return "ports below 1024 need root or CAP_NET_BIND_SERVICE";
+    default:
+        return "use an address of this machine, or 0.0.0.0 for all of them";
+    }
+}
+
+struct listener *listener_open(struct ev_loop *loop, const char *address, const char *setting,
+                               listener_accepted_fn *on_accepted, void *context, struct error *err)
+{
+    struct address parts;
+    struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found = NULL;
+    int unresolved = address_parse(&parts, address)
+                         ? getaddrinfo(parts.host, parts.port, &wanted, &found)
+                         : EAI_NONAME;
+    if (unresolved) {
+        error_fill(err, ERR_BAD_SETTING, remedy(EADDRNOTAVAIL), "%s: cannot resolve %s: %s",
+                   setting, address, gai_strerror(unresolved));
+        return NULL;
+    }
+
+    struct listener *listener = mem_alloc(sizeof *listener);
+    *listener = (struct listener){.loop = loop, .on_accepted = on_accepted, .context = context};
+    int failure = add_sockets(listener, found);
+    freeaddrinfo(found);
+    if (failure) {
+        error_fill(err, ERR_FAILED, remedy(failure), "%s: cannot listen on %s: %s", setting,
+                   address, strerror(failure));
+        free(listener);
+        return NULL;
+    }
+    set_name(listener, &parts);
+    ev_init(&listener->rest, on_rested);
+    listener->rest.data = listener;
+    set_accepting(listener, true);
+    return listener;
+}
+
+void listener_close(struct listener *listener)
+{
+    if (!listener)
+        return;
+    ev_timer_stop(listener->loop, &listener->rest);
+    set_accepting(listener, false);
+    for (size_t i = 0; i < listener->socket_count; i++)
+        close(listener->sockets[i].fd);
+    free(listener);
+}
+
+const char *listener_name(const struct listener *listener)
+{
+    return listener->name;
+}

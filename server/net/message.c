@@ -1,0 +1,50 @@
+#include "net/message.h"
+
+#include "base/quote.h"
+
+/* However low the setting is, the protocols' own messages have to fit. */
+enum { LEAST_NESTING = 8 };
+
+static bool is_nested_past(const char *text, size_t len, long limit)
+{
+    long depth = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < len && depth <= limit; i++) {
+        char c = text[i];
+        if (c == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += c == '\\';
+        else
+            depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    }
+    return depth > limit;
+}
+
+json_t *message_parse(const char *text, size_t len, long max_nesting, struct error *err)
+{
+    long limit = max_nesting > LEAST_NESTING ? max_nesting : LEAST_NESTING;
+    if (is_nested_past(text, len, limit)) {
+        error_fill(err, ERR_TOO_DEEP, "flatten it, or raise ROWCAST_MAX_NESTING",
+                   "the message is nested more than %ld levels deep", limit);
+        return NULL;
+    }
+    /* jansson's own wording quotes the input, perhaps half a character of it. */
+    json_error_t fault;
+    json_t *json = json_loadb(text, len, JSON_DECODE_INT_AS_REAL, &fault);
+    if (!json)
+        error_fill(err, ERR_BAD_MESSAGE, "send one JSON value per message, in UTF-8",
+                   json_error_code(&fault) == json_error_null_character
+                       ? "the message holds \\u0000, near byte %d"
+                       : "the message is not valid JSON, near byte %d",
+                   fault.position);
+    return json;
+}
+
+void message_add_text(struct buf *out, const char *name, const char *text)
+{
+    buf_add_str(out, ",\"");
+    buf_add_str(out, name);
+    buf_add_str(out, "\":");
+    quote_json_str(out, text);
+}

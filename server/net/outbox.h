@@ -1,0 +1,36 @@
+/*
+ * The bytes that wait to be written to one client. A zeroed outbox is empty, and an empty one holds
+ * no memory.
+ *
+ * Websocket frames are built here because libwebsockets frames one message per write, and a write
+ * costs far more than a message.
+ */
+#pragma once
+
+#include "base/buf.h"
+
+enum frame_opcode { FRAME_TEXT = 1, FRAME_PING = 9 };
+
+struct outbox {
+    struct buf bytes;
+    size_t start; /* what lies before it is scratch space, which lws_write() asks for */
+};
+
+static inline size_t outbox_len(const struct outbox *outbox)
+{
+    return outbox->bytes.len - outbox->start;
+}
+
+static inline unsigned char *outbox_front(const struct outbox *outbox)
+{
+    return (unsigned char *)outbox->bytes.data + outbox->start;
+}
+
+void outbox_add(struct outbox *outbox, const void *data, size_t len);
+void outbox_add_frame(struct outbox *outbox, enum frame_opcode opcode, const struct buf *payload);
+
+/* The length of the whole frames at the front that fit in `most` bytes, or of the first one. */
+size_t outbox_whole_frames(const struct outbox *outbox, size_t most);
+
+void outbox_consume(struct outbox *outbox, size_t len);
+void outbox_clear(struct outbox *outbox);

@@ -1,0 +1,13 @@
+/* What the handlers of requests and sockets work with. All of it outlives them. */
+#pragma once
+
+#include "net/auth.h"
+#include "realtime/hub.h"
+
+struct services {
+    struct ev_loop *loop;
+    const struct settings *settings;
+    struct auth *auth;
+    struct db_pool *pool;
+    struct hub *hub;
+};
