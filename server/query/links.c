@@ -5,12 +5,6 @@
 
 typedef VEC(struct link) links;
 
-static const struct table *junction_of(const struct node *node)
-{
-    const struct hop *hop = &node->relationship.to_junction;
-    return hop->key ? hop_target(hop) : NULL;
-}
-
 static bool can_be_followed(const struct table *table)
 {
     return !table || (table->key.count && table->sees_every_row);
@@ -21,7 +15,7 @@ static bool path_can_be_followed(const struct node *embed, bool from_junction)
 {
     for (const struct node *node = embed; node; node = node->parent) {
         bool skipped = node == embed && from_junction;
-        if (!can_be_followed(junction_of(node)) || !(skipped || can_be_followed(node->table)))
+        if (!can_be_followed(node_junction(node)) || !(skipped || can_be_followed(node->table)))
             return false;
     }
     return true;
@@ -30,7 +24,7 @@ static bool path_can_be_followed(const struct node *embed, bool from_junction)
 static void add_joins_to_root(struct sql *sql, const struct node *embed, bool from_junction)
 {
     for (const struct node *node = embed; node->parent; node = node->parent) {
-        const struct table *junction = junction_of(node);
+        const struct table *junction = node_junction(node);
         if (junction && !(node == embed && from_junction)) {
             sql_printf(sql, " JOIN %s j%d ON ", junction->sql_name, node->depth);
             sql_add_target_join(sql, node);
@@ -45,7 +39,7 @@ static void add_joins_to_root(struct sql *sql, const struct node *embed, bool fr
 
 static void add_roots_sql(struct sql *sql, const struct node *embed, bool from_junction)
 {
-    const struct table *table = from_junction ? junction_of(embed) : embed->table;
+    const struct table *table = from_junction ? node_junction(embed) : embed->table;
     const char *alias =
         arena_printf(&sql->query->arena, "%c%d", from_junction ? 'j' : 't', embed->depth);
     sql_add(sql, "SELECT DISTINCT ");
@@ -73,7 +67,7 @@ static bool same_path(const struct link *a, const struct link *b)
 static bool add_link(links *all, struct sql *sql, const struct node *embed, bool from_junction)
 {
     struct link link = {
-        .table = from_junction ? junction_of(embed) : embed->table,
+        .table = from_junction ? node_junction(embed) : embed->table,
         .selects_roots = selects_roots(embed),
     };
     if (path_can_be_followed(embed, from_junction)) {
@@ -95,7 +89,7 @@ static bool add_link(links *all, struct sql *sql, const struct node *embed, bool
 static bool add_links_below(links *all, struct sql *sql, const struct node *node)
 {
     for (const struct node *embed = node->children; embed; embed = embed->next)
-        if ((junction_of(embed) && !add_link(all, sql, embed, true)) ||
+        if ((node_junction(embed) && !add_link(all, sql, embed, true)) ||
             !add_link(all, sql, embed, false) || !add_links_below(all, sql, embed))
             return false;
     return true;

@@ -118,6 +118,11 @@ bool column_list_has(const struct column_list *columns, const struct column *col
     return false;
 }
 
+bool table_has_policies_for(const struct table *table, int role_index)
+{
+    return table->row_security && !((table->bypassed_by >> role_index) & 1);
+}
+
 bool may_read_key(const struct query *query, const struct table *table)
 {
     for (size_t i = 0; i < table->key.count; i++)

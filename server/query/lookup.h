@@ -23,5 +23,6 @@ MUST_CHECK bool require_all_readable(struct query *query, const struct table *ta
 
 bool column_list_has(const struct column_list *columns, const struct column *column);
 
+bool table_has_policies_for(const struct table *table, int role_index);
 bool may_read_key(const struct query *query, const struct table *table);
 bool may_read_whole_rows(const struct query *query, const struct table *table);

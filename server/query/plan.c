@@ -188,7 +188,7 @@ static void add_full_sql(struct sql *sql, const struct plan *plan, enum plan_use
 static bool key_can_be_probed(const struct plan *plan)
 {
     const struct table *table = plan->table;
-    if (!table->row_security || (table->bypassed_by >> plan->role_index) & 1)
+    if (!table_has_policies_for(table, plan->role_index))
         return true;
     for (size_t i = 0; i < table->key.count; i++) {
         const struct column *column = table->key.items[i];

@@ -128,6 +128,13 @@ struct node {
     bool selects_parent; /* its rows decide whether, or where, the parent's row shows */
 };
 
+/* NULL unless the node is embedded many-to-many. */
+static inline const struct table *node_junction(const struct node *node)
+{
+    const struct hop *hop = &node->relationship.to_junction;
+    return hop->key ? hop_target(hop) : NULL;
+}
+
 /* The caller sets the first four members, zeroes the rest, and ends with arena_fini(). */
 struct query {
     const struct catalog *catalog;

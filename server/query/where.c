@@ -145,14 +145,14 @@ void where_add_filters(struct sql *sql, const struct node *node)
 
 void where_add_from(struct sql *sql, const struct node *node)
 {
-    const struct hop *to_junction = &node->relationship.to_junction;
+    const struct table *junction = node_junction(node);
     if (sql_is_too_long(sql))
         return;
     bool replaced = !node->parent && sql->root_source;
     sql_printf(sql, " FROM %s t%d", replaced ? sql->root_source : node->table->sql_name,
                node->depth);
-    if (to_junction->key) {
-        sql_printf(sql, " JOIN %s j%d ON ", hop_target(to_junction)->sql_name, node->depth);
+    if (junction) {
+        sql_printf(sql, " JOIN %s j%d ON ", junction->sql_name, node->depth);
         sql_add_junction_join(sql, node);
     }
     sql_add(sql, " WHERE ");

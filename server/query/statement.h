@@ -1,0 +1,28 @@
+/* A REST request compiled to one statement, whose one row holds all that the response needs. */
+#pragma once
+
+#include "query/request.h"
+#include "query/tree.h"
+
+/* The statement's columns. A read has the first three. */
+enum {
+    STATEMENT_SHOWN, /* how many rows the body has, or would have */
+    STATEMENT_BODY,
+    STATEMENT_TOTAL, /* the rows on all pages if they were counted, else NULL; the rows written */
+    STATEMENT_TRANSACTION, /* NULL if nothing was written */
+    STATEMENT_MERGED,      /* how many of an upsert's rows existed */
+    /* JSON arrays of keys: of the rows that an upsert did not merge, and did. NULL if unknown. */
+    STATEMENT_KEYS,
+    STATEMENT_MERGED_KEYS,
+};
+
+struct statement {
+    const char *sql;
+    const char *const *params; /* borrowed from the request and from `query` */
+    int param_count;
+    bool fresh_plans; /* see identity_assume() */
+    struct query query;
+};
+
+/* The caller starts `statement->query`, as tree.h describes, and ends it in either case. */
+MUST_CHECK bool statement_compile(struct statement *statement, const struct request *request);
