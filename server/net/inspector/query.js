@@ -1,0 +1,119 @@
+// One live query, through /live/v1 as any client would. The token stays in this page's memory.
+import { byId, element, figure, quiet, setBadge, table, tableRow } from './dom.js';
+
+const MAX_SHOWN_ROWS = 500;
+const MAX_SHOWN_MESSAGES = 100;
+const MAX_SHOWN_CHARACTERS = 4000;
+
+let socket = null;
+let entries = [];
+let role = 'anonymous';
+
+/** Numbers keep their digits, in browsers that give a reviver the source text. */
+const parseExactly = (text) =>
+  JSON.parse(text, (name, value, { source } = {}) =>
+    typeof value === 'number' && source && String(value) !== source ? JSON.rawJSON(source) : value,
+  );
+
+function cell(value) {
+  if (value === null) return quiet('null');
+  const text = typeof value === 'string' ? value : JSON.stringify(value);
+  return text.slice(0, MAX_SHOWN_CHARACTERS);
+}
+
+function showRows(fresh = []) {
+  const freshKeys = new Set(fresh.map(({ key }) => key));
+  const rows = entries.slice(0, MAX_SHOWN_ROWS).map(({ key, row }) => {
+    const shown = tableRow(Object.values(row).map(cell));
+    shown.classList.toggle('fresh', freshKeys.has(key));
+    return shown;
+  });
+  const hidden = entries.length - rows.length;
+  byId('rows').replaceChildren(
+    table(Object.keys(entries[0]?.row ?? {}), rows, 'No rows match for this token.'),
+    hidden ? quiet(`and ${figure(hidden)} more`, 'p') : '',
+  );
+  showState(
+    `${figure(entries.length)} ${entries.length === 1 ? 'row' : 'rows'} as ${role}`,
+    'good',
+  );
+}
+
+function showState(text, tone) {
+  setBadge('state', text, tone);
+  byId('rows').classList.toggle('stale', tone !== 'good');
+}
+
+function logMessage({ type, rows, put = [], remove = [], code }, text) {
+  const gist = { rows: rows?.length, patch: `+${put.length} −${remove.length}`, error: code };
+  const time = element('time', {}, new Date().toLocaleTimeString('en-GB'));
+  const summary = element('summary', {}, time, `${type} ${gist[type] ?? ''}`);
+  const list = byId('messages');
+  const details = element('details', {}, summary, text.slice(0, MAX_SHOWN_CHARACTERS));
+  list.prepend(element('li', {}, details));
+  list.children[MAX_SHOWN_MESSAGES]?.remove();
+}
+
+const HANDLERS = {
+  authenticated(message) {
+    role = message.role;
+  },
+  rows({ rows }) {
+    entries = rows;
+    showRows();
+  },
+  patch({ remove = [], put = [] }) {
+    const dropped = new Set([...remove, ...put.map(({ key }) => key)]);
+    entries = entries.filter(({ key }) => !dropped.has(key));
+    for (const entry of put) entries.splice(entry.index, 0, entry);
+    showRows(put);
+  },
+  status({ live }) {
+    if (live) showRows();
+    else showState('stale: the server lost the database', 'warn');
+  },
+  error({ code, message, hint }) {
+    byId('problem').textContent = hint ? `${message} (${hint})` : message;
+    byId('problem').hidden = false;
+    stop(code, 'bad');
+  },
+};
+
+function stop(why, tone) {
+  if (socket) Object.assign(socket, { onopen: null, onmessage: null, onclose: null }).close();
+  socket = null;
+  byId('stop').disabled = true;
+  showState(why, tone);
+}
+
+function watch(token, query) {
+  stop('connecting');
+  entries = [];
+  role = 'anonymous';
+  for (const id of ['rows', 'messages']) byId(id).replaceChildren();
+  byId('problem').hidden = true;
+  byId('stop').disabled = false;
+
+  socket = new WebSocket(new URL('live/v1', location).href.replace(/^http/, 'ws'));
+  socket.onopen = () => {
+    if (token) socket.send(JSON.stringify({ type: 'auth', token }));
+    socket.send(JSON.stringify({ type: 'subscribe', id: 'inspector', query }));
+  };
+  socket.onmessage = ({ data }) => {
+    const message = parseExactly(data);
+    logMessage(message, data);
+    HANDLERS[message.type]?.(message);
+  };
+  socket.onclose = () => stop('disconnected', 'bad');
+}
+
+byId('stop').onclick = () => stop('stopped');
+byId('ask').onsubmit = (event) => {
+  event.preventDefault();
+  watch(
+    byId('token')
+      .value.trim()
+      .replace(/^Bearer\s+/i, ''),
+    byId('query').value.trim(),
+  );
+};
