@@ -1,7 +1,4 @@
 # From the top of the checkout: docker build --file docker/Dockerfile --tag rowcast .
-#
-# Debian drops a package's old versions when it ships a fix, so none are pinned.
-# hadolint global ignore=DL3008
 
 FROM debian:12-slim AS build
 WORKDIR /src

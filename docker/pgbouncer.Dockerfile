@@ -1,5 +1,4 @@
 # PgBouncer's makers publish no image, so this is Debian's package.
-# hadolint global ignore=DL3008
 
 FROM debian:12-slim
 RUN apt-get update \

@@ -121,6 +121,7 @@ export class Rowcast {
 
   #request(subscription: Subscription): void {
     subscription.backoff.cancel();
+    if (subscription.oversized) return;
     this.#connection.send({ type: 'subscribe', id: subscription.id, query: subscription.query });
   }
 
@@ -189,10 +190,21 @@ export class Rowcast {
   #lost(error: RowcastError, refused: boolean): void {
     this.#loss = { error, refused };
     if (refused) this.#rejectSyncs(error);
+    else if (error.code === 'message_too_large') this.#refuseLongest(error);
     this.#endSocket((subscription) => {
       if (refused) subscription.refuse(error);
       else if (!subscription.refused) subscription.interrupt(error);
     });
+  }
+
+  /** The server reads no id from a message over its limit, but the longest query must be one. */
+  #refuseLongest(error: RowcastError): void {
+    const [longest] = [...this.#byId.values()]
+      .filter(({ oversized }) => !oversized)
+      .sort((a, b) => b.query.length - a.query.length);
+    if (!longest) return;
+    longest.oversized = true;
+    longest.refuse(error);
   }
 
   #forget(): void {

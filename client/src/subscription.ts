@@ -32,6 +32,8 @@ export class Subscription {
   result: Result<unknown> = CONNECTING;
   /** Each listener, with the last result that it was given. */
   readonly listeners = new Map<Listener<unknown>, Result<unknown> | null>();
+  /** Sending it would cost every other query the socket again. */
+  oversized = false;
   #rows: Rows | null = null;
   #status: Status = 'connecting';
   #error: RowcastError | null = null;
@@ -65,6 +67,7 @@ export class Subscription {
   }
 
   forget(): void {
+    this.oversized = false;
     this.#rows = null;
     this.#become('connecting', null);
   }
