@@ -1,0 +1,42 @@
+/*
+ * The journal: triggers that store changes in rowcast.journal, inside the writer's transaction.
+ * Its logic is SQL, in sql/install; this provisions it and enforces retention. All of it blocks.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/settings.h"
+#include "db/libpq.h"
+
+/* What the settings say of the journal, in a form that outlives them. */
+struct journal_setup {
+    struct table_list {
+        struct buf schemas, names, options; /* the arguments of rowcast.feed_resolve() */
+    } tables;
+    bool configured;
+    long max_age_ms, max_bytes;
+};
+
+void table_list_init(struct table_list *list, const struct table_patterns *patterns);
+void table_list_fini(struct table_list *list);
+
+void journal_setup_init(struct journal_setup *setup, const struct settings *settings);
+void journal_setup_fini(struct journal_setup *setup);
+
+/* Brings the feed's tables and functions up to date. */
+MUST_CHECK bool feed_install(PGconn *conn, struct error *err);
+
+enum journal_visit {
+    JOURNAL_AT_START,
+    JOURNAL_LATER, /* keeps modes as they are, so that processes which disagree do not take turns */
+};
+
+/* Journals the configured tables. Fails with ERR_TABLE_LOCKED if it is worth trying again. */
+MUST_CHECK bool journal_provision(PGconn *conn, const struct journal_setup *setup,
+                                  enum journal_visit visit, struct error *err);
+
+/* Removes what is past the bounds. Does nothing where the journal was never used. */
+MUST_CHECK bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct error *err);
+
+/* Appends what a DBA runs, after the migrations, so that `role` can use the journal unowned. */
+void journal_add_sql(struct buf *sql, const struct settings *settings, const char *role);

@@ -1,0 +1,60 @@
+/* Blocking SQL for the feed. It leaves no state outside a transaction, so a pooler may carry it. */
+#pragma once
+
+#include "db/libpq.h"
+
+#include <stdint.h>
+
+/* Spells a parameter list: db_query(conn, sql, PARAMS(name, oid), err). */
+#define PARAMS(...) \
+    (int)COUNT_OF(((const char *[]){__VA_ARGS__})), ((const char *const[]){__VA_ARGS__})
+#define NO_PARAMS 0, NULL
+
+struct number_text {
+    char text[24];
+};
+
+/* For parameters: number_text(n).text lasts to the end of the statement. */
+struct number_text number_text(int64_t number);
+
+int64_t result_number(const PGresult *result, int row, int column);
+bool result_flag(const PGresult *result, int row, int column);
+
+/* NULL for NULL. */
+const char *result_text(const PGresult *result, int row, int column);
+
+/* Clears `result`, and says whether there was one. */
+bool result_ok(PGresult *result);
+
+/* Begins a transaction whose commit is durable, whatever the database's defaults are. */
+MUST_CHECK bool session_begin(PGconn *conn, struct error *err);
+
+/* Commits if `ok`, else rolls back. Returns whether it committed. */
+MUST_CHECK bool session_end(PGconn *conn, bool ok, struct error *err);
+
+/* One statement in such a transaction. The caller clears the result. */
+MUST_CHECK PGresult *session_transact(PGconn *conn, const char *sql, int param_count,
+                                      const char *const *params, struct error *err);
+
+/* The same for DDL: under Rowcast's lock, and giving way with ERR_TABLE_LOCKED to busy tables. */
+MUST_CHECK PGresult *session_provision(PGconn *conn, const char *sql, int param_count,
+                                       const char *const *params, struct error *err);
+
+/* One row of a binary COPY. */
+struct copy_row {
+    const char *next;
+};
+
+struct copy_field {
+    const char *data; /* NULL for NULL */
+    size_t len;
+};
+
+struct copy_field copy_row_field(struct copy_row *row);
+uint64_t copy_row_number(struct copy_row *row);
+
+typedef bool copy_row_fn(void *context, struct copy_row *row, struct error *err);
+
+/* Streams the rows of the SELECT `query`. After a failure `conn` is only good for closing. */
+MUST_CHECK bool session_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context,
+                             struct error *err);
