@@ -58,11 +58,12 @@ CALL rowcast.make_private('rowcast.migrations', 'rowcast.spill', 'rowcast.spill_
                           'rowcast.spill_polled_until', 'rowcast.instances');
 GRANT SELECT ON rowcast.migrations TO PUBLIC;
 
-CREATE FUNCTION rowcast.jwt() RETURNS jsonb LANGUAGE sql STABLE PARALLEL SAFE AS $$
+-- `rowcast uninstall` leaves these behind where a policy uses them.
+CREATE OR REPLACE FUNCTION rowcast.jwt() RETURNS jsonb LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT nullif(current_setting('request.jwt.claims', true), '')::jsonb
 $$;
 
-CREATE FUNCTION rowcast.uid() RETURNS text LANGUAGE sql STABLE PARALLEL SAFE AS $$
+CREATE OR REPLACE FUNCTION rowcast.uid() RETURNS text LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT nullif(current_setting('request.jwt.claims', true), '')::jsonb ->> 'sub'
 $$;
 

@@ -54,6 +54,10 @@ struct capture_events {
 /* Returns at once, and provisions and connects in the background. */
 struct capture *capture_new(struct ev_loop *loop, const struct settings *settings,
                             const struct capture_events *events, void *context);
+
+/* Fails a cut that waits for its watermark, and sends no more events. Call it while the pool lives.
+ */
+void capture_stop(struct capture *capture);
 void capture_free(struct capture *capture);
 
 /* Takes `changes`, a list in which each is released with free(). They are lost if `err` is set. */
@@ -61,7 +65,8 @@ typedef void capture_cut_fn(void *context, struct change *changes, const struct 
 
 /*
  * `conn` has just been sent its BEGIN (REPEATABLE READ, READ ONLY) and settings, not yet flushed.
- * One cut at a time, and only while live. After a failed cut, the next has CHANGE_EVERYTHING.
+ * One cut at a time; it fails unless capture is live. After a failed cut, the next has
+ * CHANGE_EVERYTHING.
  */
 void capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
                  void *context);

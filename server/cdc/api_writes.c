@@ -1,0 +1,116 @@
+/*
+ * Writes through the API. Where nothing else captures, they are announced on a channel of their
+ * own inside the writing transaction, along with the tables that they may have changed indirectly.
+ */
+#include "cdc/state.h"
+
+struct announcer {
+    struct db_conn *conn;
+    const struct catalog *catalog;
+    uint64_t transaction;
+    struct buf payload;
+    VEC(const struct table *) reached;
+};
+
+static void send_payload(struct announcer *announcer)
+{
+    struct db_statement notify = {.sql = "select pg_catalog.pg_notify('" CHANNEL_API "', $1)",
+                                  .param_count = 1,
+                                  .params = (const char *[]){announcer->payload.data}};
+    db_send(announcer->conn, &notify, NULL, NULL);
+}
+
+static void announce_everything(struct announcer *announcer, Oid relation)
+{
+    announcement_begin(&announcer->payload, relation, announcer->transaction, CHANGE_EVERYTHING);
+    send_payload(announcer);
+}
+
+static bool has_keys(const struct api_write *write)
+{
+    return write->kind != CHANGE_EVERYTHING && write->key_count <= MAX_LISTED_ROWS;
+}
+
+/* False if some key is too long for any payload. */
+static bool announce_keys(struct announcer *announcer, Oid relation, const struct api_write *write)
+{
+    for (size_t next = 0; next < write->key_count;) {
+        size_t first = next;
+        announcement_begin(&announcer->payload, relation, write->transaction, write->kind);
+        while (next < write->key_count &&
+               announcement_add_key(&announcer->payload, write->keys[next]))
+            next++;
+        if (next == first)
+            return false;
+        send_payload(announcer);
+    }
+    return true;
+}
+
+static void reach(struct announcer *announcer, const struct table *table)
+{
+    VEC_EACH (reached, &announcer->reached)
+        if (*reached == table)
+            return;
+    VEC_PUSH(&announcer->reached, table);
+}
+
+static void reach_dependants(struct announcer *announcer, const struct table *table)
+{
+    for (size_t i = 0; i < table->foreign_key_count; i++)
+        if (table->foreign_keys[i]->to == table && table->foreign_keys[i]->cascades)
+            reach(announcer, table->foreign_keys[i]->from);
+    for (size_t i = 0; table->kind == TABLE_PLAIN && i < table->storage_count; i++) {
+        const struct table *child = catalog_find_oid(announcer->catalog, table->storage[i]);
+        if (child && child != table)
+            reach(announcer, child);
+    }
+}
+
+/* Cascades reach known tables. The application's triggers, and writes to a view, may reach any. */
+static void announce_side_effects(struct announcer *announcer, const struct api_write *write)
+{
+    bool unbounded = write->table->has_app_triggers || write->table->kind == TABLE_VIEW;
+    if (write->kind != CHANGE_INSERT)
+        reach_dependants(announcer, write->table);
+    for (size_t i = 0; i < announcer->reached.count; i++) {
+        unbounded |= announcer->reached.items[i]->has_app_triggers;
+        reach_dependants(announcer, announcer->reached.items[i]);
+    }
+    if (unbounded)
+        announce_everything(announcer, ALL_TABLES);
+    else
+        VEC_EACH (table, &announcer->reached)
+            announce_everything(announcer, table_partition_root(*table)->oid);
+}
+
+void capture_write_pending(struct capture *capture, struct db_conn *conn,
+                           const struct api_write *write)
+{
+    if (capture->coverage->mode != CAPTURE_API)
+        return;
+    struct announcer announcer = {
+        .conn = conn, .catalog = capture->coverage->catalog, .transaction = write->transaction};
+    Oid relation = table_partition_root(write->table)->oid;
+    if (!has_keys(write) || !announce_keys(&announcer, relation, write))
+        announce_everything(&announcer, relation);
+    announce_side_effects(&announcer, write);
+    buf_fini(&announcer.payload);
+    VEC_FINI(&announcer.reached);
+}
+
+void capture_write_committed(struct capture *capture, const struct api_write *write)
+{
+    Oid relation = table_partition_root(write->table)->oid;
+    if (!has_keys(write) || write->key_count == 0) {
+        capture->events->wake(capture->context, relation);
+        return;
+    }
+    key_list_clear(&capture->keys);
+    for (size_t i = 0; i < write->key_count; i++) {
+        buf_add_str(&capture->keys.text, write->keys[i]);
+        key_list_end_key(&capture->keys);
+    }
+    coverage_report(capture->coverage, &capture->backlog, FROM_API, relation, write->kind,
+                    write->transaction, &capture->keys);
+}

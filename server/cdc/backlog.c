@@ -1,0 +1,255 @@
+#include "cdc/backlog.h"
+
+#include "base/clock.h"
+#include "base/metrics.h"
+#include "cdc/echo.h"
+
+static size_t size_of(const struct change *change)
+{
+    return sizeof(struct backlog_entry) + sizeof *change + change->keys_len;
+}
+
+static struct change *change_new(Oid table, enum change_kind kind, uint64_t transaction,
+                                 const struct key_list *keys)
+{
+    size_t len = kind == CHANGE_EVERYTHING ? 0 : keys->text.len;
+    struct change *change = mem_alloc(sizeof *change + len);
+    *change = (struct change){
+        .table = table, .kind = kind, .transaction = transaction, .heard_us = clock_us()};
+    if (len) {
+        change->key_count = keys->count;
+        change->keys_len = len;
+        memcpy(change->keys, keys->text.data, len);
+    }
+    return change;
+}
+
+static struct change *hold(struct backlog *backlog, struct change *change)
+{
+    backlog->bytes += size_of(change);
+    metric_set(METRIC_CAPTURE_PENDING_BYTES, (int64_t)backlog->bytes);
+    return change;
+}
+
+static struct change *let_go(struct backlog *backlog, struct change *change)
+{
+    backlog->bytes -= size_of(change);
+    metric_set(METRIC_CAPTURE_PENDING_BYTES, (int64_t)backlog->bytes);
+    return change;
+}
+
+static struct change *hold_everything(struct backlog *backlog, Oid table, uint64_t transaction)
+{
+    return hold(backlog, change_new(table, CHANGE_EVERYTHING, transaction, NULL));
+}
+
+void backlog_fini(struct backlog *backlog)
+{
+    VEC_EACH (entry, &backlog->settled)
+        free(entry->change);
+    VEC_EACH (entry, &backlog->unsettled)
+        free(entry->change);
+    VEC_FINI(&backlog->settled);
+    VEC_FINI(&backlog->unsettled);
+    snapshot_fini(&backlog->last_cut);
+}
+
+static void wake(const struct backlog *backlog, Oid table)
+{
+    if (!backlog->cutting)
+        backlog->wake(backlog->context, table);
+}
+
+/* Boyer and Moore's vote, weighted by size: a table that holds over half of the bytes wins. */
+struct vote {
+    Oid table;
+    size_t lead;
+};
+
+static void vote_for(struct vote *vote, const struct change *change)
+{
+    size_t size = size_of(change);
+    if (change->table == vote->table)
+        vote->lead += size;
+    else if (vote->lead >= size)
+        vote->lead -= size;
+    else
+        *vote = (struct vote){change->table, size - vote->lead};
+}
+
+static Oid heaviest_table(const struct backlog *backlog)
+{
+    struct vote vote = {0};
+    VEC_EACH (entry, &backlog->settled)
+        vote_for(&vote, entry->change);
+    VEC_EACH (entry, &backlog->unsettled)
+        vote_for(&vote, entry->change);
+    return vote.table;
+}
+
+static bool concerns(const struct backlog_entry *entry, Oid table)
+{
+    return table == ALL_TABLES || entry->change->table == table;
+}
+
+static void collapse_settled(struct backlog *backlog, Oid table)
+{
+    size_t kept = 0, due = 0;
+    for (size_t i = 0; i < backlog->settled.count; i++) {
+        struct backlog_entry entry = backlog->settled.items[i];
+        if (concerns(&entry, table)) {
+            free(let_go(backlog, entry.change));
+        } else {
+            backlog->settled.items[kept++] = entry;
+            due += i < backlog->due;
+        }
+    }
+    backlog->settled.count = kept;
+    backlog->due = due;
+    VEC_PUSH(&backlog->settled,
+             (struct backlog_entry){.change = hold_everything(backlog, table, 0)});
+}
+
+/* These must keep their transactions, since no cut may take them early. */
+static void collapse_unsettled(struct backlog *backlog, Oid table)
+{
+    size_t kept = 0;
+    uint64_t previous = 0;
+    VEC_EACH (entry, &backlog->unsettled) {
+        if (concerns(entry, table)) {
+            uint64_t transaction = entry->change->transaction;
+            free(let_go(backlog, entry->change));
+            if (transaction == previous)
+                continue;
+            entry->change = hold_everything(backlog, table, transaction);
+            previous = transaction;
+        }
+        backlog->unsettled.items[kept++] = *entry;
+    }
+    backlog->unsettled.count = kept;
+}
+
+static void collapse(struct backlog *backlog, Oid table)
+{
+    collapse_settled(backlog, table);
+    collapse_unsettled(backlog, table);
+}
+
+static void keep_bounded(struct backlog *backlog)
+{
+    if (backlog->bytes <= MAX_BACKLOG_BYTES || backlog->bytes <= 2 * backlog->bytes_after_collapse)
+        return;
+    collapse(backlog, heaviest_table(backlog));
+    if (backlog->bytes > MAX_BACKLOG_BYTES / 2)
+        collapse(backlog, ALL_TABLES);
+    backlog->bytes_after_collapse = backlog->bytes;
+}
+
+void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum change_kind kind,
+                 uint64_t transaction, const struct key_list *keys)
+{
+    if (origin == FROM_API && snapshot_sees(&backlog->last_cut, transaction)) {
+        metric_add(METRIC_ECHOES, (int64_t)keys->count); /* the echo came first */
+        return;
+    }
+    struct backlog_entry entry = {
+        .change = hold(backlog, change_new(table, kind, transaction, keys)),
+        .from_api = origin == FROM_API,
+        .asleep = origin == FROM_OPEN_TRANSACTION,
+    };
+    if (origin == FROM_ANNOUNCEMENT || origin == FROM_API)
+        VEC_PUSH(&backlog->settled, entry);
+    else
+        VEC_PUSH(&backlog->unsettled, entry);
+    keep_bounded(backlog);
+    if (!entry.asleep)
+        wake(backlog, table);
+}
+
+void backlog_doubt(struct backlog *backlog, Oid table)
+{
+    backlog_add(backlog, FROM_ANNOUNCEMENT, table, CHANGE_EVERYTHING, 0, NULL);
+}
+
+bool backlog_settle(struct backlog *backlog, const struct snapshot *snapshot)
+{
+    size_t kept = 0;
+    bool woke = false, sleeping = false;
+    VEC_EACH (entry, &backlog->unsettled) {
+        if (snapshot_sees(snapshot, entry->change->transaction)) {
+            VEC_PUSH(&backlog->settled, *entry);
+            woke |= entry->asleep;
+        } else {
+            backlog->unsettled.items[kept++] = *entry;
+            sleeping |= entry->asleep;
+        }
+    }
+    backlog->unsettled.count = kept;
+    if (woke)
+        wake(backlog, ALL_TABLES);
+    return sleeping && !backlog->cutting;
+}
+
+void backlog_begin_cut(struct backlog *backlog)
+{
+    backlog->cutting = true;
+    backlog->due = backlog->settled.count;
+    VEC_EACH (entry, &backlog->unsettled)
+        entry->asleep = true;
+}
+
+/* A cut's changes, each list in the order in which they were heard. */
+struct haul {
+    struct change *captured, **captured_end;
+    struct change *from_api, **from_api_end;
+};
+
+static void haul_add(struct haul *haul, struct change *change, bool from_api)
+{
+    struct change ***end = from_api ? &haul->from_api_end : &haul->captured_end;
+    **end = change;
+    *end = &change->next;
+}
+
+/* Returns how many entries are left. */
+static size_t take_entries(struct backlog *backlog, struct backlog_entry *entries, size_t count,
+                           size_t due, struct haul *haul)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct change *change = entries[i].change;
+        if (i >= due && change->transaction == 0) {
+            haul_add(haul, change_new(change->table, CHANGE_EVERYTHING, 0, NULL), false);
+            entries[kept++] = entries[i];
+        } else if (i < due || snapshot_sees(&backlog->last_cut, change->transaction)) {
+            haul_add(haul, let_go(backlog, change), entries[i].from_api);
+        } else {
+            entries[kept++] = entries[i];
+        }
+    }
+    return kept;
+}
+
+struct change *backlog_take(struct backlog *backlog, const char *snapshot)
+{
+    struct haul haul = {.captured_end = &haul.captured, .from_api_end = &haul.from_api};
+    snapshot_parse(&backlog->last_cut, snapshot);
+    backlog->settled.count =
+        take_entries(backlog, backlog->settled.items, backlog->settled.count, backlog->due, &haul);
+    backlog->unsettled.count =
+        take_entries(backlog, backlog->unsettled.items, backlog->unsettled.count, 0, &haul);
+    backlog->due = backlog->bytes_after_collapse = 0;
+    *haul.captured_end = echoes_remove(haul.from_api, haul.captured);
+    return haul.captured;
+}
+
+bool backlog_end_cut(struct backlog *backlog)
+{
+    bool sleeping = false, awake = backlog->settled.count > 0;
+    VEC_EACH (entry, &backlog->unsettled)
+        *(entry->asleep ? &sleeping : &awake) = true;
+    backlog->cutting = false;
+    if (awake)
+        wake(backlog, ALL_TABLES);
+    return sleeping;
+}

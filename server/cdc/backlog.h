@@ -1,0 +1,62 @@
+/*
+ * The changes that wait for a cut.
+ *
+ * A change is *settled* once its commit is known to be visible: every snapshot taken from then on
+ * sees it. A cut takes what was settled when it began, whatever transaction that claims to be, so
+ * a forged id cannot make a change linger; of the rest it takes what its snapshot sees. A change
+ * with transaction 0 stands for commits up to the moment it was added, so both the cut that is
+ * under way and the next one get it.
+ *
+ * Past a size limit, the tables that hold most lose their keys and change wholly.
+ */
+#pragma once
+
+#include "cdc/announcement.h"
+#include "cdc/snapshot.h"
+
+enum { MAX_BACKLOG_BYTES = 64 << 20 };
+
+enum origin {
+    FROM_ANNOUNCEMENT, /* settled: PostgreSQL delivers those only after the commit is visible */
+    FROM_API,          /* settled, and dropped key by key where capture reports it too */
+    FROM_WAL,          /* may come before its commit is visible */
+    FROM_OPEN_TRANSACTION,
+};
+
+struct backlog_entry {
+    struct change *change;
+    bool from_api;
+    bool asleep; /* no cut is asked for until it settles */
+};
+
+struct backlog {
+    void (*wake)(void *context, Oid table); /* held back while a cut is under way */
+    void *context;
+
+    VEC(struct backlog_entry) settled, unsettled;
+    size_t due; /* how many of `settled` were there when the cut began */
+    size_t bytes, bytes_after_collapse;
+    bool cutting;
+    struct snapshot last_cut;
+};
+
+void backlog_fini(struct backlog *backlog);
+
+/* `keys` is ignored with CHANGE_EVERYTHING. */
+void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum change_kind kind,
+                 uint64_t transaction, const struct key_list *keys);
+
+/* Anything committed so far may have changed `table`, which can be ALL_TABLES. */
+void backlog_doubt(struct backlog *backlog, Oid table);
+
+/* Takes note of any recent snapshot. True while some change still waits for a later one. */
+bool backlog_settle(struct backlog *backlog, const struct snapshot *snapshot);
+
+/* Call it before the cut's snapshot is taken. */
+void backlog_begin_cut(struct backlog *backlog);
+
+/* Call it once all that `snapshot` sees has been added. The caller frees the changes. */
+struct change *backlog_take(struct backlog *backlog, const char *snapshot);
+
+/* Wakes for what is left. Returns as backlog_settle() does. */
+bool backlog_end_cut(struct backlog *backlog);

@@ -1,0 +1,42 @@
+/*
+ * The dedicated LISTEN connection. It hears announcements, reads the side table and carries
+ * watermarks. PostgreSQL delivers notifications in commit order, so once a watermark has come
+ * back, so has everything that was committed before it was sent. One is sent every
+ * two seconds, to find a link that has died silently.
+ */
+#pragma once
+
+#include "cdc/probe.h"
+#include "cdc/spill.h"
+
+struct channel;
+
+struct channel_events {
+    /* It listens: have `nonce` sent from another connection. */
+    void (*connected)(void *context, const struct nonce *nonce);
+    void (*probed)(void *context);
+    /* Answers channel_start() and the latest channel_mark(), and may come unasked. */
+    void (*marked)(void *context);
+    /* Call channel_close(). */
+    void (*lost)(void *context, const struct error *err);
+    struct spill_events heard; /* from the channel too */
+};
+
+/* While it is open, other instances know that `instance_id` is running. */
+struct channel *channel_open(struct ev_loop *loop, const char *url, int instance_id,
+                             const struct channel_events *events, void *context);
+void channel_close(struct channel *channel);
+
+/* Call it once probed. It changes session settings, which must not end up in a pooler's care. */
+void channel_start(struct channel *channel, enum capture_mode mode);
+
+void channel_mark(struct channel *channel);
+
+/* Commits a WAL message and waits for the disk, so that the stream reaches all before it. */
+void channel_flush_wal(struct channel *channel);
+
+/* Has `snapshot_taken` called soon. */
+void channel_take_snapshot(struct channel *channel);
+
+/* Whether triggers keep off the channel because transactions can be prepared. */
+bool channel_is_two_phase(const struct channel *channel);

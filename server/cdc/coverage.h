@@ -1,0 +1,49 @@
+/*
+ * For one catalog: whose writes must be heard, and how they are heard. It never changes once the
+ * surveyor has shared it.
+ */
+#pragma once
+
+#include "cdc/backlog.h"
+
+enum cover { COVER_NONE, COVER_TRIGGERS, COVER_WAL, COVER_API };
+
+/*
+ * Writes to `relation` count as changes to `table`. The two differ only for an inheritance child,
+ * which has one source for each captured ancestor. A partitioned table speaks for its partitions.
+ */
+struct source {
+    const struct table *relation, *table;
+    bool keyed; /* the keys that `relation` announces are keys of `table` */
+    enum cover cover;
+    uint64_t stamp; /* moves if the means of capture were touched, however briefly */
+};
+
+struct coverage {
+    _Atomic int refs;
+    struct catalog *catalog;
+    enum capture_mode mode;
+    VEC(struct source) sources; /* by the relation's oid */
+    VEC(Oid) uncovered;         /* tables with a source that is not heard */
+    bool uses_triggers;
+};
+
+/* Lists the sources, with no cover yet. reach_prepare() has run on `catalog`. */
+struct coverage *coverage_new(struct catalog *catalog);
+struct coverage *coverage_ref(struct coverage *coverage);
+void coverage_unref(struct coverage *coverage); /* accepts NULL */
+
+/* Call it when every source has its cover. */
+void coverage_finish(struct coverage *coverage, enum capture_mode mode);
+
+/* The first source of `relation`, then each next one; NULL at the end. */
+struct source *coverage_first(const struct coverage *coverage, Oid relation);
+struct source *coverage_next(const struct coverage *coverage, struct source *source);
+
+/* Whose primary key a relation announces: inheritance children do not inherit theirs. */
+const struct table *key_owner(const struct table *relation);
+
+/* Adds a write to `relation` to the backlog, once for each table that it changes. */
+void coverage_report(const struct coverage *coverage, struct backlog *backlog, enum origin origin,
+                     Oid relation, enum change_kind kind, uint64_t transaction,
+                     const struct key_list *keys);

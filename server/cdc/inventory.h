@@ -1,0 +1,28 @@
+/* What capture has installed in the database, relation by relation. Blocks. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/vec.h"
+#include "db/libpq.h"
+
+/* Texts are "" where there is nothing. */
+struct fitting {
+    Oid oid;
+    const char *sql_name;
+    bool owned;      /* the login role may alter it */
+    bool replicated; /* a logical subscription writes to it */
+    bool publishable, published;
+    const char *publication_stamp; /* "" unless all its changes are published */
+    const char *trigger_names, *triggers, *trigger_stamp;
+};
+
+struct inventory {
+    VEC(struct fitting) fittings;
+    const char *intact_functions; /* an array literal */
+    struct arena arena;
+};
+
+/* `relations` is an array literal of oids. `and_others` adds all that have something installed. */
+MUST_CHECK bool inventory_load(struct inventory *inventory, PGconn *conn, const char *relations,
+                               bool and_others, struct error *err);
+void inventory_fini(struct inventory *inventory);

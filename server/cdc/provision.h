@@ -1,0 +1,41 @@
+/*
+ * Chooses the capture mode, and brings the database in line with a catalog. It only ever adds,
+ * except at start, when it removes what no running instance needs. Everything here blocks.
+ */
+#pragma once
+
+#include "cdc/coverage.h"
+
+struct provisioner {
+    const struct settings *settings;
+    int instance_id;
+
+    bool wal_checked; /* clear it to have the WAL's requirements looked at again */
+    bool wal_refused; /* for good */
+    bool unfinished;  /* a table was busy: provision again soon */
+    bool tidied, outdated;
+    unsigned retries;
+};
+
+/*
+ * `previous` is the last result, or NULL; what has changed since is logged. Fails with
+ * ERR_UNSUPPORTED if the first call finds a schema from a newer Rowcast.
+ */
+MUST_CHECK struct coverage *provision(struct provisioner *provisioner, PGconn *conn,
+                                      struct catalog *catalog, const struct coverage *previous,
+                                      struct error *err);
+
+/* Says why in the log, and uses triggers from now on. */
+void provision_refuse_wal(struct provisioner *provisioner, const struct error *why);
+
+/* Fails with ERR_UNAVAILABLE in an outage, and otherwise names what `wal` mode lacks. */
+MUST_CHECK bool provision_check_wal(PGconn *conn, const struct settings *settings,
+                                    struct error *err);
+
+/* The cover that each source has now, in the mode that the settings ask for. Changes nothing. */
+MUST_CHECK struct coverage *provision_inspect(PGconn *conn, const struct settings *settings,
+                                              struct catalog *catalog, struct error *err);
+
+/* Appends what a DBA must run so that the role of `conn` can serve without owning anything. */
+MUST_CHECK bool provision_script(PGconn *conn, const struct settings *settings,
+                                 struct catalog *catalog, struct buf *sql, struct error *err);

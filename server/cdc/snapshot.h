@@ -1,0 +1,19 @@
+/* Which transactions a PostgreSQL snapshot sees. A zeroed snapshot sees none. */
+#pragma once
+
+#include "base/vec.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct snapshot {
+    uint64_t xmin, xmax;
+    VEC(uint64_t) running; /* ascending */
+};
+
+/* `text` is PostgreSQL's own spelling of a pg_snapshot. Replaces what `snapshot` held. */
+void snapshot_parse(struct snapshot *snapshot, const char *text);
+void snapshot_fini(struct snapshot *snapshot);
+
+/* Whether top-level transaction `xid` had ended when the snapshot was taken. */
+bool snapshot_sees(const struct snapshot *snapshot, uint64_t xid);

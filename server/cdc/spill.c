@@ -1,0 +1,253 @@
+#include "cdc/spill.h"
+
+#include "base/asset.h"
+#include "base/clock.h"
+#include "base/metrics.h"
+
+#define NOW_MS_SQL "(date_part('epoch', clock_timestamp()) * 1000)::int8"
+#define TEXT_OF(number) #number
+#define TEXT(number) TEXT_OF(number)
+
+#define ATTENDANCE_MS 9000
+#define LEASE_MS 600
+#define MAX_READ_BYTES 48000000
+#define ROW_OVERHEAD_BYTES 200
+
+enum {
+    /* After a longer silence, writers may have stopped storing rows, or others pruned them. */
+    MAX_SILENCE_MS = ATTENDANCE_MS - 1000,
+    /* Rarer contention costs writers less than polling would cost in latency. */
+    LEASE_AT_TRANSACTIONS = 10,
+    CONTENTION_WINDOW_MS = 250,
+    FAST_POLL_MS = 3,
+    SLOW_POLL_MS = 48,
+};
+
+static const uint64_t NOT_YET_KNOWN = UINT64_MAX;
+
+struct spill {
+    struct ev_loop *loop;
+    struct db_conn *conn;
+    const struct spill_events *events;
+    void *context;
+
+    const char *read_sql;
+    struct snapshot cursor;
+    struct buf cursor_text;
+    int64_t attended_ms; /* by the database's clock */
+    bool two_phase;
+
+    ev_timer next_poll;
+    int pause_ms;
+    bool polling, poll_again;
+    bool leased;
+    uint64_t lease_horizon; /* transactions from this one on began after the lease */
+
+    int64_t window_us;
+    int contenders;
+    uint64_t last_contender;
+};
+
+static int64_t number_at(const PGresult *rows, int row, int column)
+{
+    return strtoll(PQgetvalue(rows, row, column), NULL, 10);
+}
+
+static void check_silence(struct spill *spill, int64_t now_ms)
+{
+    if (!spill->attended_ms || now_ms - spill->attended_ms <= MAX_SILENCE_MS)
+        return;
+    struct error err;
+    error_fill(&err, ERR_UNAVAILABLE, NULL, "this instance was out of touch for %.0f s",
+               (double)(now_ms - spill->attended_ms) / 1000);
+    db_conn_abandon(spill->conn, &err);
+}
+
+static void on_attended(void *context, PGresult *result)
+{
+    struct spill *spill = context;
+    int64_t now_ms = number_at(result, 0, 0) - ATTENDANCE_MS;
+    spill->two_phase = *PQgetvalue(result, 0, 1) == 't';
+    PQclear(result);
+    check_silence(spill, now_ms);
+    spill->attended_ms = now_ms;
+}
+
+void spill_send_attendance(struct spill *spill)
+{
+    struct db_statement attend = {
+        .sql = "select setval('rowcast.spill_read_until', " NOW_MS_SQL
+               " + " TEXT(ATTENDANCE_MS) "),"
+                                         " current_setting('max_prepared_transactions') <> '0'",
+        .prepare = true};
+    db_send(spill->conn, &attend, on_attended, spill);
+}
+
+/* Reads that overlap start from one cursor, so the later one repeats rows. */
+static void announce_rows(struct spill *spill, const PGresult *rows)
+{
+    int count = PQntuples(rows);
+    for (int row = 1; row < count; row++) {
+        struct announcement announcement;
+        if (!announcement_parse(&announcement, PQgetvalue(rows, row, 0)) ||
+            (announcement.transaction && snapshot_sees(&spill->cursor, announcement.transaction)))
+            continue;
+        metric_add(METRIC_SPILLED_BATCHES, 1);
+        spill_hear(spill, &announcement);
+    }
+    int64_t bytes = count > 1 ? number_at(rows, count - 1, 1) : 0;
+    if (bytes + MAX_PAYLOAD_BYTES + ROW_OVERHEAD_BYTES > MAX_READ_BYTES)
+        spill->events->overflowed(spill->context);
+}
+
+static void schedule_poll(struct spill *spill, bool busy, bool wanted)
+{
+    if (busy)
+        spill->pause_ms = FAST_POLL_MS;
+    else if (spill->pause_ms < SLOW_POLL_MS)
+        spill->pause_ms *= 2;
+    spill->next_poll.repeat = wanted ? spill->pause_ms / 1000.0 : 0;
+    ev_timer_again(spill->loop, &spill->next_poll);
+}
+
+static void on_read(void *context, PGresult *rows)
+{
+    struct spill *spill = context;
+    int64_t now_ms = number_at(rows, 0, 1);
+    check_silence(spill, now_ms);
+    announce_rows(spill, rows);
+    buf_truncate(&spill->cursor_text, 0);
+    buf_add_str(&spill->cursor_text, PQgetvalue(rows, 0, 0));
+    snapshot_parse(&spill->cursor, spill->cursor_text.data);
+    spill->leased = number_at(rows, 0, 2) > now_ms;
+    if (spill->leased)
+        spill->lease_horizon = NOT_YET_KNOWN;
+
+    bool watched = spill->events->snapshot_taken(spill->context, &spill->cursor);
+    schedule_poll(spill, spill->leased || PQntuples(rows) > 1,
+                  watched || spill->two_phase || spill->cursor.xmin < spill->lease_horizon);
+    PQclear(rows);
+}
+
+void spill_send_read(struct spill *spill)
+{
+    const char *params[] = {spill->cursor_text.data, TEXT(MAX_READ_BYTES),
+                            TEXT(ROW_OVERHEAD_BYTES)};
+    struct db_statement read = {
+        .sql = spill->read_sql, .param_count = COUNT_OF(params), .params = params, .prepare = true};
+    db_send(spill->conn, &read, on_read, spill);
+}
+
+static void abandon_on_failure(void *context, const struct error *err)
+{
+    struct spill *spill = context;
+    if (err)
+        db_conn_abandon(spill->conn, err);
+}
+
+static void poll_once(struct spill *spill);
+
+static void on_polled(void *context, const struct error *err)
+{
+    struct spill *spill = context;
+    abandon_on_failure(spill, err);
+    spill->polling = false;
+    if (!err && spill->poll_again)
+        poll_once(spill);
+}
+
+static void poll_once(struct spill *spill)
+{
+    spill->poll_again = spill->polling;
+    if (spill->polling)
+        return;
+    spill->polling = true;
+    spill_send_read(spill);
+    db_flush(spill->conn, on_polled, spill);
+}
+
+void spill_poll(struct spill *spill)
+{
+    spill->pause_ms = FAST_POLL_MS;
+    poll_once(spill);
+}
+
+static void on_poll_due(struct ev_loop *loop, ev_timer *next_poll, int revents)
+{
+    (void)revents;
+    ev_timer_stop(loop, next_poll);
+    poll_once(CONTAINER_OF(next_poll, struct spill, next_poll));
+}
+
+void spill_note_lease(struct spill *spill)
+{
+    spill->lease_horizon = NOT_YET_KNOWN;
+    spill_poll(spill);
+}
+
+void spill_note_transaction(struct spill *spill, uint64_t transaction)
+{
+    if (!spill->leased && spill->lease_horizon == NOT_YET_KNOWN)
+        spill->lease_horizon = transaction;
+}
+
+static void take_lease(struct spill *spill)
+{
+    db_send_sql(spill->conn,
+                "select setval('rowcast.spill_polled_until', " NOW_MS_SQL
+                " + " TEXT(LEASE_MS) "),"
+                                     " pg_notify('" CHANNEL_MARKS "', '" SPILL_LEASE_NEWS "')");
+    db_flush(spill->conn, abandon_on_failure, spill);
+}
+
+static void note_contention(struct spill *spill, uint64_t transaction)
+{
+    if (transaction == spill->last_contender)
+        return;
+    spill->last_contender = transaction;
+    int64_t now_us = clock_us();
+    if (now_us - spill->window_us > CONTENTION_WINDOW_MS * 1000L) {
+        spill->window_us = now_us;
+        spill->contenders = 0;
+    }
+    if (++spill->contenders == LEASE_AT_TRANSACTIONS)
+        take_lease(spill);
+}
+
+void spill_hear(struct spill *spill, const struct announcement *announcement)
+{
+    if (announcement->contended)
+        note_contention(spill, announcement->transaction);
+    if (announcement->spilled)
+        spill_poll(spill);
+    else
+        spill->events->announced(spill->context, announcement);
+}
+
+bool spill_is_two_phase(const struct spill *spill)
+{
+    return spill->two_phase;
+}
+
+struct spill *spill_new(struct ev_loop *loop, struct db_conn *conn,
+                        const struct spill_events *events, void *context)
+{
+    struct spill *spill = mem_alloc(sizeof *spill);
+    *spill = (struct spill){.loop = loop,
+                            .conn = conn,
+                            .events = events,
+                            .context = context,
+                            .read_sql = asset_text("server/cdc/sql/drain.sql"),
+                            .pause_ms = FAST_POLL_MS,
+                            .lease_horizon = NOT_YET_KNOWN};
+    ev_timer_init(&spill->next_poll, on_poll_due, 0, 0);
+    return spill;
+}
+
+void spill_free(struct spill *spill)
+{
+    ev_timer_stop(spill->loop, &spill->next_poll);
+    snapshot_fini(&spill->cursor);
+    buf_fini(&spill->cursor_text);
+    free(spill);
+}

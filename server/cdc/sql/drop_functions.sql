@@ -1,0 +1,15 @@
+-- Drops the capture functions that no trigger uses.
+DO $$
+DECLARE
+    unused regprocedure;
+BEGIN
+    FOR unused IN
+        SELECT p.oid FROM pg_proc p
+        WHERE pronamespace = to_regnamespace('rowcast') AND proname ~ '^capture_[0-9a-f]{16}$'
+          AND pg_has_role(proowner, 'USAGE')
+          AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = p.oid)
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', unused);
+    END LOOP;
+END
+$$;

@@ -1,0 +1,6 @@
+-- The capture functions that are as they were generated: each is named after its body.
+select coalesce(array_agg(proname), '{}')
+from pg_catalog.pg_proc p
+join pg_catalog.pg_namespace n on n.oid = p.pronamespace
+where nspname = 'rowcast' and prosecdef and proconfig is not null
+  and proname = 'capture_' || left(encode(sha256(convert_to(prosrc, 'UTF8')), 'hex'), 16)

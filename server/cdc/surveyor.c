@@ -1,0 +1,193 @@
+#include "cdc/surveyor.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static const double INTERVAL_S = 1, RETRY_S = 0.1, PATIENCE_S = 10, PROVISIONING_PATIENCE_S = 120;
+
+struct surveyor {
+    struct ev_loop *loop;
+    surveyed_fn *on_surveyed;
+    void *context;
+
+    ev_timer timer; /* until the next survey, or until the running one is overdue */
+    ev_async finished;
+    pthread_t thread;
+    bool running, asked;
+    ev_tstamp started_at;
+    unsigned errands, forgotten;
+    struct nonce nonce;
+    bool wal_refused;
+    struct error wal_refusal;
+
+    /* The thread's while it runs. */
+    struct survey survey;
+    struct survey_memory memory;
+    PGconn *conn;
+
+    /* A copy of the connection's socket, by which the loop can end a call that hangs. */
+    pthread_mutex_t socket_lock;
+    int socket;
+    _Atomic bool stopping;
+};
+
+static void replace_conn(struct surveyor *surveyor, PGconn *conn)
+{
+    PQfinish(surveyor->conn);
+    surveyor->conn = conn;
+    pthread_mutex_lock(&surveyor->socket_lock);
+    if (surveyor->socket >= 0)
+        close(surveyor->socket);
+    surveyor->socket = conn ? fcntl(PQsocket(conn), F_DUPFD_CLOEXEC, 0) : -1;
+    pthread_mutex_unlock(&surveyor->socket_lock);
+}
+
+static void interrupt(struct surveyor *surveyor)
+{
+    pthread_mutex_lock(&surveyor->socket_lock);
+    if (surveyor->socket >= 0)
+        shutdown(surveyor->socket, SHUT_RDWR);
+    pthread_mutex_unlock(&surveyor->socket_lock);
+}
+
+static bool attempt(struct surveyor *surveyor)
+{
+    struct survey *survey = &surveyor->survey;
+    if (!surveyor->conn && !surveyor->stopping)
+        replace_conn(surveyor, db_connect(surveyor->memory.provisioner.settings->database_url,
+                                          "rowcast schema", DB_LINK_PLAIN, &survey->error));
+    if (!surveyor->conn || surveyor->stopping)
+        return false;
+    if (survey_run(survey, &surveyor->memory, surveyor->conn))
+        return true;
+    if (survey->error.code == ERR_UNAVAILABLE ||
+        PQtransactionStatus(surveyor->conn) != PQTRANS_IDLE)
+        replace_conn(surveyor, NULL);
+    return false;
+}
+
+/* Losing an old connection says nothing yet about the database. */
+static void *work(void *context)
+{
+    struct surveyor *surveyor = context;
+    bool was_connected = surveyor->conn != NULL;
+    bool done = attempt(surveyor) || (was_connected && !surveyor->conn && attempt(surveyor));
+    surveyor->survey.failed = !done;
+    ev_async_send(surveyor->loop, &surveyor->finished);
+    return NULL;
+}
+
+static void set_timer(struct surveyor *surveyor, double after_s)
+{
+    surveyor->timer.repeat = after_s;
+    ev_timer_again(surveyor->loop, &surveyor->timer);
+}
+
+static void start(struct surveyor *surveyor)
+{
+    if (surveyor->wal_refused && !surveyor->memory.provisioner.wal_refused)
+        provision_refuse_wal(&surveyor->memory.provisioner, &surveyor->wal_refusal);
+    surveyor->survey = (struct survey){.errands = surveyor->errands, .nonce = surveyor->nonce};
+    surveyor->errands = surveyor->forgotten = 0;
+    surveyor->asked = false;
+    surveyor->running = true;
+    surveyor->started_at = ev_now(surveyor->loop);
+    set_timer(surveyor, PATIENCE_S);
+    if (pthread_create(&surveyor->thread, NULL, work, surveyor) != 0)
+        abort();
+}
+
+static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
+{
+    (void)revents;
+    struct surveyor *surveyor = CONTAINER_OF(timer, struct surveyor, timer);
+    if (!surveyor->running)
+        start(surveyor);
+    else if (!surveyor->memory.provisioning ||
+             ev_now(loop) - surveyor->started_at > PROVISIONING_PATIENCE_S)
+        interrupt(surveyor);
+}
+
+static void on_finished(struct ev_loop *loop, ev_async *finished, int revents)
+{
+    (void)loop;
+    (void)revents;
+    struct surveyor *surveyor = CONTAINER_OF(finished, struct surveyor, finished);
+    struct survey *survey = &surveyor->survey;
+    pthread_join(surveyor->thread, NULL);
+    survey->errands &= ~surveyor->forgotten;
+    if (survey->failed) {
+        surveyor->errands |= survey->errands;
+        survey->errands = 0;
+    }
+    surveyor->on_surveyed(surveyor->context, survey);
+    bool lost_a_race = survey->failed && survey->error.code == ERR_TABLE_LOCKED;
+    survey_fini(survey);
+    surveyor->running = false;
+    if (surveyor->asked)
+        start(surveyor);
+    else
+        set_timer(surveyor, lost_a_race ? RETRY_S : INTERVAL_S);
+}
+
+struct surveyor *surveyor_new(struct ev_loop *loop, const struct settings *settings,
+                              int instance_id, surveyed_fn *on_surveyed, void *context)
+{
+    struct surveyor *surveyor = mem_alloc(sizeof *surveyor);
+    surveyor->loop = loop;
+    surveyor->on_surveyed = on_surveyed;
+    surveyor->context = context;
+    surveyor->memory.provisioner =
+        (struct provisioner){.settings = settings, .instance_id = instance_id};
+    surveyor->socket = -1;
+    pthread_mutex_init(&surveyor->socket_lock, NULL);
+    ev_timer_init(&surveyor->timer, on_timer, 0, 0);
+    ev_async_init(&surveyor->finished, on_finished);
+    ev_async_start(loop, &surveyor->finished);
+    return surveyor;
+}
+
+void surveyor_free(struct surveyor *surveyor)
+{
+    if (surveyor->running) {
+        surveyor->stopping = true;
+        interrupt(surveyor);
+        pthread_join(surveyor->thread, NULL);
+        survey_fini(&surveyor->survey);
+    }
+    ev_timer_stop(surveyor->loop, &surveyor->timer);
+    ev_async_stop(surveyor->loop, &surveyor->finished);
+    replace_conn(surveyor, NULL);
+    pthread_mutex_destroy(&surveyor->socket_lock);
+    survey_memory_fini(&surveyor->memory);
+    free(surveyor);
+}
+
+void surveyor_ask(struct surveyor *surveyor, unsigned errands)
+{
+    surveyor->errands |= errands;
+    surveyor->asked = true;
+    if (!surveyor->running)
+        start(surveyor);
+}
+
+void surveyor_ask_probe(struct surveyor *surveyor, const struct nonce *nonce)
+{
+    surveyor->nonce = *nonce;
+    surveyor_ask(surveyor, ERRAND_RENEW | ERRAND_PROBE);
+}
+
+void surveyor_reset(struct surveyor *surveyor)
+{
+    surveyor->forgotten = ERRAND_PROBE | ERRAND_WRITERS;
+    surveyor->errands &= ~surveyor->forgotten;
+    interrupt(surveyor);
+}
+
+void surveyor_refuse_wal(struct surveyor *surveyor, const struct error *why)
+{
+    surveyor->wal_refused = true;
+    surveyor->wal_refusal = *why;
+}

@@ -1,0 +1,41 @@
+/*
+ * Writes the SQL for capture triggers.
+ *
+ * A trigger function is generated from sql/trigger.sql for the shape of a table's key, and named
+ * after a digest of its body. So it holds no oid and survives a dump and restore, tables with
+ * like keys share it, and the catalog alone shows whether it is current and intact.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "db/catalog.h"
+
+/* Settings under which any key's text casts back to the same value in any session. */
+#define PORTABLE_OUTPUT_SETTINGS(separator)                                  \
+    "SET DateStyle = ISO" separator "SET IntervalStyle = iso_8601" separator \
+    "SET TimeZone = UTC" separator "SET extra_float_digits = 3" separator    \
+    "SET bytea_output = hex" separator
+
+struct trigger_set {
+    const struct table *relation;
+    bool per_row;
+    char function[32]; /* in schema rowcast */
+    struct buf body;
+};
+
+/* `listed` lets keys go on the channel. `replicated`: the target of a logical subscription. */
+void trigger_set_init(struct trigger_set *set, const struct table *relation, bool listed,
+                      bool replicated);
+void trigger_set_fini(struct trigger_set *set);
+
+/* Whether `installed`, a relation's triggers as sql/inventory.sql sums them up, is this set. */
+bool trigger_set_is_installed(const struct trigger_set *set, const char *installed);
+
+void trigger_set_add_function_sql(struct buf *sql, const struct trigger_set *set);
+
+/* `existing` names the capture triggers that the relation has now, each followed by a space. */
+void trigger_set_add_install_sql(struct buf *sql, const struct trigger_set *set,
+                                 const char *existing);
+
+/* Returns how many it drops. */
+size_t triggers_add_drop_sql(struct buf *sql, const char *relation_sql, const char *existing);

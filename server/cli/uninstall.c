@@ -1,0 +1,210 @@
+/* rowcast uninstall: removes what Rowcast put into the database, and nothing that depends on it. */
+#include "base/asset.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "db/migrate.h"
+
+#include <unistd.h>
+
+/* The application's statements queue behind a DROP that waits for its lock. */
+enum { LOCK_ATTEMPTS = 20, PAUSE_BETWEEN_ATTEMPTS_US = 400000 };
+#define BEGIN_SQL MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'; "
+
+struct uninstaller {
+    PGconn *conn;
+    bool purge;
+    bool keeps_feed;
+    struct error error;
+};
+
+static PGresult *query(struct uninstaller *self, const char *sql)
+{
+    return db_query(self->conn, sql, 0, NULL, &self->error);
+}
+
+static bool run_patiently(struct uninstaller *self, const char *statements)
+{
+    struct buf sql = {0};
+    buf_printf(&sql, BEGIN_SQL "%s; COMMIT", statements);
+    bool ran;
+    for (int attempt = 1; !(ran = db_run(self->conn, sql.data, &self->error)); attempt++) {
+        PQclear(PQexec(self->conn, "ROLLBACK"));
+        if (self->error.code != ERR_TABLE_LOCKED || attempt == LOCK_ATTEMPTS)
+            break;
+        usleep(PAUSE_BETWEEN_ATTEMPTS_US);
+    }
+    buf_fini(&sql);
+    if (!ran && self->error.code == ERR_TABLE_LOCKED)
+        error_fill(&self->error, ERR_TABLE_LOCKED, "run uninstall again when it has ended",
+                   "a long transaction holds up: %s", statements);
+    return ran;
+}
+
+/* Each row of `sql` has statements that remove something, and its name. */
+static bool remove_each(struct uninstaller *self, const char *sql)
+{
+    PGresult *rows = query(self, sql);
+    bool removed = rows != NULL;
+    for (int row = 0; removed && row < PQntuples(rows); row++)
+        if ((removed = run_patiently(self, PQgetvalue(rows, row, 0))))
+            log_info("removed %s", PQgetvalue(rows, row, 1));
+    PQclear(rows);
+    return removed;
+}
+
+/* Each row of `sql` is a warning. */
+static bool warn_of_each(struct uninstaller *self, const char *sql)
+{
+    PGresult *rows = query(self, sql);
+    if (!rows)
+        return false;
+    for (int row = 0; row < PQntuples(rows); row++)
+        log_warning("%s", PQgetvalue(rows, row, 0));
+    PQclear(rows);
+    return true;
+}
+
+static bool remove_triggers(struct uninstaller *self)
+{
+    return remove_each(self, "select string_agg(format('DROP TRIGGER %I ON %s', tgname,"
+                             "                         tgrelid::regclass), '; '),"
+                             "       format('%s triggers from %s', count(*), tgrelid::regclass)"
+                             " from pg_trigger join pg_proc p on p.oid = tgfoid"
+                             " where pronamespace = to_regnamespace('rowcast') and tgparentid = 0"
+                             " group by tgrelid");
+}
+
+/* After the triggers have gone, so that the journal cannot fill meanwhile. */
+static bool decide_on_feed(struct uninstaller *self, int version)
+{
+    if (self->purge || version < 2)
+        return true;
+    PGresult *used = query(self, "select from rowcast.journal union all"
+                                 " select from rowcast.consumers union all"
+                                 " select from rowcast.applied limit 1");
+    if (!used)
+        return false;
+    self->keeps_feed = PQntuples(used) > 0;
+    PQclear(used);
+    if (self->keeps_feed)
+        log_info("kept the stored changes and the feed's positions, and with them the tables and "
+                 "helpers in schema rowcast; --purge removes them");
+    return true;
+}
+
+#define FEED_SLOTS                                                                  \
+    " from pg_replication_slots where slot_name ~ '^rowcast_feed_' and database = " \
+    "current_database()"
+#define PUBLICATIONS                                                           \
+    "select format('DROP PUBLICATION %I', pubname), 'publication ' || pubname" \
+    " from pg_publication where pubname "
+
+static bool remove_replication(struct uninstaller *self)
+{
+    if (self->keeps_feed)
+        return remove_each(self, PUBLICATIONS "= 'rowcast_live'") &&
+               warn_of_each(self,
+                            "select format('kept replication slot %s, which retains WAL until "
+                            "`rowcast feed NAME --drop` or --purge', slot_name)" FEED_SLOTS);
+    return remove_each(self, "select format('SELECT pg_drop_replication_slot(%L)', slot_name),"
+                             " 'replication slot ' || slot_name" FEED_SLOTS) &&
+           remove_each(self, PUBLICATIONS "~ '^rowcast_(live$|feed_)'");
+}
+
+/* One statement drops them all, whichever of them call each other. */
+static bool remove_routines(struct uninstaller *self)
+{
+    PGresult *rows = db_query(self->conn, asset_text("server/cdc/sql/uninstall_routines.sql"), 1,
+                              (const char *[]){self->keeps_feed ? "t" : "f"}, &self->error);
+    if (!rows)
+        return false;
+    struct buf drop = {0};
+    for (int row = 0; row < PQntuples(rows); row++) {
+        if (PQgetisnull(rows, row, 1))
+            buf_printf(&drop, "%s %s", drop.len ? "," : "DROP ROUTINE", PQgetvalue(rows, row, 0));
+        else
+            log_warning("kept %s, which is used by %s", PQgetvalue(rows, row, 0),
+                        PQgetvalue(rows, row, 1));
+    }
+    PQclear(rows);
+    bool removed = !drop.len || run_patiently(self, drop.data);
+    buf_fini(&drop);
+    return removed;
+}
+
+static bool remove_tables(struct uninstaller *self)
+{
+    if (self->keeps_feed)
+        return run_patiently(self, "TRUNCATE rowcast.spill, rowcast.instances");
+    return remove_each(self, "select 'DROP TABLE ' || string_agg(oid::regclass::text, ', '),"
+                             "       count(*) || ' tables from schema rowcast'"
+                             " from pg_class"
+                             " where relnamespace = to_regnamespace('rowcast') and relkind = 'r'"
+                             " having count(*) > 0");
+}
+
+static bool remove_schema_if_empty(struct uninstaller *self)
+{
+    return remove_each(self, "select 'DROP SCHEMA rowcast', 'schema rowcast'"
+                             " from pg_namespace n where nspname = 'rowcast' and not exists ("
+                             "   select from pg_depend"
+                             "   where refclassid = 'pg_namespace'::regclass and refobjid = n.oid"
+                             "     and deptype = 'n')");
+}
+
+static bool warn_of_instances(struct uninstaller *self)
+{
+    return warn_of_each(self, "select count(*) || ' running instance(s) will install again what "
+                              "they need: stop them first' from pg_locks"
+                              " where locktype = 'advisory' and classid = 1919907684 and database ="
+                              "   (select oid from pg_database where datname = current_database())"
+                              " having count(*) > 0");
+}
+
+static bool uninstall(struct uninstaller *self)
+{
+    int version;
+    if (!migrate_read_version(self->conn, &version, &self->error))
+        return false;
+    if (version == 0)
+        log_info("Rowcast is not installed in this database");
+    return warn_of_instances(self) && remove_triggers(self) && decide_on_feed(self, version) &&
+           remove_replication(self) && remove_routines(self) && remove_tables(self) &&
+           remove_schema_if_empty(self);
+}
+
+static bool read_options(struct uninstaller *self, int argc, char **argv)
+{
+    static const struct option options[] = {{"purge", no_argument, NULL, 'p'}, {0}};
+    for (int option;
+         (option = command_next_option(argc, argv, options, &self->error)) != OPTIONS_END;) {
+        if (option == OPTION_BAD)
+            return false;
+        self->purge = true;
+    }
+    return command_check_operands(argc, argv, 0, 0, NULL, &self->error);
+}
+
+static int run(const struct settings *settings, int argc, char **argv)
+{
+    struct uninstaller self = {0};
+    if (read_options(&self, argc, argv) && settings_require(settings, "DATABASE_URL", &self.error))
+        self.conn =
+            db_connect(settings->database_url, "rowcast uninstall", DB_LINK_PLAIN, &self.error);
+    bool done = self.conn && uninstall(&self);
+    PQfinish(self.conn);
+    return done ? EXIT_SUCCESS : command_fail(&self.error);
+}
+
+const struct command uninstall_command = {
+    .name = "uninstall",
+    .summary = "Remove what Rowcast put into the database",
+    .usage =
+        "rowcast uninstall [--purge]\n"
+        "\n"
+        "Removes Rowcast's triggers, publication, functions, tables and schema. A helper that\n"
+        "a policy uses is kept and named. Stop every instance first.\n"
+        "\n"
+        "  --purge  Also remove the stored changes, the feed's consumers and their slots\n",
+    .run = run,
+};
