@@ -110,7 +110,7 @@ static struct text_list all_names(struct arena *arena)
 /* Only near misses are reported: other tools may set variables with the same prefix. */
 static void warn_of_misspellings(struct arena *arena, const struct text_list *names)
 {
-    for (char **variable = environ; *variable; variable++) {
+    for (char **variable = environ; variable && *variable; variable++) {
         if (strncasecmp(*variable, "ROWCAST_", strlen("ROWCAST_")) != 0)
             continue;
         const char *typed = arena_strndup(arena, *variable, strcspn(*variable, "="));

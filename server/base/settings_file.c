@@ -9,6 +9,7 @@
 #include "base/suggest.h"
 
 #include <confuse.h>
+#include <ctype.h>
 #include <strings.h>
 #include <utlist.h>
 
@@ -62,33 +63,41 @@ static const char *find_name(const struct reader *reader, const char *typed, str
     return NULL;
 }
 
-static bool refuse_line(const struct reader *reader, struct error *err)
+static bool refuse_line(const struct reader *reader, const char *text, struct error *err)
 {
     return error_set(err, ERR_BAD_SETTING,
                      "write one NAME = \"value\" a line, with the value in straight quotes",
-                     "%s:%d: this line cannot be read", reader->path, reader->line);
+                     "%s:%d: this line %s", reader->path, reader->line,
+                     strstr(text, "\u00A0") ? "has a no-break space" : "cannot be read");
 }
 
 /* Outside quotes libconfuse drops `*` and `+`, and ends the value at a `#` in a password. */
-static bool would_be_cut(const char *value)
+static bool would_be_misread(const char *value)
 {
-    return !strchr("\"'", *value) && strcspn(value, "*+#") < strcspn(value, " \t");
+    if (*value == '"' || *value == '\'')
+        return !strchr(value + 1, *value);
+    bool typographic_quote = strncmp(value, "“", 2) == 0;
+    return typographic_quote || strcspn(value, "*+#") < strcspn(value, " \t");
 }
 
 static bool read_line(struct reader *reader, const char *text, struct error *err)
 {
-    size_t name_len = strcspn(text, " \t=");
+    size_t name_len = 0;
+    while (isalpha((unsigned char)text[name_len]) || text[name_len] == '_')
+        name_len++;
     const char *equals = text + name_len + strspn(text + name_len, " \t");
     if (*equals != '=' || !name_len)
-        return refuse_line(reader, err);
+        return refuse_line(reader, text, err);
     const char *name = find_name(reader, arena_strndup(reader->arena, text, name_len), err);
     if (!name)
         return false;
 
     const char *written = equals + 1 + strspn(equals + 1, " \t");
-    const char *value = *written ? parse_value(reader->arena, name, text) : "";
-    if (!value || would_be_cut(written))
-        return refuse_line(reader, err);
+    const char *value = would_be_misread(written) ? NULL
+                        : *written                ? parse_value(reader->arena, name, text)
+                                                  : "";
+    if (!value)
+        return refuse_line(reader, text, err);
 
     struct config_entry *entry;
     LL_SEARCH_SCALAR(*reader->entries, entry, name, name);
