@@ -80,13 +80,15 @@ const struct setting setting_table[] = {
      .help = "How long one statement may run for a client."},
 
     {"ROWCAST_JOURNAL", FIELD(TABLES, journal), .section = "Journal",
-     CHOICES("id", "before", "after", "full"), .example = "orders=full, todos=id",
+     CHOICES("id", "before", "after", "full", "off"), .example = "orders=full, todos=id",
      .off_word = "none",
-     .help = "Tables whose changes are stored, and how fully: `id`, `before`, `after` or `full`."},
+     .help = "Tables whose changes are stored, and how fully: `id`, `before`, `after` or `full` "
+             "(the default). "
+             "A table that is left out keeps its journal; `off` removes it."},
     {"ROWCAST_JOURNAL_MAX_AGE", FIELD(DURATION, journal_max_age_ms), .fallback = "7d",
-     .help = "How long stored changes are kept."},
+     .help = "How long stored changes are kept, unless a consumer still needs them."},
     {"ROWCAST_JOURNAL_MAX_BYTES", FIELD(BYTES, journal_max_bytes), .fallback = "10GB",
-     .help = "How large the journal may grow before its oldest changes go."},
+     .help = "How large the journal may grow before its oldest changes go, needed or not."},
 
     {"ROWCAST_LOG_LEVEL", FIELD(CHOICE, log_level), .section = "Logs",
      CHOICES("debug", "info", "warning", "error"), .fallback = "info",
