@@ -88,19 +88,19 @@ const schema = [
 
 const forEachOf = (rows) => `DO $$ DECLARE command text; BEGIN
   FOR command IN ${rows} LOOP EXECUTE command; END LOOP; END $$`;
-const ourTriggers = `FROM pg_trigger WHERE tgrelid = 'bystander'::regclass`;
+const ourTriggers = `FROM pg_trigger WHERE tgrelid = 'todos'::regclass`;
 
 const SABOTAGE = {
   trigger: {
-    'disabled triggers': 'ALTER TABLE bystander DISABLE TRIGGER USER',
+    'disabled triggers': 'ALTER TABLE todos DISABLE TRIGGER USER',
     'dropped triggers': forEachOf(
-      `SELECT format('DROP TRIGGER %I ON bystander', tgname) ${ourTriggers}`,
+      `SELECT format('DROP TRIGGER %I ON todos', tgname) ${ourTriggers}`,
     ),
   },
   wal: {
     'a table taken out of the publication': forEachOf(
-      `SELECT format('ALTER PUBLICATION %I DROP TABLE bystander', pubname)
-       FROM pg_publication_tables WHERE tablename = 'bystander'`,
+      `SELECT format('ALTER PUBLICATION %I DROP TABLE todos', pubname)
+       FROM pg_publication_tables WHERE tablename = 'todos'`,
     ),
     'a dropped publication': forEachOf(
       `SELECT format('DROP PUBLICATION %I', pubname) FROM pg_publication`,
@@ -108,62 +108,59 @@ const SABOTAGE = {
   },
 };
 
-inEachMode('schema changes', { schema }, (app) => {
-  const watch = async (query) => (await app.connect(alice)).subscribe(query);
-  const everything = (table) => `SELECT * FROM ${table} ORDER BY id`;
+const watch = async (app, query) => (await app.connect(alice)).subscribe(query);
+const everything = (table) => `SELECT * FROM ${table} ORDER BY id`;
 
-  /** Capture must cover the table as it now is. */
-  async function assertFollows(subscription, table) {
-    await subscription.matches(everything(table));
-    await app.db.query(`UPDATE ${table} SET id = id + 10`);
-    await subscription.client.sync();
-    assert.deepEqual(subscription.rows, await app.db.selectAs(alice, everything(table)));
+/** The result must catch up, and capture must cover the table as it now is. */
+async function assertFollows({ db }, subscription, table) {
+  await subscription.matches(everything(table));
+  await db.query(`UPDATE ${table} SET id = id + 10`);
+  await subscription.matches(everything(table));
+}
+
+inEachMode('schema changes', { schema, sideBySide: true }, (app) => {
+  for (const [i, [name, change]] of Object.entries(CHANGES).entries()) {
+    test(`a result follows ${name}, and others get nothing`, async () => {
+      const table = `changed_${i}`;
+      const subscription = await watch(app, table);
+      const bystander = await subscription.client.subscribe('bystander');
+      const before = subscription.rows;
+      await app.db.query(change(table)[1]);
+      assert.notDeepEqual(await app.db.selectAs(alice, everything(table)), before);
+      await assertFollows(app, subscription, table);
+      assert.equal(bystander.messages.length, 1);
+    });
   }
 
-  test('results follow, and other subscriptions get nothing', { concurrency: true }, async (t) => {
-    const bystander = await watch('bystander');
-    const changes = Object.entries(CHANGES).map(([name, change], i) =>
-      t.test(name, async () => {
-        const table = `changed_${i}`;
-        const subscription = await watch(table);
-        const before = subscription.rows;
-        await app.db.query(change(table)[1]);
-        assert.notDeepEqual(await app.db.selectAs(alice, everything(table)), before);
-        await assertFollows(subscription, table);
-      }),
-    );
-    const breaks = Object.entries(BREAKS).map(([name, change], i) =>
-      t.test(`${name} ends a query with one error`, async () => {
-        const [migration, code] = change(`broken_${i}`);
-        const subscription = await watch(`broken_${i}?select=id,body`);
-        await app.db.query(migration);
-        assert.equal((await subscription.failure()).code, code);
-        await subscription.client.sync();
-        assert.deepEqual(
-          subscription.messages.map(({ type }) => type),
-          ['rows', 'error'],
-        );
-      }),
-    );
-    await Promise.all([...changes, ...breaks]);
-    await bystander.client.sync();
-    assert.equal(bystander.messages.length, 1);
-  });
+  for (const [i, [name, change]] of Object.entries(BREAKS).entries()) {
+    test(`${name} ends a query with one error`, async () => {
+      const [migration, code] = change(`broken_${i}`);
+      const subscription = await watch(app, `broken_${i}?select=id,body`);
+      await app.db.query(migration);
+      assert.equal((await subscription.failure()).code, code);
+      await subscription.client.sync();
+      assert.deepEqual(
+        subscription.messages.map(({ type }) => type),
+        ['rows', 'error'],
+      );
+    });
+  }
 
   test('a GRANT, and a new table that the wildcard matches, open queries', async () => {
     assert.equal((await (await app.connect(alice)).refused('ungranted')).code, 'permission_denied');
     await app.db.query(`GRANT SELECT ON ungranted TO authenticated; ${filled('newcomer')}`);
     for (const table of ['ungranted', 'newcomer']) {
-      await assertFollows(await eventually(() => watch(table)), table);
+      await assertFollows(app, await eventually(() => watch(app, table)), table);
     }
   });
+});
 
+inEachMode('damaged capture', { schema: filled('todos') }, (app) => {
   for (const [name, sql] of Object.entries(SABOTAGE[app.mode])) {
-    test(`capture recovers from ${name}, and what it missed arrives`, async () => {
-      const bystander = await watch('bystander');
-      await app.db.query(`${sql}; UPDATE bystander SET body = body || '!'`);
-      await bystander.matches(everything('bystander'));
-      await assertFollows(bystander, 'bystander');
+    test(`it recovers from ${name}, and what it missed arrives`, async () => {
+      const todos = await watch(app, 'todos');
+      await app.db.query(`${sql}; UPDATE todos SET body = body || '!'`);
+      await assertFollows(app, todos, 'todos');
     });
   }
 });

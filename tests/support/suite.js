@@ -12,10 +12,12 @@ export const MODES = (process.env.ROWCAST_TEST_MODES || 'trigger,wal').split(','
  * `app.db` and `app.server` are there when they run. Clients and sessions end with each test.
  *
  * `schema` and `options` go to createDatabase, `env` (or `env(app)`) to the server, and `postgres`
- * holds settings for a cluster of the suite's own.
+ * holds settings for a cluster of the suite's own. With `sideBySide` the tests run all at once, and
+ * their clients end with the suite.
  */
-export function withServer(name, { mode = 'trigger', schema, options, env, postgres }, define) {
-  describe(name, () => {
+export function withServer(name, setup, define) {
+  const { mode = 'trigger', schema, options, env, postgres, sideBySide = false } = setup;
+  describe(name, { concurrency: sideBySide }, () => {
     const app = { mode, connect: (claims) => app.server.connect(claims) };
     before(async () => {
       const cluster = postgres && (await startCluster(postgres));
@@ -25,6 +27,7 @@ export function withServer(name, { mode = 'trigger', schema, options, env, postg
       await assertCaptures(app.server, mode);
     });
     afterEach(async () => {
+      if (sideBySide) return;
       await app.db?.closeSessions();
       app.server?.closeClients();
     });
