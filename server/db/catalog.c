@@ -179,6 +179,20 @@ const struct table *table_partition_root(const struct table *table)
     return table;
 }
 
+bool table_can_be_captured(const struct catalog *catalog, const struct table *table)
+{
+    for (size_t i = 0; i < table->storage_count; i++)
+        if (catalog_find_oid(catalog, table->storage[i])->kind != TABLE_PLAIN)
+            return false;
+    return true;
+}
+
+bool column_is_citext(const struct column *column)
+{
+    const char *name = strrchr(column->type_sql, '.');
+    return column->category == 'S' && name && strcmp(name, ".citext") == 0;
+}
+
 bool catalog_check_role(const struct catalog *catalog, int role_index, struct error *err)
 {
     if ((size_t)role_index >= catalog->role_count || !catalog->roles[role_index].refusal)

@@ -26,6 +26,7 @@ struct column {
     bool deterministic; /* no collation, or one under which only identical texts are equal */
     bool bytewise;      /* text that sorts as its UTF-8 bytes do */
     role_set readable_by;
+    const char *default_sql; /* NULL if it has none, or is generated */
 };
 
 struct column_list {
@@ -76,6 +77,7 @@ struct table {
     bool sees_every_row;    /* the login role can read it with row_security off */
     const struct policy *policies;
     size_t policy_count;
+    uint64_t policies_version; /* the sum of their rows' xmin */
 
     const char *view_sql; /* NULL if a lock kept it from being read */
     bool security_invoker;
@@ -100,6 +102,8 @@ struct argument {
 };
 
 struct function {
+    Oid oid;
+    uint64_t version; /* its row's xmin */
     const char *schema, *name;
     const char *sql_name;
     enum function_language language;
@@ -112,7 +116,9 @@ struct function {
 
     const struct argument *arguments; /* the inputs */
     size_t argument_count, default_count;
+    const char *defaults_sql; /* of the last `default_count` inputs, with commas between; or NULL */
     bool variadic;
+    bool has_outputs;
     struct argument result;
     bool returns_set;
     bool
@@ -198,6 +204,11 @@ const struct table *const *catalog_find_tables(const struct catalog *catalog, co
 
 /* The table itself, unless it is a partition. */
 const struct table *table_partition_root(const struct table *table);
+
+/* Whether all its rows are in ordinary tables: none foreign, and it is no view. */
+bool table_can_be_captured(const struct catalog *catalog, const struct table *table);
+
+bool column_is_citext(const struct column *column);
 
 /* Fails for a role that is missing, out of the login's reach, or bypasses policies unbidden. */
 MUST_CHECK bool catalog_check_role(const struct catalog *catalog, int role_index,

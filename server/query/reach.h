@@ -20,12 +20,17 @@ enum route_kind {
 
 struct route {
     enum route_kind kind;
-    /* Text, over a row called `t`. The login role runs it, so it calls built-in functions only. */
+    /*
+     * Text, or a text[] of which any element may match, over a row called `t`. The login role runs
+     * it, so it calls built-in functions only.
+     */
     const char *facet_sql;
     int term;
     bool broad; /* a match that many rows and identities share, such as "is public" */
     const struct route *const *children;
     size_t child_count;
+    const struct column *column; /* that the facet is made from; NULL for a test of the row */
+    const struct term *source;   /* private to query/policy */
 };
 
 enum watch_kind {
@@ -54,11 +59,19 @@ struct reach {
     const struct watch *watches; /* a WATCH_ROWS comes first */
     size_t watch_count;
 
-    /* Run as the identity: rows of (term int4, token text). NULL when there are no terms. */
+    /* Run as the identity: rows of (term int4, token text). NULL when it has no terms. */
     const char *terms_sql;
     const char *const *params;
     int param_count;
-    int term_count;
+    /* The same for terms from SECURITY DEFINER code: run as the login role, with the claims set. */
+    const char *login_terms_sql;
+    int term_count; /* of both */
+
+    /*
+     * One boolean, for any role: the policies and functions involved are still those that the
+     * catalog saw. NULL if there are none, or with `fresh_plans`.
+     */
+    const char *unchanged_sql;
 
     enum recheck recheck;
     bool fresh_plans; /* see identity_assume() */
@@ -73,6 +86,9 @@ const struct reach *reach_of(struct plan *plan);
 
 /* Analyses the policies and views under the listed tables. Call it before sharing `catalog`. */
 void reach_prepare(struct catalog *catalog, const struct settings *settings);
+
+/* Whether only rows that belong to few identities pass the route. */
+bool route_is_narrow(const struct route *route);
 
 /* Whether writes to `table` can change a listed table's results, its own included. */
 bool reach_needs_capture(const struct catalog *catalog, const struct table *table);

@@ -22,7 +22,7 @@ parts as (
 ),
 types as materialized (
     select b.type as declared, b.base, format_type(b.base, -1) as type_sql, t.typcategory,
-           (select typname from pg_type where oid = b.type) as type_name,
+           declared.typname as type_name, declared.typdefaultbin,
            (select string_agg(concat(
                        array(select (enumlabel, enumsortorder) from pg_enum
                              where enumtypid = p.part order by enumsortorder),
@@ -30,7 +30,9 @@ types as materialized (
                              join pg_attribute on attrelid = pt.typrelid and attnum > 0
                              where pt.oid = p.part order by attnum)), '' order by p.part)
             from parts p where p.type = b.type) as shape
-    from bases b join pg_type t on t.oid = b.base and t.typtype <> 'd'
+    from bases b
+    join pg_type declared on declared.oid = b.type
+    join pg_type t on t.oid = b.base and t.typtype <> 'd'
 ),
 bytewise_collations as (
     select l.oid
@@ -50,12 +52,18 @@ select c.oid as table, a.attname as name, a.attnum as number, t.base as type, t.
            and a.attcollation in (select oid from bytewise_collations) as bytewise,
        (select coalesce(bit_or(bit), 0) & c.usable_by from clients
         where has_column_privilege(clients.oid, c.oid, a.attnum, 'select')) as readable_by,
+       case when a.attgenerated <> '' then null
+            when a.attidentity <> '' then
+                (select format('pg_catalog.nextval(%L::regclass)', objid::regclass) from pg_depend
+                 where (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, c.oid, a.attnum)
+                   and classid = 'pg_class'::regclass and deptype = 'i')
+            else pg_get_expr(coalesce(d.adbin, t.typdefaultbin), 0) end as default_sql,
        -- Only for the signature.
        a.atttypmod, a.attcollation, a.attacl, md5(t.shape) as shape,
-       (select md5(adbin::text) from pg_attrdef
-        where a.attgenerated <> '' and adrelid = c.oid and adnum = a.attnum) as generated_as
+       case when a.attgenerated <> '' then md5(d.adbin::text) end as generated_as
 from relations c
 join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
 join types t on t.declared = a.atttypid
+left join pg_attrdef d on d.adrelid = c.oid and d.adnum = a.attnum
 left join pg_collation l on l.oid = a.attcollation
 order by c.oid, a.attnum

@@ -33,6 +33,7 @@ versions (oid, xmin) as (
     union all select oid, xmin from pg_catalog.pg_enum
     union all select oid, xmin from pg_catalog.pg_publication
     union all select oid, xmin from pg_catalog.pg_publication_rel
+    union all select srrelid, '0' from pg_catalog.pg_subscription_rel
     union all select member, xmin from pg_catalog.pg_auth_members
     union all select oid, xmin from pg_catalog.pg_database where datname = pg_catalog.current_database()
 )

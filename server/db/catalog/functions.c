@@ -64,6 +64,8 @@ static void read_types(struct arena *arena, const char *json, struct function *f
 static void read_function(struct loader *loader, struct row row, struct function *function)
 {
     *function = (struct function){
+        .oid = row_oid(row, "oid"),
+        .version = row_oid(row, "version"),
         .schema = row_copy(loader, row, "schema"),
         .name = row_copy(loader, row, "name"),
         .sql_name = loader_qualify(loader, row_text(row, "schema"), row_text(row, "name")),
@@ -74,6 +76,8 @@ static void read_function(struct loader *loader, struct row row, struct function
         .aggregate = row_bool(row, "aggregate"),
         .shadows_builtin = row_bool(row, "shadows_builtin"),
         .default_count = row_oid(row, "default_count"),
+        .defaults_sql = row_copy(loader, row, "defaults_sql"),
+        .has_outputs = row_bool(row, "has_outputs"),
         .variadic = row_bool(row, "variadic"),
         .returns_set = row_bool(row, "returns_set"),
         .loose_equality = row_bool(row, "loose_equality"),
@@ -95,7 +99,7 @@ static void read_function(struct loader *loader, struct row row, struct function
     row_sign(row, &function->signature);
 }
 
-static bool load_indirect_calls(struct loader *loader, const PGresult *functions)
+static bool load_indirect_calls(struct loader *loader)
 {
     PGresult *rows = loader_query(loader, "indirect_calls");
     if (!rows)
@@ -104,11 +108,11 @@ static bool load_indirect_calls(struct loader *loader, const PGresult *functions
     struct indirect_call *calls = ARENA_NEW(loader->arena, struct indirect_call, PQntuples(rows));
     EACH_ROW (row, rows) {
         Oid called = row_oid(row, "function");
-        EACH_ROW (function, functions)
-            if (row_oid(function, "oid") == called)
-                calls[catalog->indirect_call_count++] = (struct indirect_call){
-                    row_copy(loader, row, "schema"), row_copy(loader, row, "name"),
-                    &catalog->functions[function.number]};
+        for (size_t i = 0; i < catalog->function_count; i++)
+            if (catalog->functions[i].oid == called)
+                calls[catalog->indirect_call_count++] =
+                    (struct indirect_call){row_copy(loader, row, "schema"),
+                                           row_copy(loader, row, "name"), &catalog->functions[i]};
     }
     catalog->indirect_calls = calls;
     PQclear(rows);
@@ -136,7 +140,6 @@ bool load_functions(struct loader *loader)
         read_function(loader, row, &functions[row.number]);
     loader->catalog->functions = functions;
     loader->catalog->function_count = (size_t)PQntuples(rows);
-    bool ok = load_indirect_calls(loader, rows) && load_search_path(loader);
     PQclear(rows);
-    return ok;
+    return load_indirect_calls(loader) && load_search_path(loader);
 }

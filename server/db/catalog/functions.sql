@@ -11,6 +11,8 @@ select f.oid, s.nspname as schema, f.proname as name, l.lanname as language, f.p
                where b.proname = f.proname and b.pronamespace = 'pg_catalog'::regnamespace)
            as shadows_builtin,
        f.pronargdefaults as default_count, f.provariadic <> 0 as variadic,
+       pg_get_expr(f.proargdefaults, 0) as defaults_sql,
+       f.proargmodes && '{o,b,t}' as has_outputs, f.xmin as version,
        -- The result, then the inputs: [name, type as SQL, type's oid].
        (select json_agg(json_build_array(coalesce(a.name, ''), format_type(a.type, -1),
                                          case when t.typtype = 'p' then 0 else a.type::int8 end)
@@ -31,7 +33,7 @@ select f.oid, s.nspname as schema, f.proname as name, l.lanname as language, f.p
        (select coalesce(bit_or(bit), 0) & s.usable_by from clients
         where has_function_privilege(clients.oid, f.oid, 'execute')) as callable_by,
        -- Only for the signature.
-       f.xmin, o.rights as owner_rights
+       o.rights as owner_rights
 from pg_proc f
 join schemas s on s.oid = f.pronamespace
 join pg_language l on l.oid = f.prolang

@@ -161,9 +161,7 @@ static const struct table *bypassed_under(const struct loader *loader, const PGr
 
 static bool is_named_by_operator(const struct settings *settings, int role_index)
 {
-    bool by_default =
-        settings->roles.count == 1 && strcmp(settings->roles.items[0], "authenticated") == 0;
-    return !by_default && (size_t)role_index < settings->roles.count;
+    return settings->roles_named && (size_t)role_index < settings->roles.count;
 }
 
 /* Returns why the role is refused, or NULL. */

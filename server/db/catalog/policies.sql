@@ -1,5 +1,5 @@
 select p.polrelid as table, p.oid, p.polname as name, p.polcmd as command,
-       p.polpermissive as permissive, p.polqual is not null as has_using,
+       p.xmin as version, p.polpermissive as permissive, p.polqual is not null as has_using,
        p.polwithcheck is not null as has_check,
        (select coalesce(bit_or(bit), 0) from clients
         where exists (select from unnest(p.polroles) as role

@@ -64,6 +64,7 @@ static void add_column(struct loader *loader, struct row row, struct table *tabl
         .generated = row_bool(row, "generated"),
         .deterministic = row_bool(row, "deterministic"),
         .bytewise = row_bool(row, "bytewise"),
+        .default_sql = row_copy(loader, row, "default_sql"),
         .readable_by = row_roles(row, "readable_by"),
     };
 }
@@ -82,6 +83,7 @@ static void add_policy(struct loader *loader, struct row row, struct table *tabl
     };
     policy.withheld = (row_bool(row, "has_using") && !policy.using_sql) ||
                       (row_bool(row, "has_check") && !policy.check_sql);
+    table->policies_version += row_oid(row, "version");
     sign_text(table, policy.using_sql);
     ((struct policy *)table->policies)[table->policy_count++] = policy;
 }

@@ -1,0 +1,281 @@
+/*
+ * Calls. A user's function is bound where it is called, with the arguments in place of its
+ * parameters, so a helper routes as its body would if the policy spelled it out.
+ */
+#include "db/types.h"
+#include "query/policy/binder.h"
+#include "query/policy/words.h"
+
+/* A call counts as this many levels, so that recursion soon ends in a scan. */
+enum { CALL_DEPTH = 16 };
+
+struct call {
+    struct qualified_name name;
+    struct exprs args;
+    bool positional; /* each argument goes to the parameter in its place */
+};
+
+/* A standard body as queries. PostgreSQL writes `RETURN value` or `BEGIN ATOMIC ...; END`. */
+static const char *standard_queries(struct arena *arena, const char *body)
+{
+    const struct word *words = words_split(arena, body);
+    const char *sql = "", *from = body;
+    for (const struct word *word = words; word->kind != WORD_END; word++) {
+        bool is_frame =
+            (word - words < 2 && (word_is(word, "begin") || word_is(word, "atomic"))) ||
+            (word_is(word, "end") && word[1].kind == WORD_END && word_is(words, "begin"));
+        bool is_return = word_is(word, "return") &&
+                         (word == words || word_is(word - 1, ";") || word_is(word - 1, "atomic"));
+        if (!is_frame && !is_return)
+            continue;
+        sql = arena_printf(arena, "%s%.*s%s", sql, (int)(word->start - from), from,
+                           is_return ? "SELECT " : "");
+        from = word[1].start;
+    }
+    return arena_printf(arena, "%s%s", sql, from);
+}
+
+static struct binder enter(const struct binder *caller, const struct function *function)
+{
+    struct binder inside = *caller;
+    inside.scope = NULL;
+    inside.function = function;
+    inside.deparsed = function->standard_body;
+    if (function->security_definer)
+        inside.user =
+            (struct actor){false, function->owner, function->owner_name, function->owner_bypasses};
+    inside.reader = inside.user;
+    if (function->search_path)
+        inside.search_path = function->search_path;
+    inside.variable_count = function->argument_count;
+    inside.variables = ARENA_NEW(caller->arena, struct variable, function->argument_count);
+    return inside;
+}
+
+/* The values of the last parameters when a call leaves them out; none if they are not understood.
+ */
+static struct exprs bind_defaults(struct binder binder, const struct function *function)
+{
+    binder.scope = NULL;
+    binder.deparsed = true;
+    const struct expr *list =
+        bind_text(binder, arena_printf(binder.arena, "SELECT %s", function->defaults_sql));
+    if (!list)
+        scan_text(binder.analysis, function->defaults_sql);
+    return list ? list->select->targets : (struct exprs){0};
+}
+
+static void pass_arguments(struct binder *caller, struct binder *inside, const struct call *call)
+{
+    const struct function *function = inside->function;
+    size_t count = function->argument_count;
+    struct exprs defaults = {0};
+    if (function->defaults_sql && (call->args.count < count || !call->positional))
+        defaults = bind_defaults(*caller, function);
+    for (size_t i = 0; i < count; i++) {
+        const struct expr *value = &expr_unknown;
+        if (call->positional && i < call->args.count)
+            value = call->args.items[i];
+        else if (call->positional && count - i <= defaults.count)
+            value = defaults.items[defaults.count - (count - i)];
+        inside->variables[i].name = function->arguments[i].name;
+        inside->variables[i].value = cast_to_declared(caller, value, &function->arguments[i]);
+    }
+}
+
+/* What the function returns, or NULL if that cannot be told. */
+static const struct expr *bind_body(struct binder *inside)
+{
+    const struct function *function = inside->function;
+    const struct expr *result = NULL;
+    bool understood = false, readable = function->body && !function->changes_settings;
+    if (function->language == LANGUAGE_COMPILED && function->immutable) {
+        understood = true;
+    } else if (readable && function->language == LANGUAGE_SQL) {
+        result = bind_text(*inside, function->standard_body
+                                        ? standard_queries(inside->arena, function->body)
+                                        : function->body);
+        understood = result != NULL;
+    } else if (readable && function->language == LANGUAGE_PLPGSQL) {
+        understood = bind_plpgsql(inside, &result);
+    }
+    if (!understood)
+        scan_function(inside->analysis, function);
+    bool is_one_value = result && understood && !function->returns_set && !function->has_outputs;
+    return is_one_value ? cast_to_declared(inside, result, &function->result) : NULL;
+}
+
+/* Whether a client who calls it directly gets what this call gets. */
+static bool is_liftable(const struct binder *binder, const struct function *function,
+                        unsigned effects)
+{
+    bool same_user = binder->user.is_client || function->security_definer ||
+                     !(effects & (READS_ROLE | READS_TABLES | READS_PATH | OPAQUE));
+    bool same_path = binder->search_path == &binder->analysis->catalog->search_path ||
+                     function->search_path || !(effects & (READS_PATH | OPAQUE));
+    return same_user && same_path &&
+           role_set_has(function->callable_by, binder->analysis->role_index);
+}
+
+static struct expr bind_function(struct binder *binder, const struct function *function,
+                                 const struct call *call)
+{
+    struct analysis *analysis = binder->analysis;
+    struct binder inside = enter(binder, function);
+    meet(&analysis->functions[function - analysis->catalog->functions], BOUND);
+    analysis->depth += CALL_DEPTH;
+    unsigned earlier = effects_begin(analysis);
+    pass_arguments(binder, &inside, call);
+    const struct expr *value = bind_body(&inside);
+    if (function->aggregate)
+        bind_indirect_calls(binder, (struct qualified_name){function->schema, function->name});
+    unsigned effects = effects_end(analysis, earlier);
+    analysis->depth -= CALL_DEPTH;
+
+    if (function->immutable && (effects & (READS_CLAIMS | READS_ROLE | READS_TABLES | UNSTABLE)))
+        effects |= FOLDS_IDENTITY;
+    struct expr model = {
+        .kind = EXPR_CALL,
+        .type = function->result.type,
+        .traits =
+            effects | (function->loose_equality ? LOOSE_EQUALITY : 0) |
+            (function->aggregate ? MAY_AGGREGATE : 0) |
+            (cast_to_declared(binder, &expr_unknown, &function->result)->traits & FOREIGN_TYPE),
+        .readers = is_liftable(binder, function, effects) ? AS_CLIENT : 0,
+        .before = arena_printf(binder->arena, "%s(", function->sql_name),
+        .value = value,
+    };
+    /* The body stands for the call only while no argument is NULL. */
+    if (value && function->strict && function->argument_count) {
+        struct expr *unliftable = expr_new(binder->arena, *value);
+        unliftable->readers = 0;
+        model.value = unliftable;
+    }
+    return model;
+}
+
+static bool may_be_called(const struct binder *binder, const struct function *function,
+                          const struct call *call)
+{
+    size_t given = call->args.count;
+    return binder_sees(binder, call->name, function->schema) &&
+           (function->aggregate || (given + function->default_count >= function->argument_count &&
+                                    (function->variadic || given <= function->argument_count)));
+}
+
+static struct expr bind_builtin(struct binder *binder, const struct call *call)
+{
+    const char *name = call->name.name;
+    struct expr model = {
+        .kind = EXPR_BUILTIN,
+        .name = arena_strdup(binder->arena, name),
+        .traits = builtin_effects(name) | MAY_AGGREGATE,
+        .readers = AS_TERM,
+        .before = arena_printf(binder->arena, "pg_catalog.%s(", quote_name(binder->arena, name)),
+    };
+    if (call->name.schema && strcmp(call->name.schema, "pg_catalog") != 0)
+        model.traits |= UNSTABLE;
+    if (strcmp(name, "bpchar") == 0)
+        model.traits |= LOOSE_EQUALITY;
+    if (strcmp(name, "current_setting") == 0 && call->args.count) {
+        const struct expr *setting = expr_uncast(call->args.items[0]);
+        bool is_custom = setting->kind == EXPR_CONSTANT && strchr(setting->name, '.');
+        model.traits = is_custom ? READS_CLAIMS : READS_CLAIMS | READS_ROLE | READS_PATH;
+    }
+    if (model.traits & (READS_ROLE | READS_PATH))
+        model.readers = binder->user.is_client && binder_has_session_names(binder) ? AS_CLIENT : 0;
+    if (strncmp(name, "pg_sleep", strlen("pg_sleep")) == 0)
+        model.readers = 0;
+    return model;
+}
+
+/* Types would decide which function is meant. All are followed, with unknown arguments. */
+static struct expr bind_overloaded(struct binder *binder, struct call *call,
+                                   const struct function *functions, size_t count)
+{
+    call->positional = false;
+    struct expr model = {EXPR_OTHER, .traits = MAY_AGGREGATE, .readers = AS_CLIENT};
+    for (const struct function *function = functions; function < functions + count; function++) {
+        if (!may_be_called(binder, function, call))
+            continue;
+        struct expr one = bind_function(binder, function, call);
+        model.traits |= one.traits;
+        model.readers &= one.readers;
+        model.before = one.before;
+    }
+    if (!call->name.schema) {
+        model.traits |= builtin_effects(call->name.name);
+        model.before =
+            arena_printf(binder->arena, "%s(", quote_name(binder->arena, call->name.name));
+        model.readers &= binder->user.is_client && binder_has_session_names(binder) ? AS_CLIENT : 0;
+    }
+    return model;
+}
+
+static struct expr resolve(struct binder *binder, struct call *call)
+{
+    size_t count, matches = 0;
+    const struct function *match = NULL, *functions = catalog_find_functions(
+                                             binder->analysis->catalog, call->name.name, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (may_be_called(binder, &functions[i], call)) {
+            match = &functions[i];
+            matches++;
+        }
+    }
+    if (!match)
+        return bind_builtin(binder, call);
+    call->positional &= !match->variadic;
+    struct expr model = matches == 1 && (call->name.schema || !match->shadows_builtin)
+                            ? bind_function(binder, match, call)
+                            : bind_overloaded(binder, call, functions, count);
+    model.traits |= call->name.schema ? 0 : READS_PATH;
+    return model;
+}
+
+const struct expr *bind_call(struct binder *binder, const json_t *node)
+{
+    const json_t *args = json_object_get(node, "args");
+    struct call call = {node_name(json_object_get(node, "funcname")), bind_exprs(binder, args),
+                        true};
+    /* One argument's collation would apply to all the parameters. */
+    for (size_t i = 0; i < call.args.count; i++)
+        if (json_object_get(json_array_get(args, i), "NamedArgExpr") ||
+            (call.args.items[i]->traits & LOOSE_EQUALITY))
+            call.positional = false;
+
+    struct expr model = resolve(binder, &call);
+    model.args = call.args;
+    model.between = ", ";
+    model.after = json_object_get(node, "agg_star") ? "*)" : ")";
+    if (json_object_get(node, "agg_distinct"))
+        model.before = arena_printf(binder->arena, "%sDISTINCT ", model.before);
+
+    static const char *const extras[] = {"agg_order", "agg_filter", "func_variadic", "over"};
+    for (size_t i = 0; i < COUNT_OF(extras); i++) {
+        const json_t *extra = json_object_get(node, extras[i]);
+        if (!extra)
+            continue;
+        model.traits |= bind_expr(binder, extra)->traits;
+        model.kind = EXPR_OTHER;
+        model.value = NULL;
+        model.readers = 0;
+    }
+    if (json_object_get(node, "over"))
+        model.traits |= ACROSS_ROWS;
+    return bind_node(binder, model);
+}
+
+unsigned bind_indirect_calls(struct binder *binder, struct qualified_name name)
+{
+    const struct catalog *catalog = binder->analysis->catalog;
+    unsigned effects = 0;
+    for (size_t i = 0; i < catalog->indirect_call_count; i++) {
+        const struct indirect_call *call = &catalog->indirect_calls[i];
+        if (strcmp(call->name, name.name) == 0 &&
+            (binder_sees(binder, name, call->schema) ||
+             (!name.schema && strcmp(call->schema, "pg_catalog") == 0)))
+            effects |= scan_function(binder->analysis, call->function);
+    }
+    return effects;
+}

@@ -1,0 +1,252 @@
+/* Names of columns, variables and types. */
+#include "db/types.h"
+#include "query/policy/binder.h"
+#include "query/policy/words.h"
+
+static unsigned traits_of_type(const struct column *column)
+{
+    bool loose = !column->deterministic || column->type == TYPE_BPCHAR ||
+                 strcmp(column->type_sql, "bpchar[]") == 0;
+    bool foreign = column->type >= FIRST_USER_OID && column->category != 'E';
+    return (loose ? LOOSE_EQUALITY : 0) | (foreign ? FOREIGN_TYPE : 0);
+}
+
+/* With a NULL `name`, the one value that a function in FROM gives. */
+static const struct expr *derived_column(struct binder *binder, struct source *source,
+                                         const char *name)
+{
+    return expr_new(binder->arena,
+                    (struct expr){EXPR_COLUMN, name ? arena_strdup(binder->arena, name) : NULL,
+                                  .traits = source->item->traits & (LOOSE_EQUALITY | FOREIGN_TYPE),
+                                  .readers = AS_TERM, .source = source});
+}
+
+const struct expr *source_column(struct binder *binder, struct source *source, const char *name)
+{
+    for (size_t i = 0; i < source->columns.count; i++)
+        if (strcmp(source->columns.items[i], name) == 0)
+            return derived_column(binder, source, name);
+    const struct column *column = source->table ? table_find_column(source->table, name) : NULL;
+    if (!column)
+        return NULL;
+    bool granted = role_set_has(column->readable_by, binder->analysis->role_index);
+    return expr_new(binder->arena,
+                    (struct expr){EXPR_COLUMN, column->name, column->type, traits_of_type(column),
+                                  .readers = granted ? AS_ANYONE : AS_LOGIN | AS_FACET,
+                                  .source = source, .column = column});
+}
+
+/* A function in FROM with no list of columns: its alias stands for its value. */
+static bool is_bare_function(const struct source *source, const char *name)
+{
+    return source->is_function && source->columns.count == 0 && strcmp(source->name, name) == 0;
+}
+
+/* NULL if no source in this one scope can have it. */
+static const struct expr *find_unqualified(struct binder *binder, struct source *sources,
+                                           const char *name)
+{
+    const struct expr *found = NULL;
+    for (struct source *source = sources; source; source = source->next) {
+        const struct expr *column = source_column(binder, source, name);
+        if (column)
+            return column;
+        if (is_bare_function(source, name))
+            found = derived_column(binder, source, NULL);
+        else if (!found && (source->has_other_columns || strcmp(source->name, name) == 0))
+            found = &expr_unknown;
+    }
+    return found;
+}
+
+static const struct expr *find_qualified(struct binder *binder, struct source *sources,
+                                         struct qualified_name ref)
+{
+    for (struct source *source = sources; source; source = source->next) {
+        if (strcmp(source->name, ref.schema) != 0)
+            continue;
+        const struct expr *column = source_column(binder, source, ref.name);
+        if (column)
+            return column;
+        if (is_bare_function(source, ref.name))
+            return derived_column(binder, source, NULL);
+        /* `row.name` is also a way to call name(row). */
+        size_t count;
+        const struct function *functions =
+            catalog_find_functions(binder->analysis->catalog, ref.name, &count);
+        struct expr unknown = {EXPR_OTHER, .traits = 0};
+        for (size_t i = 0; i < count; i++)
+            unknown.traits |= scan_function(binder->analysis, &functions[i]);
+        return expr_new(binder->arena, unknown);
+    }
+    return NULL;
+}
+
+static const struct expr *find_variable(struct binder *binder, struct qualified_name ref)
+{
+    if (!binder->function || (ref.schema && strcmp(ref.schema, binder->function->name) != 0))
+        return &expr_unknown;
+    /* A local variable hides an argument, unless the function's name comes before it. */
+    for (size_t i = ref.schema ? binder->function->argument_count : binder->variable_count; i--;)
+        if (*ref.name && strcmp(binder->variables[i].name, ref.name) == 0)
+            return binder->variables[i].value;
+    return &expr_unknown;
+}
+
+const struct expr *bind_column(struct binder *binder, const json_t *node)
+{
+    const json_t *fields = json_object_get(node, "fields");
+    struct qualified_name ref = node_name(fields);
+    if (!*ref.name || json_array_size(fields) > 2)
+        return &expr_unknown;
+    for (const struct scope *scope = binder->scope; scope; scope = scope->outer) {
+        const struct expr *column = ref.schema ? find_qualified(binder, scope->first, ref)
+                                               : find_unqualified(binder, scope->first, ref.name);
+        if (column)
+            return column;
+    }
+    return find_variable(binder, ref);
+}
+
+const struct expr *bind_parameter(struct binder *binder, const json_t *node)
+{
+    size_t index = (size_t)json_integer_value(json_object_get(node, "number")) - 1;
+    /* PL/pgSQL numbers its OUT arguments too. */
+    bool known = binder->function && index < binder->function->argument_count &&
+                 (binder->function->language == LANGUAGE_SQL || !binder->function->has_outputs);
+    return known ? binder->variables[index].value : &expr_unknown;
+}
+
+/* Whether `type_sql`, from format_type(), spells a type that `name` may mean. */
+static bool may_name_type(struct binder *binder, struct qualified_name name, const char *type_sql)
+{
+    if (!strstr(type_sql, name.name))
+        return false;
+    const struct word *words = words_split(binder->arena, type_sql);
+    return word_is_name(words) && word_is(words + 1, ".") && word_is_name(words + 2) &&
+           words[3].kind == WORD_END && strcmp(words[2].text, name.name) == 0 &&
+           binder_sees(binder, name, words[0].text);
+}
+
+/* A user's type is known through a column that has it. `oid` is 0 to search by `name`. */
+static const struct column *find_user_type(struct binder *binder, Oid oid,
+                                           struct qualified_name name)
+{
+    const struct catalog *catalog = binder->analysis->catalog;
+    for (const struct table *table = catalog->tables;
+         table < catalog->tables + catalog->table_count; table++)
+        for (const struct column *column = table->columns;
+             column && column < table->columns + table->column_count; column++)
+            if (column->type >= FIRST_USER_OID &&
+                (oid ? column->type == oid : may_name_type(binder, name, column->type_sql)))
+                return column;
+    return NULL;
+}
+
+static struct expr cast_model(struct binder *binder, const char *type_sql, Oid type)
+{
+    return (struct expr){EXPR_CAST, .type = type, .readers = AS_TERM, .before = "(",
+                         .after = arena_printf(binder->arena, ")::%s", type_sql)};
+}
+
+/* `like` is a column of the type, or NULL: then it may be a domain, with checks and a collation. */
+static void describe_user_type(struct expr *cast, const struct column *like)
+{
+    cast->traits |= like ? traits_of_type(like) : LOOSE_EQUALITY | FOREIGN_TYPE;
+    if (!like)
+        cast->readers &= AS_CLIENT;
+    else if (column_is_citext(like))
+        cast->name = "citext";
+}
+
+static const struct expr *finish_cast(struct binder *binder, struct expr cast,
+                                      const struct expr *value)
+{
+    /* A deparsed constant was cast once already, when it was stored. */
+    bool cannot_fail = (value->kind == EXPR_CONSTANT && binder->deparsed) ||
+                       value->type == cast.type ||
+                       (value->type == TYPE_VARCHAR && cast.type == TYPE_TEXT);
+    if (cast.type && cast.readers == AS_TERM && cannot_fail)
+        cast.readers = AS_ANYONE;
+    cast.args = (struct exprs){&value, 1};
+    return bind_node(binder, cast);
+}
+
+const struct expr *cast_to_declared(struct binder *binder, const struct expr *value,
+                                    const struct argument *declared)
+{
+    if (!declared->type)
+        return &expr_unknown;
+    struct expr cast = cast_model(binder, declared->type_sql, declared->type);
+    if (declared->type >= FIRST_USER_OID)
+        describe_user_type(&cast,
+                           find_user_type(binder, declared->type, (struct qualified_name){0}));
+    else if (strncmp(declared->type_sql, "bpchar", strlen("bpchar")) == 0)
+        cast.traits |= LOOSE_EQUALITY;
+    return finish_cast(binder, cast, value);
+}
+
+/* 0 for a type that is not among the common ones. */
+static Oid builtin_type(const char *name)
+{
+    static const struct {
+        const char *name;
+        Oid oid;
+    } types[] = {
+        {"bool", TYPE_BOOL},           {"int2", TYPE_INT2},
+        {"int4", TYPE_INT4},           {"int8", TYPE_INT8},
+        {"numeric", TYPE_NUMERIC},     {"float8", TYPE_FLOAT8},
+        {"text", TYPE_TEXT},           {"varchar", TYPE_VARCHAR},
+        {"bpchar", TYPE_BPCHAR},       {"name", TYPE_NAME},
+        {"uuid", TYPE_UUID},           {"json", TYPE_JSON},
+        {"jsonb", TYPE_JSONB},         {"date", TYPE_DATE},
+        {"timestamp", TYPE_TIMESTAMP}, {"timestamptz", TYPE_TIMESTAMPTZ},
+        {"bytea", TYPE_BYTEA},
+    };
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (strcmp(types[i].name, name) == 0)
+            return types[i].oid;
+    return 0;
+}
+
+static struct expr cast_to_named(struct binder *binder, struct qualified_name name)
+{
+    const char *quoted = quote_name(binder->arena, name.name);
+    Oid type = !name.schema || strcmp(name.schema, "pg_catalog") == 0 ? builtin_type(name.name) : 0;
+    if (type) {
+        struct expr cast = cast_model(binder, quoted, type);
+        cast.traits = type == TYPE_BPCHAR ? LOOSE_EQUALITY : 0;
+        return cast;
+    }
+    const struct column *like = find_user_type(binder, 0, name);
+    if (name.schema)
+        quoted =
+            arena_printf(binder->arena, "%s.%s", quote_name(binder->arena, name.schema), quoted);
+    struct expr cast = cast_model(binder, like ? like->type_sql : quoted, like ? like->type : 0);
+    describe_user_type(&cast, like);
+    if (!name.schema && !binder->deparsed)
+        cast.traits |= READS_PATH;
+    if (!like && !name.schema && !binder_has_session_names(binder))
+        cast.readers = 0;
+    return cast;
+}
+
+const struct expr *bind_cast(struct binder *binder, const json_t *node)
+{
+    const json_t *type = json_object_get(node, "typeName");
+    struct qualified_name name = node_name(json_object_get(type, "names"));
+    const struct expr *value = bind_expr(binder, json_object_get(node, "arg"));
+    struct expr cast = cast_to_named(binder, name);
+    if (json_object_get(type, "arrayBounds")) {
+        cast.after = arena_printf(binder->arena, "%s[]", cast.after);
+        cast.type = 0;
+        cast.name = NULL;
+    }
+    /* A user's cast may do anything, and a length limit changes the value. */
+    cast.traits |= value->kind == EXPR_CONSTANT ? 0 : bind_indirect_calls(binder, name);
+    if ((cast.traits & OPAQUE) || json_object_get(type, "typmods")) {
+        cast.kind = EXPR_OTHER;
+        cast.readers = 0;
+    }
+    return finish_cast(binder, cast, value);
+}

@@ -1,0 +1,156 @@
+/* A table or view in FROM, with the policies or the query that reading it runs. */
+#include "query/policy/binder.h"
+
+/* A policy or a view counts as this many levels, so that a cycle soon ends in a scan. */
+enum { DEFINITION_DEPTH = 16 };
+
+/* Binds text that PostgreSQL deparsed. NULL if it could only be scanned. */
+static const struct expr *bind_definition(struct binder binder, const char *prefix,
+                                          const char *text)
+{
+    binder.deparsed = true;
+    binder.function = NULL;
+    binder.analysis->depth += DEFINITION_DEPTH;
+    const struct expr *query =
+        text ? bind_text(binder, arena_printf(binder.arena, "%s%s", prefix, text)) : NULL;
+    if (!query)
+        scan_text(binder.analysis, text);
+    binder.analysis->depth -= DEFINITION_DEPTH;
+    return query;
+}
+
+static bool escapes_policies(const struct binder *binder, const struct table *table)
+{
+    if (!table->row_security)
+        return true;
+    if (binder->reader.is_client)
+        return role_set_has(table->bypassed_by, binder->analysis->role_index);
+    return binder->reader.bypasses ||
+           (binder->reader.oid == table->owner && !table->force_row_security);
+}
+
+/* Which of them apply to a role other than the client's is not known, so all are followed. */
+static bool may_apply(const struct binder *binder, const struct policy *policy)
+{
+    return (policy->command == 'r' || policy->command == '*') &&
+           (policy->using_sql || policy->withheld) &&
+           (!binder->reader.is_client ||
+            role_set_has(policy->applies_to, binder->analysis->role_index));
+}
+
+static void bind_policies(struct binder binder, struct source *source)
+{
+    /* A policy knows its row by the table's name, and sees no other source. */
+    struct source as_used = *source;
+    source->name = source->table->name;
+    source->next = NULL;
+    struct scope scope = {.first = source};
+    binder.scope = &scope;
+
+    struct exprs permissive = {0}, all = {0};
+    for (size_t i = 0; i < source->table->policy_count; i++) {
+        const struct policy *policy = &source->table->policies[i];
+        if (!may_apply(&binder, policy))
+            continue;
+        const struct expr *query = bind_definition(binder, "SELECT ", policy->using_sql);
+        bool understood = query && query->select->targets.count == 1;
+        struct exprs *list = policy->permissive ? &permissive : &all;
+        *list = exprs_with(binder.arena, *list,
+                           understood ? query->select->targets.items[0] : &expr_unknown);
+    }
+    *source = as_used;
+    all = exprs_with(binder.arena, all, expr_junction(binder.arena, EXPR_OR, permissive));
+    if (binder.reader.is_client)
+        source->policy = expr_junction(binder.arena, EXPR_AND, all);
+}
+
+static void bind_view(struct binder binder, struct source *source)
+{
+    const struct table *view = source->table;
+    binder.scope = NULL;
+    binder.reader = view->security_invoker
+                        ? binder.user
+                        : (struct actor){.oid = view->owner, .bypasses = view->owner_bypasses};
+    const struct expr *query = bind_definition(binder, "", view->view_sql);
+    source->query = query ? query->select : NULL;
+}
+
+/* Who else gets the same rows from the table as the binder's reader does. */
+static unsigned readers_of(const struct binder *binder, const struct table *table)
+{
+    int role = binder->analysis->role_index;
+    bool granted = false;
+    for (size_t i = 0; i < table->column_count; i++)
+        granted |= role_set_has(table->columns[i].readable_by, role);
+    bool as_client = binder->reader.is_client && binder->user.is_client &&
+                     binder->search_path == &binder->analysis->catalog->search_path;
+    if (table->kind == TABLE_VIEW || !escapes_policies(binder, table))
+        return granted && as_client ? AS_CLIENT : 0;
+    bool client_sees_all = !table->row_security || role_set_has(table->bypassed_by, role);
+    return (granted && client_sees_all ? AS_CLIENT : 0) | (table->sees_every_row ? AS_LOGIN : 0);
+}
+
+void bind_table(struct binder *binder, struct source *source, const struct table *table)
+{
+    struct analysis *analysis = binder->analysis;
+    source->table = table;
+    meet(&analysis->tables[table - analysis->catalog->tables], BOUND);
+    unsigned earlier = effects_begin(analysis);
+    analysis->effects |= READS_TABLES;
+    if (table->kind == TABLE_VIEW) {
+        bind_view(*binder, source);
+    } else if (!escapes_policies(binder, table)) {
+        analysis->effects |= UNDER_POLICY;
+        bind_policies(*binder, source);
+    }
+    if (table->kind != TABLE_VIEW && !table_can_be_captured(analysis->catalog, table))
+        analysis->effects |= UNSTABLE;
+    source->item = bind_node(
+        binder, (struct expr){EXPR_OTHER, .traits = effects_end(analysis, earlier),
+                              .readers = readers_of(binder, table), .before = table->sql_name});
+}
+
+static bool is_with_query(const struct binder *binder, const char *name)
+{
+    for (const struct scope *scope = binder->scope; scope; scope = scope->outer)
+        if (scope->with_name && strcmp(scope->with_name, name) == 0)
+            return true;
+    return false;
+}
+
+void bind_relation(struct binder *binder, struct source *source, const json_t *node)
+{
+    struct qualified_name name = {json_string_value(json_object_get(node, "schemaname")),
+                                  node_text(node, "relname")};
+    size_t count, matches = 0;
+    const struct table *const *tables =
+        catalog_find_tables(binder->analysis->catalog, name.name, &count);
+    const struct table *match = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (binder_sees(binder, name, tables[i]->schema)) {
+            match = tables[i];
+            matches++;
+        }
+    }
+    source->item = &expr_unknown;
+    source->has_other_columns = true;
+    if (!name.schema && is_with_query(binder, name.name))
+        return;
+    if (!name.schema && !binder->deparsed)
+        binder->analysis->effects |= READS_PATH;
+    if (matches == 0) {
+        /* A system catalog, a sequence or a temporary table. */
+        source->item =
+            bind_node(binder, (struct expr){EXPR_OTHER, .traits = UNSTABLE | READS_CLAIMS});
+    } else if (matches > 1 || source->columns.count) {
+        /* Rights on the schemas decide which is meant; or its columns go by other names. */
+        bind_fail(binder);
+    } else {
+        source->has_other_columns = false;
+        bind_table(binder, source, match);
+    }
+    if (!json_object_get(node, "inh"))
+        source->item =
+            expr_new(binder->arena, (struct expr){EXPR_OTHER, .readers = AS_TERM, .before = "ONLY ",
+                                                  .args = EXPRS(source->item)});
+}

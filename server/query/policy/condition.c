@@ -1,0 +1,309 @@
+/*
+ * Every rule here says "if this is true, then so is that". Nothing is ever concluded from a
+ * condition being false, so NOT has no rule, and whatever has none is ALWAYS.
+ */
+#include "query/policy/condition.h"
+
+#include "db/types.h"
+#include "query/policy/words.h"
+
+#include <string.h>
+
+enum { MAX_STEPS = 300000, MAX_DEPTH = 200 };
+
+static const struct route *or_always(const struct route *route)
+{
+    return route ? route : &route_always;
+}
+
+static const struct route *join_all(struct router router, enum route_kind kind,
+                                    struct exprs conditions)
+{
+    const struct route *route = kind == ROUTE_AND ? &route_always : &route_never;
+    for (size_t i = 0; i < conditions.count; i++)
+        route = route_join(router.arena, kind, route, condition_route(router, conditions.items[i]));
+    return route;
+}
+
+const struct route *conditions_route(struct router router, struct exprs conditions)
+{
+    return join_all(router, ROUTE_AND, conditions);
+}
+
+/* Some combination of the query's rows meets its conditions, and `also` if that is not NULL. */
+static const struct route *route_some_row(struct router router, const struct select *select,
+                                          const struct expr *also)
+{
+    struct frame frame = {router.frame, .conditions = select->conditions};
+    if (also)
+        frame.conditions = exprs_with(router.arena, frame.conditions, also);
+    size_t count = 0;
+    for (const struct source *source = select->sources; source; source = source->next)
+        count++;
+    frame.sources = ARENA_NEW(router.arena, struct source *, count);
+    for (struct source *source = select->sources; source; source = source->next)
+        if (!source->optional)
+            frame.sources[frame.source_count++] = source;
+    router.frame = &frame;
+
+    const struct route *route = conditions_route(router, frame.conditions);
+    if (route_is_narrow(route))
+        return route;
+    return route_join(router.arena, ROUTE_AND, route, or_always(term_frame_gate(&router)));
+}
+
+/* Whether each row that the query gives comes from rows that meet its conditions. */
+static bool gives_its_rows(const struct select *select)
+{
+    bool selects_a_value = !select->sources && !select->conditions.count && !select->grouped;
+    return !select->branches[0] && (!select->aggregated || selects_a_value);
+}
+
+static const struct route *route_exists(struct router router, const struct select *select)
+{
+    if (select->branches[0])
+        return route_join(router.arena, ROUTE_OR, route_exists(router, select->branches[0]),
+                          route_exists(router, select->branches[1]));
+    return gives_its_rows(select) ? route_some_row(router, select, NULL) : &route_always;
+}
+
+/* The subquery that gives `expr` its value, behind any casts and calls; or NULL. */
+static const struct select *subquery_behind(const struct expr *expr)
+{
+    while (expr->kind == EXPR_CAST || expr->value)
+        expr = expr->value ? expr->value : expr->args.items[0];
+    const struct select *select = expr->select;
+    return select && select->targets.count == 1 ? select : NULL;
+}
+
+/* `expr` with the target of subquery_behind() in that subquery's place. */
+static const struct expr *with_target(struct arena *arena, const struct expr *expr)
+{
+    if (expr->value)
+        return with_target(arena, expr->value);
+    if (expr->kind == EXPR_CAST)
+        return expr_with_arg(arena, expr, 0, with_target(arena, expr->args.items[0]));
+    return expr->select->targets.items[0];
+}
+
+/*
+ * For a test that is never true of NULL: an operand that is a subquery has found a row, and the
+ * test holds of that row's target.
+ */
+static const struct route *route_through_operand(struct router router, const struct expr *test,
+                                                 size_t operand)
+{
+    const struct select *select = subquery_behind(test->args.items[operand]);
+    if (!select || !gives_its_rows(select))
+        return &route_always;
+    const struct expr *target = with_target(router.arena, test->args.items[operand]);
+    bool keeps_meaning = !(target->traits & (LOOSE_EQUALITY | ACROSS_ROWS));
+    return route_some_row(
+        router, select, keeps_meaning ? expr_with_arg(router.arena, test, operand, target) : NULL);
+}
+
+static bool is_constant(const struct expr *expr, const char *text)
+{
+    return expr_is(expr_uncast(expr), EXPR_CONSTANT, text);
+}
+
+/* `count(...) > 0`, given the query that counts. */
+static bool counts_some(const struct expr *test, const struct select *select)
+{
+    const struct expr *count = test->args.items[0], *least = test->args.items[1];
+    count = expr_uncast(count->select == select ? select->targets.items[0] : count);
+    return !select->grouped && expr_is(count, EXPR_BUILTIN, "count") &&
+           ((is_among(" > <> ", test->name) && is_constant(least, "0")) ||
+            (is_among(" = >= ", test->name) && is_constant(least, "1")));
+}
+
+/* A subquery whose one value is true. */
+static const struct route *route_true_row(struct router router, const struct select *select)
+{
+    if (select->targets.count != 1)
+        return &route_always;
+    const struct expr *target = select->targets.items[0];
+    if (gives_its_rows(select))
+        return route_some_row(router, select, target);
+    bool counts = target->kind == EXPR_OPERATOR && select->sources && counts_some(target, select);
+    return counts ? route_some_row(router, select, NULL) : &route_always;
+}
+
+/* The one element of `ARRAY[x]`, or NULL. */
+static const struct expr *only_element(const struct expr *array)
+{
+    return array->kind == EXPR_ARRAY && array->args.count == 1 ? array->args.items[0] : NULL;
+}
+
+/* The x of `to_jsonb(x)`, `jsonb_build_array(x)` or `to_jsonb(ARRAY[x])`, or NULL. */
+static const struct expr *only_json_value(const struct expr *json)
+{
+    if (json->kind != EXPR_BUILTIN || json->args.count != 1 ||
+        !is_among(" to_jsonb jsonb_build_array ", json->name))
+        return NULL;
+    const struct expr *value = json->args.items[0];
+    return only_element(value) && json->name[0] == 't' ? only_element(value) : value;
+}
+
+static const struct route *match(struct router router, const struct expr *of_row,
+                                 const struct expr *value, enum holding holding)
+{
+    if (!of_row || !value)
+        return NULL;
+    return term_match(&router, facet_of(router.arena, of_row, router.subject), value, holding);
+}
+
+static const struct route *match_elements(struct router router, const struct expr *array,
+                                          const struct expr *value, enum holding holding)
+{
+    return term_match(&router, facet_of_elements(router.arena, array, router.subject), value,
+                      holding);
+}
+
+/* `whole` contains all of `part`, or with `overlap` some of it. */
+static const struct route *route_contains(struct router router, const struct expr *whole,
+                                          const struct expr *part, bool overlap)
+{
+    const struct route *route = match(router, only_element(part), whole, HOLDS_ARRAY);
+    if (!route)
+        route = match(router, only_json_value(part), whole, HOLDS_JSON_ELEMENTS);
+    /* Every array contains an empty one. */
+    if (!route && (overlap || only_element(part)))
+        route = match_elements(router, whole, part, HOLDS_ARRAY);
+    return route;
+}
+
+/* NULL if neither operand is a facet that the other gives values for. */
+static const struct route *route_by_operands(struct router router, const char *op,
+                                             const struct expr *a, const struct expr *b)
+{
+    if (strcmp(op, "?") == 0)
+        return match(router, b, a, HOLDS_JSON_KEYS);
+    if (strcmp(op, "@>") == 0 || strcmp(op, "&&") == 0)
+        return route_contains(router, a, b, *op == '&');
+    if (strcmp(op, "=") != 0)
+        return NULL;
+    if (a->type == TYPE_BOOL && a->kind != EXPR_COLUMN && b->type == TYPE_BOOL &&
+        expr_is(b, EXPR_CONSTANT, "true"))
+        return condition_route(router, a);
+    return match(router, a, b, HOLDS_ONE);
+}
+
+static const struct route *route_operator(struct router router, const struct expr *test)
+{
+    const struct expr *a = test->args.items[0], *b = test->args.items[1];
+    const struct route *route = route_by_operands(router, test->name, a, b);
+    if (!route && is_among(" = && <@ ", test->name))
+        route = route_by_operands(router, *test->name == '<' ? "@>" : test->name, b, a);
+    if (route)
+        return route;
+    if (a->select && a->select->targets.count == 1 && counts_some(test, a->select))
+        return route_some_row(router, a->select, NULL);
+    return route_join(router.arena, ROUTE_AND, route_through_operand(router, test, 0),
+                      route_through_operand(router, test, 1));
+}
+
+static const struct route *route_any(struct router router, const struct expr *test)
+{
+    const struct expr *value = test->args.items[0], *array = test->args.items[1];
+    if (strcmp(test->name, "=") != 0)
+        return &route_always;
+    const struct route *route = match(router, value, array, HOLDS_ARRAY);
+    if (!route)
+        route = match_elements(router, array, value, HOLDS_ONE);
+    if (route)
+        return route;
+    bool is_flat_list = array->kind == EXPR_ARRAY;
+    struct exprs tests = {0};
+    for (size_t i = 0; is_flat_list && i < array->args.count; i++) {
+        const struct expr *element = array->args.items[i];
+        is_flat_list = element->kind == EXPR_COLUMN && element->column &&
+                       element->column->category != 'A' &&
+                       element->type == array->args.items[0]->type;
+        tests = exprs_with(router.arena, tests, expr_equals(router.arena, value, element));
+    }
+    return is_flat_list && !(array->traits & LOOSE_EQUALITY)
+               ? join_all(router, ROUTE_OR, tests)
+               : route_through_operand(router, test, 0);
+}
+
+/* `values` equal the targets of one of the query's rows. */
+static const struct route *route_among_rows(struct router router, struct exprs values,
+                                            const struct select *select)
+{
+    if (!gives_its_rows(select) || select->targets.count != values.count)
+        return route_exists(router, select);
+    struct exprs tests = {0};
+    for (size_t i = 0; i < values.count; i++)
+        if (!(select->targets.items[i]->traits & ACROSS_ROWS))
+            tests =
+                exprs_with(router.arena, tests,
+                           expr_equals(router.arena, values.items[i], select->targets.items[i]));
+    return route_some_row(router, select, expr_junction(router.arena, EXPR_AND, tests));
+}
+
+static const struct route *route_in(struct router router, const struct expr *test)
+{
+    const struct expr *value = test->args.items[0], *rows = test->args.items[1];
+    if (strcmp(test->name, "=") != 0)
+        return &route_always;
+    const struct route *route = match(router, value, rows, HOLDS_ROWS);
+    if (route)
+        return route;
+    return route_among_rows(router, value->kind == EXPR_ROW ? value->args : EXPRS(value),
+                            rows->select);
+}
+
+/* By the kind of node, for a condition that involves the row. */
+static const struct route *route_by_kind(struct router router, const struct expr *condition)
+{
+    switch (condition->kind) {
+    case EXPR_AND:
+    case EXPR_WHEN:
+    case EXPR_IS_TRUE:
+        return conditions_route(router, condition->args);
+    case EXPR_OR:
+    case EXPR_CHOICE:
+        return join_all(router, ROUTE_OR, condition->args);
+    case EXPR_CAST:
+        return condition->args.items[0]->type == TYPE_BOOL
+                   ? conditions_route(router, condition->args)
+                   : &route_always;
+    case EXPR_CALL:
+        return condition->value ? condition_route(router, condition->value) : &route_always;
+    case EXPR_OPERATOR:
+        return route_operator(router, condition);
+    case EXPR_ANY:
+        return route_any(router, condition);
+    case EXPR_IN:
+        return route_in(router, condition);
+    case EXPR_IS_NOT_NULL:
+        return route_through_operand(router, condition, 0);
+    case EXPR_EXISTS:
+        return condition->args.items[0]->select
+                   ? route_exists(router, condition->args.items[0]->select)
+                   : &route_always;
+    case EXPR_SELECT:
+        return route_true_row(router, condition->select);
+    default:
+        return &route_always;
+    }
+}
+
+const struct route *condition_route(struct router router, const struct expr *condition)
+{
+    if (++*router.steps > MAX_STEPS || ++router.depth > MAX_DEPTH || condition->type != TYPE_BOOL)
+        return &route_always;
+    if (condition->kind == EXPR_CONSTANT)
+        return is_constant(condition, "true") ? &route_always : &route_never;
+    /* These come apart for free, and their constants should not cost a term. */
+    bool is_junction =
+        condition->kind == EXPR_AND || condition->kind == EXPR_OR || condition->kind == EXPR_WHEN;
+    const struct route *gate = is_junction ? NULL : term_gate(&router, condition);
+    if (gate)
+        return gate;
+    const struct route *route = route_by_kind(router, condition);
+    if (route->kind != ROUTE_ALWAYS || is_junction)
+        return route;
+    return or_always(term_row_test(&router, condition));
+}

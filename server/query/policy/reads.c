@@ -1,0 +1,236 @@
+#include "query/policy/reads.h"
+
+#include "base/buf.h"
+#include "base/hash.h"
+#include "query/policy/binder.h"
+#include "query/policy/condition.h"
+
+#include <inttypes.h>
+
+struct collector {
+    struct analysis *analysis;
+    VEC(struct read) reads;
+    long steps;
+};
+
+static void show_through(struct arena *arena, const struct select *query,
+                         const struct table *listed, const size_t *positions);
+
+/* `positions[i]` is 1 + the place among the source's columns of what listed column i shows; or 0.
+ */
+static void show_source(struct arena *arena, struct source *source, const struct table *listed,
+                        const size_t *positions)
+{
+    if (source->query) {
+        show_through(arena, source->query, listed, positions);
+    } else if (source->table) {
+        source->shown = ARENA_NEW(arena, const struct column *, listed->column_count);
+        for (size_t i = 0; i < listed->column_count; i++) {
+            const struct column *base =
+                positions[i] ? &source->table->columns[positions[i] - 1] : NULL;
+            if (base && base->type == listed->columns[i].type && listed->columns[i].deterministic)
+                source->shown[i] = base;
+        }
+    }
+}
+
+static size_t position_in(const struct source *source, const struct expr *target)
+{
+    if (target->kind != EXPR_COLUMN || target->source != source || !target->name)
+        return 0;
+    if (target->column)
+        return (size_t)(target->column - source->table->columns) + 1;
+    for (size_t i = 0; i < source->columns.count; i++)
+        if (strcmp(source->columns.items[i], target->name) == 0)
+            return i + 1;
+    return 0;
+}
+
+/* A filter on a view's column is one on the base column that it shows, unless rows mix. */
+static void show_through(struct arena *arena, const struct select *query,
+                         const struct table *listed, const size_t *positions)
+{
+    if (query->mixes_rows)
+        return;
+    for (size_t i = 0; query->branches[0] && i < COUNT_OF(query->branches); i++)
+        show_through(arena, query->branches[i], listed, positions);
+    for (struct source *source = query->sources; source; source = source->next) {
+        size_t *inner = ARENA_NEW(arena, size_t, listed->column_count);
+        for (size_t i = 0; i < listed->column_count; i++)
+            if (positions[i] && positions[i] <= query->targets.count)
+                inner[i] = position_in(source, query->targets.items[positions[i] - 1]);
+        if (!source->optional)
+            show_source(arena, source, listed, inner);
+    }
+}
+
+static const struct route *route_of_source(struct collector *collector, const struct select *select,
+                                           struct source *source, const struct frame *frame)
+{
+    struct router router = {&collector->analysis->arena, source, frame, &collector->steps, 0};
+    if (!source->table || source->table->kind == TABLE_VIEW)
+        return &route_always;
+    const struct route *route = &route_always;
+    if (!source->optional)
+        route = conditions_route(router, select->conditions);
+    else if (source->joins)
+        route = condition_route(router, source->joins);
+    if (route_is_narrow(route) || !source->policy)
+        return route;
+    router.frame = NULL;
+    return route_join(router.arena, ROUTE_AND, route, condition_route(router, source->policy));
+}
+
+static void add_read(struct collector *collector, const struct source *source,
+                     const struct route *route)
+{
+    if (source->table &&
+        (source->table->kind == TABLE_PLAIN || source->table->kind == TABLE_PARTITIONED))
+        VEC_PUSH(&collector->reads, (struct read){source->table, route, source->shown});
+}
+
+/*
+ * In a join, a table that the conditions tie to the identity is an anchor, and others are routed by
+ * what they join in anchors; which makes them anchors in turn. Two tables must never be routed by
+ * each other: a transaction that adds a row to both would then pass neither route.
+ */
+static void collect_select(struct collector *collector, const struct select *select)
+{
+    struct arena *arena = &collector->analysis->arena;
+    size_t waiting = 0;
+    for (const struct source *source = select->sources; source; source = source->next)
+        waiting++;
+    struct source **sources = ARENA_NEW(arena, struct source *, waiting);
+    const struct route **routes = ARENA_NEW(arena, const struct route *, waiting);
+    struct frame anchors = {.sources = ARENA_NEW(arena, struct source *, waiting),
+                            .conditions = select->conditions};
+    waiting = 0;
+    for (struct source *source = select->sources; source; source = source->next)
+        sources[waiting++] = source;
+
+    for (size_t before = waiting + 1; waiting && waiting < before;) {
+        struct frame frame = anchors;
+        before = waiting;
+        waiting = 0;
+        for (size_t i = 0; i < before; i++) {
+            routes[waiting] = route_of_source(collector, select, sources[i], &frame);
+            if (sources[i]->optional || !route_is_narrow(routes[waiting])) {
+                sources[waiting++] = sources[i];
+                continue;
+            }
+            add_read(collector, sources[i], routes[waiting]);
+            anchors.sources[anchors.source_count++] = sources[i];
+        }
+    }
+    for (size_t i = 0; i < waiting; i++)
+        add_read(collector, sources[i], routes[i]);
+}
+
+static void collect(struct collector *collector)
+{
+    const struct analysis *analysis = collector->analysis;
+    for (const struct select *select = analysis->selects; select; select = select->next)
+        collect_select(collector, select);
+    for (size_t i = 0; i < analysis->catalog->table_count; i++)
+        if (analysis->tables[i] == SCANNED)
+            add_read(collector, &(struct source){.table = &analysis->catalog->tables[i]},
+                     &route_always);
+}
+
+/* The catalog's rows of one kind that the analysis relied on. */
+struct versions {
+    struct buf oids;
+    uint64_t sum;
+};
+
+static void add_version(struct versions *versions, Oid oid, uint64_t version)
+{
+    buf_printf(&versions->oids, "%s%u", versions->oids.len ? "," : "", oid);
+    versions->sum += version;
+}
+
+static const char *versions_sql(struct arena *arena, struct versions *versions,
+                                const char *system_table, const char *key)
+{
+    const char *sql =
+        !versions->oids.len
+            ? "true"
+            : arena_printf(
+                  arena,
+                  "(SELECT COALESCE(pg_catalog.sum(xmin::text::int8), 0) FROM pg_catalog.%s"
+                  " WHERE %s = ANY ('{%s}')) = %" PRIu64,
+                  system_table, key, versions->oids.data, versions->sum);
+    buf_fini(&versions->oids);
+    return sql;
+}
+
+static void sign(struct reads *reads, struct analysis *analysis, struct arena *arena)
+{
+    const struct catalog *catalog = analysis->catalog;
+    struct versions policies = {0}, functions = {0};
+    for (const struct table *table = catalog->tables;
+         table < catalog->tables + catalog->table_count; table++) {
+        if (analysis->tables[table - catalog->tables] == NOT_MET)
+            continue;
+        reads->signature = hash_more(reads->signature, &table->signature, sizeof(uint64_t));
+        if (table->row_security)
+            add_version(&policies, table->oid, table->policies_version);
+    }
+    for (size_t i = 0; i < catalog->function_count; i++) {
+        const struct function *function = &catalog->functions[i];
+        if (analysis->functions[i] == NOT_MET)
+            continue;
+        reads->signature = hash_more(reads->signature, &function->signature, sizeof(uint64_t));
+        add_version(&functions, function->oid, function->version);
+    }
+    if (policies.oids.len || functions.oids.len)
+        reads->unchanged_sql = arena_printf(
+            arena, "%s AND %s", versions_sql(&analysis->arena, &policies, "pg_policy", "polrelid"),
+            versions_sql(&analysis->arena, &functions, "pg_proc", "oid"));
+}
+
+struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index)
+{
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, role_index);
+    size_t *positions = ARENA_NEW(&analysis.arena, size_t, table->column_count);
+    for (size_t i = 0; i < table->column_count; i++)
+        positions[i] = i + 1;
+    show_source(&analysis.arena, analysis_read(&analysis, table), table, positions);
+    struct collector collector = {.analysis = &analysis};
+    collect(&collector);
+
+    struct arena *arena = &catalog->arena;
+    VEC_EACH (read, &collector.reads) {
+        read->route = route_copy(arena, read->route);
+        if (read->shown)
+            read->shown = arena_copy(arena, (const void *)read->shown,
+                                     table->column_count * sizeof(const struct column *));
+    }
+    struct reads reads = {
+        .items =
+            arena_copy(arena, collector.reads.items, collector.reads.count * sizeof(struct read)),
+        .count = collector.reads.count,
+        .effects = analysis.effects,
+    };
+    sign(&reads, &analysis, arena);
+    VEC_FINI(&collector.reads);
+    arena_fini(&analysis.arena);
+    return reads;
+}
+
+bool may_fold_identity(const struct catalog *catalog, const struct table *table)
+{
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, 0);
+    scan_table(&analysis, table);
+    for (size_t i = 0; i < table->column_count; i++)
+        if (table->columns[i].default_sql)
+            scan_text(&analysis, table->columns[i].default_sql);
+    /* A trigger may call anything. */
+    for (size_t i = 0; table->has_app_triggers && i < catalog->function_count; i++)
+        if (catalog->functions[i].immutable)
+            analysis.effects |= function_effects(catalog, &catalog->functions[i]);
+    arena_fini(&analysis.arena);
+    return analysis.effects & FOLDS_IDENTITY;
+}

@@ -1,0 +1,28 @@
+/*
+ * What reading a listed table as one client role depends on: for each table met on the way, a route
+ * that holds for every row of it that can affect the result.
+ */
+#pragma once
+
+#include "query/policy/route.h"
+
+struct read {
+    const struct table *table;
+    const struct route *route;
+    /* For each column of the listed table, the one here that it shows. Either may be NULL. */
+    const struct column *const *shown;
+};
+
+struct reads {
+    const struct read *items; /* the table's own comes first, unless it is a view */
+    size_t count;
+    unsigned effects; /* tree.h */
+    uint64_t signature;
+    const char *unchanged_sql; /* a condition, or NULL: see reach.h */
+};
+
+/* The result lives in the catalog's arena. */
+struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index);
+
+/* Whether a statement on `table`, run by anyone, may fold an identity into a cached plan. */
+bool may_fold_identity(const struct catalog *catalog, const struct table *table);

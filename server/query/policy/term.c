@@ -1,0 +1,251 @@
+#include "query/policy/term.h"
+
+#include "base/buf.h"
+#include "db/types.h"
+#include "query/policy/print.h"
+
+/*
+ * A list that is the same for everyone, such as all public rooms, may be huge and would be held
+ * once for each subscriber. Past this length it admits every row.
+ */
+enum { MAX_COMMON_TOKENS = 200 };
+
+enum { MAX_FRAME_SOURCES = 63 };
+
+static const unsigned personal = READS_CLAIMS | READS_ROLE | OPAQUE;
+
+/* A FROM item or a condition of a frame. */
+struct part {
+    const char *sql;
+    uint64_t sources; /* bit n: it names the source with alias n */
+    unsigned traits;
+    bool is_item, taken;
+};
+
+/* What a term takes from the frames around it. */
+struct lifting {
+    struct printer printer;
+    struct source *sources[MAX_FRAME_SOURCES];
+    struct part *parts;
+    size_t part_count;
+};
+
+static bool add_part(struct lifting *lifting, const struct expr *expr, bool is_item)
+{
+    const char *sql = print_expr(&lifting->printer, expr);
+    if (sql)
+        lifting->parts[lifting->part_count++] =
+            (struct part){sql, lifting->printer.used, expr->traits, is_item, false};
+    return sql;
+}
+
+static void add_source(struct lifting *lifting, struct source *source)
+{
+    int *given = &lifting->printer.given;
+    if (*given == MAX_FRAME_SOURCES || source->alias)
+        return;
+    lifting->sources[(*given)++] = source;
+    source->alias = *given;
+    if (!add_part(lifting, source->item, true)) {
+        source->alias = 0;
+        --*given;
+    }
+}
+
+static void add_frame(struct lifting *lifting, const struct frame *frame)
+{
+    if (!frame)
+        return;
+    add_frame(lifting, frame->outer);
+    for (size_t i = 0; i < frame->source_count; i++)
+        add_source(lifting, frame->sources[i]);
+    for (size_t i = 0; i < frame->conditions.count; i++)
+        add_part(lifting, frame->conditions.items[i], false);
+}
+
+static void lifting_init(struct lifting *lifting, const struct router *router,
+                         const struct frame *frames, enum reader reader)
+{
+    size_t count = 0;
+    for (const struct frame *frame = frames; frame; frame = frame->outer)
+        count += frame->source_count + frame->conditions.count;
+    *lifting = (struct lifting){.printer = {router->arena, reader, .steps = router->steps},
+                                .parts = ARENA_NEW(router->arena, struct part, count)};
+    add_frame(lifting, frames);
+}
+
+static void lifting_fini(struct lifting *lifting)
+{
+    for (int i = 0; i < lifting->printer.given; i++)
+        lifting->sources[i]->alias = 0;
+}
+
+/* Takes the parts connected to `sources`: the others would only multiply rows. */
+static unsigned take_connected(struct lifting *lifting, uint64_t sources)
+{
+    unsigned traits = 0;
+    for (bool grew = true; grew;) {
+        grew = false;
+        for (struct part *part = lifting->parts; part < lifting->parts + lifting->part_count;
+             part++) {
+            if (part->taken || !(part->sources & sources))
+                continue;
+            part->taken = grew = true;
+            sources |= part->sources;
+            traits |= part->traits;
+        }
+    }
+    return traits;
+}
+
+/* " FROM ... WHERE ..." of the parts taken. `last_item` may be NULL. */
+static const char *clauses(const struct lifting *lifting, const char *last_item)
+{
+    struct buf from = {0}, where = {0};
+    for (size_t i = 0; i < lifting->part_count; i++) {
+        const struct part *part = &lifting->parts[i];
+        if (part->taken && part->is_item)
+            buf_printf(&from, "%s%s", from.len ? ", " : " FROM ", part->sql);
+        else if (part->taken)
+            buf_printf(&where, "%s%s", where.len ? " AND " : " WHERE ", part->sql);
+    }
+    if (last_item)
+        buf_printf(&from, "%s%s", from.len ? ", " : " FROM ", last_item);
+    const char *sql = arena_printf(lifting->printer.arena, "%s%s", buf_str(&from), buf_str(&where));
+    buf_fini(&from);
+    buf_fini(&where);
+    return sql;
+}
+
+static struct route *leaf(const struct router *router, enum route_kind kind, enum reader reader,
+                          const char *term_sql)
+{
+    struct term term = {term_sql, .as_login = reader == AS_LOGIN};
+    struct route route = {kind, .source = arena_copy(router->arena, &term, sizeof term)};
+    return arena_copy(router->arena, &route, sizeof route);
+}
+
+/* A term's query in two pieces, and the traits of all that is in it. */
+struct tokens {
+    const char *token, *clauses;
+    unsigned traits;
+};
+
+static bool lift_tokens(struct lifting *lifting, const struct spelling *spelling,
+                        const struct expr *value, enum holding holding, struct tokens *tokens)
+{
+    static const char *const items[] = {
+        [HOLDS_ARRAY] = "pg_catalog.unnest(%s) e (v)",
+        [HOLDS_ROWS] = "LATERAL %s e (v)",
+        /* In lax mode, [*] takes an array apart and leaves anything else as it is. */
+        [HOLDS_JSON_ELEMENTS] = "pg_catalog.jsonb_path_query(%s, '$[*]') e (v)",
+        [HOLDS_JSON_KEYS] =
+            "pg_catalog.jsonb_path_query(%s, '$[*]') j (v), pg_catalog.jsonb_path_query("
+            "j.v, CASE pg_catalog.jsonb_typeof(j.v) WHEN 'object' THEN '$.keyvalue().key' ELSE '$' "
+            "END::jsonpath) e (v)",
+    };
+    struct arena *arena = lifting->printer.arena;
+    const char *sql = print_expr(&lifting->printer, value);
+    if (!sql)
+        return false;
+    tokens->traits = value->traits | take_connected(lifting, lifting->printer.used);
+    tokens->clauses =
+        clauses(lifting, items[holding] ? arena_printf(arena, items[holding], sql) : NULL);
+    tokens->token = arena_printf(arena, spelling->term, items[holding] ? "e.v" : sql);
+    if (holding == HOLDS_JSON_KEYS || holding == HOLDS_JSON_ELEMENTS)
+        tokens->token = "CASE pg_catalog.jsonb_typeof(e.v) WHEN 'number' "
+                        "THEN pg_catalog.trim_scale(e.v::numeric)::text ELSE e.v #>> '{}' END";
+    return true;
+}
+
+static const struct route *match(const struct router *router, struct facet facet,
+                                 enum reader reader, struct tokens tokens, bool many)
+{
+    struct arena *arena = router->arena;
+    bool is_common = !(tokens.traits & personal);
+    bool is_capped = is_common && many && (tokens.traits & READS_TABLES);
+    const char *cap = is_capped ? arena_printf(arena, " LIMIT %d", MAX_COMMON_TOKENS) : "";
+    struct route *route = leaf(router, ROUTE_MATCH, reader,
+                               arena_printf(arena, "%s%s%s", tokens.token, tokens.clauses, cap));
+    route->facet_sql = facet.sql;
+    route->column = facet.column;
+    route->broad = is_common || facet.spelling->few_values;
+    if (!is_capped)
+        return route;
+    const char *overflow =
+        arena_printf(arena, "'true'%s OFFSET %d LIMIT 1", tokens.clauses, MAX_COMMON_TOKENS - 1);
+    return route_join(arena, ROUTE_OR, route, leaf(router, ROUTE_GATE, reader, overflow));
+}
+
+static const enum reader term_readers[] = {AS_CLIENT, AS_LOGIN};
+
+const struct route *term_match(const struct router *router, struct facet facet,
+                               const struct expr *value, enum holding holding)
+{
+    bool from_json = holding == HOLDS_JSON_KEYS || holding == HOLDS_JSON_ELEMENTS;
+    /* A bare string takes its type from the operator, which is not lifted with it. */
+    if (!facet.sql || (holding != HOLDS_ONE && value->kind == EXPR_CONSTANT) ||
+        (from_json && !facet.spelling->in_json) ||
+        (facet.spelling->is_text && ((value->traits & LOOSE_EQUALITY) || value->type == TYPE_UUID)))
+        return NULL;
+    /* As the client if that keeps the identity in the term: it then takes no second statement. */
+    const struct route *common = NULL;
+    for (size_t i = 0; i < COUNT_OF(term_readers); i++) {
+        struct lifting lifting;
+        struct tokens tokens;
+        lifting_init(&lifting, router, router->frame, term_readers[i]);
+        bool lifted = lift_tokens(&lifting, facet.spelling, value, holding, &tokens);
+        lifting_fini(&lifting);
+        if (!lifted || (common && !(tokens.traits & personal)))
+            continue;
+        common = match(router, facet, term_readers[i], tokens, *tokens.clauses);
+        if (tokens.traits & personal)
+            break;
+    }
+    return common;
+}
+
+const struct route *term_gate(const struct router *router, const struct expr *condition)
+{
+    for (size_t i = 0; i < COUNT_OF(term_readers); i++) {
+        struct printer printer = {router->arena, term_readers[i], .steps = router->steps};
+        const char *sql = print_expr(&printer, condition);
+        if (sql)
+            return leaf(router, ROUTE_GATE, term_readers[i],
+                        arena_printf(router->arena, "'true' WHERE %s", sql));
+    }
+    return NULL;
+}
+
+const struct route *term_frame_gate(const struct router *router)
+{
+    struct frame alone = *router->frame;
+    alone.outer = NULL;
+    for (size_t i = 0; i < COUNT_OF(term_readers); i++) {
+        struct lifting lifting;
+        lifting_init(&lifting, router, &alone, term_readers[i]);
+        lifting_fini(&lifting);
+        uint64_t sources = 0;
+        for (size_t part = 0; part < lifting.part_count && !sources; part++)
+            if (!lifting.parts[part].is_item && (lifting.parts[part].traits & personal))
+                sources = lifting.parts[part].sources;
+        if (take_connected(&lifting, sources))
+            return leaf(router, ROUTE_GATE, term_readers[i],
+                        arena_printf(router->arena, "'true'%s LIMIT 1", clauses(&lifting, NULL)));
+    }
+    return NULL;
+}
+
+const struct route *term_row_test(const struct router *router, const struct expr *condition)
+{
+    struct printer printer = {router->arena, AS_FACET, .steps = router->steps};
+    router->subject->alias = SUBJECT_ALIAS;
+    const char *sql = print_expr(&printer, condition);
+    router->subject->alias = 0;
+    if (!sql)
+        return NULL;
+    struct route *route = leaf(router, ROUTE_MATCH, AS_CLIENT, "'true'");
+    route->facet_sql = arena_printf(router->arena, "%s::text", sql);
+    route->broad = true;
+    return route;
+}

@@ -1,0 +1,36 @@
+/* SQL and PL/pgSQL as a list of words, and what PostgreSQL's own words depend on. */
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdbool.h>
+
+enum word_kind { WORD_END, WORD_BARE, WORD_QUOTED, WORD_STRING, WORD_SYMBOL };
+
+struct word {
+    enum word_kind kind;
+    const char *text;  /* without quotes; in lower case if it is bare */
+    const char *start; /* in the source */
+};
+
+/* Any text splits. The list ends with a WORD_END. */
+const struct word *words_split(struct arena *arena, const char *text);
+
+/* Whether it is this keyword or symbol. */
+bool word_is(const struct word *word, const char *text);
+
+static inline bool word_is_name(const struct word *word)
+{
+    return word->kind == WORD_BARE || word->kind == WORD_QUOTED;
+}
+
+const char *quote_name(struct arena *arena, const char *name);
+
+/* `list` has a space before and after each item. */
+bool is_among(const char *list, const char *name);
+
+/* The effects (tree.h) of the built-in function or keyword `name`. */
+unsigned builtin_effects(const char *name);
+
+/* Those of a string constant, which may be read as a date: 'now', 'today'. */
+unsigned literal_effects(const char *text);

@@ -1,0 +1,237 @@
+/* Joins what reach_prepare() found out about each listed table with one query's filter and links.
+ */
+#include "query/reach.h"
+
+#include "base/hash.h"
+#include "base/quote.h"
+#include "base/vec.h"
+#include "query/policy/facet.h"
+#include "query/policy/reads.h"
+
+struct table_reach {
+    struct reads *by_role; /* NULL unless it is listed */
+    bool is_captured;
+    bool needs_fresh_plans;
+};
+
+struct builder {
+    struct plan *plan;
+    struct arena scratch;
+    struct reach *reach;
+    unsigned effects;
+    VEC(struct watch) watches;
+    VEC(const struct term *) terms;
+    VEC(const char *) params;
+    struct buf unchanged;
+};
+
+static struct table_reach *reach_of_table(const struct catalog *catalog, const struct table *table)
+{
+    return (struct table_reach *)&catalog->reachings[table - catalog->tables];
+}
+
+static void prepare_table(struct catalog *catalog, const struct table *table)
+{
+    struct table_reach *reach = reach_of_table(catalog, table);
+    reach->needs_fresh_plans = may_fold_identity(catalog, table);
+    reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
+    for (size_t role = 0; role < catalog->role_count; role++) {
+        struct reads reads = reach->by_role[role] = reads_of(catalog, table, (int)role);
+        for (size_t i = 0; i < reads.count; i++)
+            reach_of_table(catalog, table_partition_root(reads.items[i].table))->is_captured = true;
+    }
+}
+
+void reach_prepare(struct catalog *catalog, const struct settings *settings)
+{
+    (void)settings;
+    catalog->reachings = ARENA_NEW(&catalog->arena, struct table_reach, catalog->table_count);
+    for (size_t i = 0; i < catalog->table_count; i++)
+        if (catalog->tables[i].listed)
+            prepare_table(catalog, &catalog->tables[i]);
+}
+
+bool reach_needs_capture(const struct catalog *catalog, const struct table *table)
+{
+    return reach_of_table(catalog, table)->is_captured;
+}
+
+bool reach_needs_fresh_plans(const struct catalog *catalog, const struct table *table)
+{
+    return reach_of_table(catalog, table)->needs_fresh_plans;
+}
+
+static const struct route *filter_route(struct builder *builder, const struct read *read)
+{
+    const struct plan *plan = builder->plan;
+    const struct route *route = &route_always;
+    for (size_t i = 0; read->shown && i < plan->equality_count; i++) {
+        const struct equality *equality = &plan->equalities[i];
+        const struct column *column = read->shown[equality->column - plan->table->columns];
+        if (!column || (plan->reads_clock && column->category == 'D'))
+            continue;
+        struct facet facet = facet_of_column(&builder->plan->arena, column);
+        if (!facet.sql)
+            continue;
+        struct term term = {facet.spelling->term, .filter = equality};
+        struct route match = {ROUTE_MATCH, facet.sql, .broad = facet.spelling->few_values,
+                              .column = column,
+                              .source = arena_copy(&builder->scratch, &term, sizeof term)};
+        route = route_join(&builder->scratch, ROUTE_AND, route,
+                           arena_copy(&builder->scratch, &match, sizeof match));
+    }
+    return route;
+}
+
+static void add_result_watch(struct builder *builder, const struct table *table,
+                             const struct route *route)
+{
+    table = table_partition_root(table);
+    VEC_EACH (watch, &builder->watches) {
+        if (watch->kind == WATCH_RESULT && watch->table == table) {
+            watch->route = route_join(&builder->scratch, ROUTE_OR, watch->route, route);
+            return;
+        }
+    }
+    VEC_PUSH(&builder->watches, (struct watch){WATCH_RESULT, table, route, NULL});
+}
+
+/* Whether capture reports the table's own keys. */
+static bool is_captured_by_key(const struct table *table)
+{
+    return (table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED) &&
+           table == table_partition_root(table);
+}
+
+/* For the plan's own table when `link` is NULL. */
+static void add_table(struct builder *builder, const struct table *table, const struct link *link)
+{
+    const struct plan *plan = builder->plan;
+    const struct reads *reads = &reach_of_table(plan->catalog, table)->by_role[plan->role_index];
+    builder->effects |= reads->effects;
+    builder->reach->signature =
+        hash_more(builder->reach->signature, &reads->signature, sizeof(uint64_t));
+    if (reads->unchanged_sql && !strstr(buf_str(&builder->unchanged), reads->unchanged_sql))
+        buf_printf(&builder->unchanged, "%s%s", builder->unchanged.len ? " AND " : "SELECT ",
+                   reads->unchanged_sql);
+
+    bool by_key = is_captured_by_key(table) && is_captured_by_key(plan->table) &&
+                  (link ? link->roots_sql : plan->keyed_sql);
+    for (const struct read *read = reads->items; read < reads->items + reads->count; read++) {
+        const struct route *route = read->route;
+        if (!link)
+            route = route_join(&builder->scratch, ROUTE_AND, filter_route(builder, read), route);
+        if (!by_key || read != reads->items)
+            add_result_watch(builder, read->table, route);
+        else if (link)
+            VEC_PUSH(&builder->watches, (struct watch){WATCH_LINK, table, NULL, link});
+        else
+            VEC_PUSH(&builder->watches, (struct watch){WATCH_ROWS, table, route, NULL});
+    }
+}
+
+static int term_number(struct builder *builder, const struct term *term)
+{
+    size_t number = 0;
+    while (number < builder->terms.count && !term_equals(builder->terms.items[number], term))
+        number++;
+    if (number == builder->terms.count)
+        VEC_PUSH(&builder->terms, term);
+    return (int)number;
+}
+
+/* A copy in the plan's arena, with its terms numbered. */
+static const struct route *number_terms(struct builder *builder, const struct route *route)
+{
+    struct route *copy = arena_copy(&builder->plan->arena, route, sizeof *route);
+    const struct route **children =
+        ARENA_NEW(&builder->plan->arena, const struct route *, route->child_count);
+    for (size_t i = 0; i < route->child_count; i++)
+        children[i] = number_terms(builder, route->children[i]);
+    copy->children = children;
+    copy->term = route->source ? term_number(builder, route->source) : 0;
+    copy->source = NULL;
+    return copy;
+}
+
+/* Takes `sql`. NULL if it is empty. */
+static const char *keep_sql(struct builder *builder, struct buf *sql)
+{
+    const char *kept = sql->len ? arena_strdup(&builder->plan->arena, sql->data) : NULL;
+    buf_fini(sql);
+    return kept;
+}
+
+static const char *array_of(struct builder *builder, const struct equality *filter)
+{
+    struct buf array = {0};
+    buf_add_str(&array, "{}");
+    for (size_t i = 0; i < filter->value_count; i++)
+        quote_array_append(&array, filter->values[i]);
+    return keep_sql(builder, &array);
+}
+
+/* A filter's values are a parameter, and PostgreSQL spells them. */
+static const char *filter_sql(struct builder *builder, const struct term *term)
+{
+    bool is_list = term->filter->value_count != 1;
+    VEC_PUSH(&builder->params, is_list ? array_of(builder, term->filter) : term->filter->values[0]);
+    const char *value =
+        arena_printf(&builder->scratch, is_list ? "pg_catalog.unnest($%zu::%s[])" : "$%zu::%s",
+                     builder->params.count, term->filter->column->type_sql);
+    return arena_printf(&builder->scratch, term->sql, value);
+}
+
+static const char *terms_sql(struct builder *builder, bool as_login)
+{
+    struct buf sql = {0};
+    for (size_t i = 0; i < builder->terms.count; i++) {
+        const struct term *term = builder->terms.items[i];
+        if (term->as_login == as_login)
+            buf_printf(&sql, "%s(SELECT %zu, %s)", sql.len ? " UNION ALL " : "", i,
+                       term->filter ? filter_sql(builder, term) : term->sql);
+    }
+    return keep_sql(builder, &sql);
+}
+
+static void finish(struct builder *builder)
+{
+    struct reach *reach = builder->reach;
+    struct arena *arena = &builder->plan->arena;
+    VEC_EACH (watch, &builder->watches)
+        if (watch->route)
+            watch->route = number_terms(builder, watch->route);
+    reach->watch_count = builder->watches.count;
+    reach->watches =
+        arena_copy(arena, builder->watches.items, reach->watch_count * sizeof(struct watch));
+    reach->term_count = (int)builder->terms.count;
+    reach->terms_sql = terms_sql(builder, false);
+    reach->login_terms_sql = terms_sql(builder, true);
+    reach->param_count = (int)builder->params.count;
+    reach->params = arena_copy(arena, (const void *)builder->params.items,
+                               builder->params.count * sizeof(const char *));
+
+    unsigned effects = builder->effects | (builder->plan->reads_clock ? UNSTABLE : 0);
+    reach->recheck = effects & UNSTABLE ? RECHECK_OFTEN
+                     : effects & OPAQUE ? RECHECK_SELDOM
+                                        : RECHECK_NEVER;
+    reach->fresh_plans = effects & FOLDS_IDENTITY;
+    reach->shared = !(effects & (READS_CLAIMS | UNDER_POLICY | OPAQUE));
+    if (reach->fresh_plans)
+        buf_truncate(&builder->unchanged, 0);
+    reach->unchanged_sql = keep_sql(builder, &builder->unchanged);
+}
+
+const struct reach *reach_of(struct plan *plan)
+{
+    struct builder builder = {.plan = plan, .reach = ARENA_NEW(&plan->arena, struct reach, 1)};
+    add_table(&builder, plan->table, NULL);
+    for (size_t i = 0; i < plan->link_count; i++)
+        add_table(&builder, plan->links[i].table, &plan->links[i]);
+    finish(&builder);
+    VEC_FINI(&builder.watches);
+    VEC_FINI(&builder.terms);
+    VEC_FINI(&builder.params);
+    arena_fini(&builder.scratch);
+    return builder.reach;
+}
