@@ -74,3 +74,22 @@ void key_add_equals_sql(struct buf *sql, const struct table *table, const char *
         add_value(sql, table, part, spelled);
     }
 }
+
+void key_add_cast_keys_sql(struct buf *sql, const struct table *table, const char *keys)
+{
+    for (size_t part = 0; part < table->key.count; part++) {
+        buf_add_str(sql, part ? ", " : "(SELECT ");
+        add_value(sql, table, part, "key");
+        buf_printf(sql, " AS p%zu", part);
+    }
+    buf_printf(sql, " FROM unnest(%s) u(key) OFFSET 0) k", keys);
+}
+
+void key_add_equals_cast_sql(struct buf *sql, const struct table *table, const char *alias)
+{
+    for (size_t part = 0; part < table->key.count; part++) {
+        buf_add_str(sql, part ? " AND " : "");
+        add_column(sql, table, part, alias);
+        buf_printf(sql, " = k.p%zu", part);
+    }
+}

@@ -17,6 +17,13 @@ void key_add_text_sql(struct buf *sql, const struct table *table, const char *al
 /* The reading session's spelling of the key in the text expression `spelled`. */
 void key_add_respelled_sql(struct buf *sql, const struct table *table, const char *spelled);
 
-/* A condition that the key's index can serve: row `alias` has the key in the text `spelled`. */
+/* Row `alias` has the key in the text `spelled`. Without row security, the index serves it. */
 void key_add_equals_sql(struct buf *sql, const struct table *table, const char *alias,
                         const char *spelled);
+
+/*
+ * Under row security a cast inside the condition would keep it from the index. So these two cast
+ * first: a FROM item with a row for each key in the text[] `keys`, and the condition to match it.
+ */
+void key_add_cast_keys_sql(struct buf *sql, const struct table *table, const char *keys);
+void key_add_equals_cast_sql(struct buf *sql, const struct table *table, const char *alias);

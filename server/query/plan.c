@@ -200,23 +200,26 @@ static bool key_can_be_probed(const struct plan *plan)
 }
 
 /*
- * One index probe per key. OFFSET 0 fences it in: the filter's indexes cannot compete with the
- * key's, and a policy's subquery is planned for one row. Where no probe is possible, all keys
- * share one scan.
+ * One index probe per key. OFFSET 0 fences it in, so that the filter's indexes cannot compete with
+ * the key's. Where no probe is possible, all keys share one scan.
  */
 static void add_keyed_rows(struct sql *sql, const struct plan *plan, const char *extra_columns)
 {
-    const char *keys =
-        arena_printf(&sql->query->arena, "unnest($%d::text[]) k(key)", plan->param_count + 1);
+    const char *keys = arena_printf(&sql->query->arena, "$%d::text[]", plan->param_count + 1);
     bool probed = key_can_be_probed(plan);
-    if (probed)
-        sql_printf(sql, "%s, LATERAL ", keys);
+    if (probed) {
+        key_add_cast_keys_sql(&sql->text, plan->table, keys);
+        sql_add(sql, ", LATERAL ");
+    }
     sql_add(sql, "(SELECT ");
     sql_add_readable_columns(sql, sql->query->root);
     sql_printf(sql, "%s FROM %s t0 WHERE ", extra_columns, plan->table->sql_name);
-    if (!probed)
-        sql_printf(sql, "EXISTS (SELECT FROM %s WHERE ", keys);
-    key_add_equals_sql(&sql->text, plan->table, "t0", "k.key");
+    if (!probed) {
+        sql_add(sql, "EXISTS (SELECT FROM ");
+        key_add_cast_keys_sql(&sql->text, plan->table, keys);
+        sql_add(sql, " WHERE ");
+    }
+    key_add_equals_cast_sql(&sql->text, plan->table, "t0");
     sql_add(sql, probed ? " OFFSET 0) t0" : ")) t0");
 }
 
