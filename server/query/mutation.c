@@ -136,6 +136,12 @@ static void add_value(struct sql *sql, const struct column *column, enum source 
 {
     if (source == SOURCE_DEFAULT) {
         sql_add(sql, "DEFAULT");
+    } else if (source == SOURCE_BODY_OR_DEFAULT && column->default_sql) {
+        sql_add(sql, "CASE WHEN sent.doc -> ");
+        quote_literal(&sql->text, column->name);
+        sql_printf(sql, " IS NULL THEN (%s)::%s ELSE ", column->default_sql, column->type_sql);
+        sql_add_column(sql, 'b', 0, column);
+        sql_add(sql, " END");
     } else {
         sql_add_column(sql, 'b', 0, column);
     }

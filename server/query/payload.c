@@ -121,10 +121,6 @@ static bool fill_gaps(const struct census *census, bool defaults_missing)
         size_t rows = census->tallies[i].rows;
         if (payload->sources[i] == SOURCE_NONE || rows == payload->row_count)
             continue;
-        if (defaults_missing && rows)
-            return error_set(
-                query->err, ERR_UNSUPPORTED, "send rows with different keys apart",
-                "missing=default for a column that only some rows have is not supported");
         if (defaults_missing)
             payload->sources[i] = rows ? SOURCE_BODY_OR_DEFAULT : SOURCE_DEFAULT;
         else if (!query->columns)
