@@ -83,6 +83,20 @@ static void pass_arguments(struct binder *caller, struct binder *inside, const s
     }
 }
 
+/* The rows of `query` as an expression that returns a set, as its function does. */
+static const struct expr *as_set(struct binder *inside, const struct expr *query)
+{
+    const struct argument *element = &inside->function->result;
+    if (!query->select || query->select->targets.count != 1 || !element->type ||
+        element->type >= FIRST_USER_OID || strchr(element->type_sql, '['))
+        return NULL;
+    return bind_node(
+        inside, (struct expr){EXPR_BUILTIN, "unnest", .readers = AS_TERM,
+                              .before = "pg_catalog.unnest(ARRAY",
+                              .after = arena_printf(inside->arena, "::%s[])", element->type_sql),
+                              .args = EXPRS(query)});
+}
+
 /* What the function returns, or NULL if that cannot be told. */
 static const struct expr *bind_body(struct binder *inside)
 {
@@ -101,8 +115,10 @@ static const struct expr *bind_body(struct binder *inside)
     }
     if (!understood)
         scan_function(inside->analysis, function);
-    bool is_one_value = result && understood && !function->returns_set && !function->has_outputs;
-    return is_one_value ? cast_to_declared(inside, result, &function->result) : NULL;
+    if (!result || !understood || function->has_outputs)
+        return NULL;
+    return function->returns_set ? as_set(inside, result)
+                                 : cast_to_declared(inside, result, &function->result);
 }
 
 /* Whether a client who calls it directly gets what this call gets. */

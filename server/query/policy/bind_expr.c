@@ -165,7 +165,7 @@ static const struct expr *bind_operation(struct binder *binder, const json_t *no
         return quantify(binder, operation, EXPR_ANY, kind + strlen("AEXPR_OP_"));
     operation->kind = EXPR_OTHER;
     if (strcmp(kind, "AEXPR_NULLIF") == 0) {
-        operation->type = left->type;
+        operation->type = 0;
         operation->before = "NULLIF(";
         operation->between = ", ";
     } else if (is_among(" AEXPR_DISTINCT AEXPR_NOT_DISTINCT ", kind)) {
@@ -210,8 +210,10 @@ static struct expr *enclose(struct binder *binder, enum expr_kind kind, const ch
 {
     struct expr model = {kind,           .readers = AS_TERM, .before = before, .between = ", ",
                          .after = after, .args = args};
-    for (size_t i = 0; (kind == EXPR_CHOICE || kind == EXPR_WHEN) && i < args.count; i++)
-        model.type = args.items[i]->type;
+    /* Other types are resolved by rules that are not followed here. */
+    for (size_t i = kind == EXPR_WHEN ? args.count - 1 : 0; i < args.count; i++)
+        if ((kind == EXPR_CHOICE || kind == EXPR_WHEN) && args.items[i]->type == TYPE_BOOL)
+            model.type = TYPE_BOOL;
     return bind_node(binder, model);
 }
 

@@ -177,6 +177,8 @@ const struct expr *cast_to_declared(struct binder *binder, const struct expr *va
 {
     if (!declared->type)
         return &expr_unknown;
+    if (value->kind == EXPR_CALL && value->type == declared->type)
+        return value;
     struct expr cast = cast_model(binder, declared->type_sql, declared->type);
     if (declared->type >= FIRST_USER_OID)
         describe_user_type(&cast,

@@ -26,9 +26,31 @@ static const struct expr *bind_among(struct builder *builder, struct source *fir
     return bind_expr(&inner, node);
 }
 
+void bind_as_filter(struct binder *binder, const struct expr *condition)
+{
+    bool is_junction = condition->kind == EXPR_AND || condition->kind == EXPR_OR;
+    for (size_t i = 0; is_junction && i < condition->args.count; i++)
+        bind_as_filter(binder, condition->args.items[i]);
+    if (!expr_is(condition, EXPR_IN, "="))
+        return;
+    const struct expr *left = condition->args.items[0];
+    struct exprs values = left->kind == EXPR_ROW ? left->args : (struct exprs){&left, 1};
+    struct select *select = (struct select *)condition->args.items[1]->select;
+    if (select->aggregated || select->mixes_rows || select->targets.count != values.count)
+        return;
+    for (size_t i = 0; i < values.count; i++) {
+        const struct expr *target = select->targets.items[i];
+        if (expr_uncast(target)->kind == EXPR_COLUMN)
+            select->conditions = exprs_with(binder->arena, select->conditions,
+                                            expr_equals(binder->arena, values.items[i], target));
+    }
+}
+
 static void add_condition(struct builder *builder, const struct expr *condition)
 {
     struct select *select = builder->select;
+    if (condition->kind != EXPR_AND)
+        bind_as_filter(builder->binder, condition);
     if (condition->kind != EXPR_AND)
         select->conditions = exprs_with(builder->binder->arena, select->conditions, condition);
     for (size_t i = 0; condition->kind == EXPR_AND && i < condition->args.count; i++)
@@ -71,7 +93,9 @@ static void bind_function_source(struct builder *builder, struct source *source,
     struct expr *item =
         expr_new(builder->binder->arena,
                  *bind_among(builder, builder->select->sources, is_simple ? first : calls));
-    item->value = NULL; /* its body would not fit here */
+    /* FROM takes a call, but not any expression. */
+    if (item->value && item->value->kind != EXPR_BUILTIN)
+        item->value = NULL;
     source->item = item;
     source->is_function = is_simple;
     source->has_other_columns = true;

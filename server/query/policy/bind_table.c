@@ -60,8 +60,10 @@ static void bind_policies(struct binder binder, struct source *source)
     }
     *source = as_used;
     all = exprs_with(binder.arena, all, expr_junction(binder.arena, EXPR_OR, permissive));
+    const struct expr *condition = expr_junction(binder.arena, EXPR_AND, all);
+    bind_as_filter(&binder, condition);
     if (binder.reader.is_client)
-        source->policy = expr_junction(binder.arena, EXPR_AND, all);
+        source->policy = condition;
 }
 
 static void bind_view(struct binder binder, struct source *source)

@@ -143,6 +143,12 @@ unsigned bind_indirect_calls(struct binder *binder, struct qualified_name name);
 /* bind_select.c */
 const struct expr *bind_select(struct binder *binder, const json_t *node);
 
+/*
+ * For a condition of which only its being true matters, as in WHERE. There, `a IN (SELECT b ...)`
+ * depends only on the rows where a = b, so that becomes one of the subquery's conditions.
+ */
+void bind_as_filter(struct binder *binder, const struct expr *condition);
+
 /* bind_table.c */
 void bind_table(struct binder *binder, struct source *source, const struct table *table);
 void bind_relation(struct binder *binder, struct source *source, const json_t *node);

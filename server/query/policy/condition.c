@@ -47,16 +47,24 @@ static const struct route *route_some_row(struct router router, const struct sel
     router.frame = &frame;
 
     const struct route *route = conditions_route(router, frame.conditions);
-    if (route_is_narrow(route))
+    bool is_inner = false; /* then the outer query's terms take it whole, where they can */
+    for (const struct frame *outer = frame.outer; outer; outer = outer->outer)
+        is_inner |= outer->source_count > 0;
+    if (is_inner || route_is_narrow(route))
         return route;
     return route_join(router.arena, ROUTE_AND, route, or_always(term_frame_gate(&router)));
+}
+
+static bool selects_a_value(const struct select *select)
+{
+    return !select->sources && !select->conditions.count && !select->grouped &&
+           !select->branches[0];
 }
 
 /* Whether each row that the query gives comes from rows that meet its conditions. */
 static bool gives_its_rows(const struct select *select)
 {
-    bool selects_a_value = !select->sources && !select->conditions.count && !select->grouped;
-    return !select->branches[0] && (!select->aggregated || selects_a_value);
+    return !select->aggregated || selects_a_value(select);
 }
 
 static const struct route *route_exists(struct router router, const struct select *select)
@@ -94,7 +102,7 @@ static const struct route *route_through_operand(struct router router, const str
                                                  size_t operand)
 {
     const struct select *select = subquery_behind(test->args.items[operand]);
-    if (!select || !gives_its_rows(select))
+    if (!select || !gives_its_rows(select) || term_gate(&router, test->args.items[operand]))
         return &route_always;
     const struct expr *target = with_target(router.arena, test->args.items[operand]);
     bool keeps_meaning = !(target->traits & (LOOSE_EQUALITY | ACROSS_ROWS));
@@ -227,31 +235,13 @@ static const struct route *route_any(struct router router, const struct expr *te
                : route_through_operand(router, test, 0);
 }
 
-/* `values` equal the targets of one of the query's rows. */
-static const struct route *route_among_rows(struct router router, struct exprs values,
-                                            const struct select *select)
-{
-    if (!gives_its_rows(select) || select->targets.count != values.count)
-        return route_exists(router, select);
-    struct exprs tests = {0};
-    for (size_t i = 0; i < values.count; i++)
-        if (!(select->targets.items[i]->traits & ACROSS_ROWS))
-            tests =
-                exprs_with(router.arena, tests,
-                           expr_equals(router.arena, values.items[i], select->targets.items[i]));
-    return route_some_row(router, select, expr_junction(router.arena, EXPR_AND, tests));
-}
-
 static const struct route *route_in(struct router router, const struct expr *test)
 {
     const struct expr *value = test->args.items[0], *rows = test->args.items[1];
     if (strcmp(test->name, "=") != 0)
         return &route_always;
     const struct route *route = match(router, value, rows, HOLDS_ROWS);
-    if (route)
-        return route;
-    return route_among_rows(router, value->kind == EXPR_ROW ? value->args : EXPRS(value),
-                            rows->select);
+    return route ? route : route_exists(router, rows->select);
 }
 
 /* By the kind of node, for a condition that involves the row. */
@@ -297,8 +287,9 @@ const struct route *condition_route(struct router router, const struct expr *con
     if (condition->kind == EXPR_CONSTANT)
         return is_constant(condition, "true") ? &route_always : &route_never;
     /* These come apart for free, and their constants should not cost a term. */
-    bool is_junction =
-        condition->kind == EXPR_AND || condition->kind == EXPR_OR || condition->kind == EXPR_WHEN;
+    bool is_junction = condition->kind == EXPR_AND || condition->kind == EXPR_OR ||
+                       condition->kind == EXPR_WHEN ||
+                       (condition->select && selects_a_value(condition->select));
     const struct route *gate = is_junction ? NULL : term_gate(&router, condition);
     if (gate)
         return gate;

@@ -124,13 +124,12 @@ static void read_select(struct program *program)
 static void read_return(struct program *program)
 {
     struct arena *arena = program->binder->arena;
-    if (accept(program, "query")) {
-        bind_query(program, "", take_until(program, " "));
-        assign(program, "found", &expr_unknown);
-        return;
-    }
+    bool is_query = accept(program, "query");
     accept(program, "next");
-    const struct expr *value = take_value(program, " ");
+    const struct expr *value =
+        bind_query(program, is_query ? "" : "SELECT", take_until(program, " "));
+    if (is_query)
+        assign(program, "found", &expr_unknown);
     struct exprs guarded =
         exprs_with(arena, (struct exprs){program->guards, program->depth}, value);
     program->sure_return = program->returns.count == 0 && program->depth == 0 ? value : NULL;
@@ -230,7 +229,8 @@ bool bind_plpgsql(struct binder *binder, const struct expr **result)
     accept(&program, ";");
 
     *result = program.sure_return;
-    if (!*result && program.returns.count && binder->function->result.type == TYPE_BOOL) {
+    if (!*result && program.returns.count && binder->function->result.type == TYPE_BOOL &&
+        !binder->function->returns_set) {
         /* True only if one of these is: enough to route by, but not the function's value. */
         struct expr *some_return = expr_junction(binder->arena, EXPR_OR, program.returns);
         some_return->readers = 0;
