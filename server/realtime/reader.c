@@ -20,6 +20,7 @@ struct reader {
     size_t batch_start, batch_end;
     int64_t batch_ended_us;
     int timeouts;
+    bool policies_moved, batch_is_suspect; /* see send_guards() */
     db_done_fn *on_done;
     void *context;
 };
@@ -165,11 +166,44 @@ static void send_check(struct reader *reader)
     VEC_FINI(&seen);
 }
 
+static void on_guard(void *context, PGresult *result)
+{
+    struct reader *reader = context;
+    reader->batch_is_suspect |= !*PQgetvalue(result, 0, 0);
+    PQclear(result);
+}
+
+/* A policy newer than the catalog may fold an identity into a plan: then the batch is redone. */
+static void send_guards(struct reader *reader)
+{
+    const char *sent = "";
+    for (size_t i = reader->batch_start; i < reader->batch_end && !reader->policies_moved; i++) {
+        const char *sql = reader->reads.items[i].unchanged_sql;
+        if (!sql || sql == sent || strcmp(sql, sent) == 0)
+            continue;
+        struct db_statement guard = {.sql = sql, .binary = true, .prepare = true};
+        db_send(reader->conn, &guard, on_guard, reader);
+        sent = sql;
+    }
+}
+
+static void forget_answers(struct reader *reader)
+{
+    reader->batch_is_suspect = false;
+    reader->policies_moved = true;
+    for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
+        PQclear(reader->reads.items[i].rows);
+        reader->reads.items[i].rows = NULL;
+    }
+}
+
 static void send_read(struct reader *reader, struct read *read, bool follows_its_opener)
 {
     send_settings(reader, read->timeout_ms, read->one_plan);
     if (!read->sequel || !follows_its_opener)
-        identity_assume_timed(reader->conn, read->identity, read->fresh_plans, on_started, read);
+        identity_assume_timed(reader->conn, read->identity,
+                              read->fresh_plans || (reader->policies_moved && read->unchanged_sql),
+                              on_started, read);
     read->statement.prepare = read->statement.binary = true;
     read->statement.plan_owner = read->identity ? read->identity->role_index + 1 : 0;
     db_send(reader->conn, &read->statement, on_rows, read);
@@ -188,6 +222,7 @@ static void send_batch(struct reader *reader)
         sent_previous = sending;
     }
     send_check(reader);
+    send_guards(reader);
     db_flush(reader->conn, on_batch_done, reader);
 }
 
@@ -272,7 +307,10 @@ static void on_batch_done(void *context, const struct error *err)
     struct reader *reader = context;
     size_t start = reader->batch_start;
     size_t end = reader->batch_end;
-    if (!err) {
+    if (!err && reader->batch_is_suspect) {
+        forget_answers(reader);
+        send_batch(reader);
+    } else if (!err) {
         work_out_costs(reader);
         bool more = end < reader->reads.count;
         if (more)

@@ -26,6 +26,7 @@ struct pick {
     bool is_slow;
     PGresult *rows; /* kept until its terms have come too */
     int64_t cost_us;
+    struct term_reading terms;
 };
 
 struct reload {
@@ -224,14 +225,14 @@ static void go_on_after_reload(struct view *view)
     hub_nudge(hub);
 }
 
-static void apply(const struct pick *pick, const PGresult *terms)
+static void apply(struct pick *pick)
 {
     struct view *view = pick->view;
     struct draft draft = {0};
     struct error err;
     draft_from_all(&draft, &view->result, view->program->plan, pick->rows);
     if (view_publish(view, &draft, true, pick->round, &err)) {
-        terms_set(&view->terms, view->hub, view, view->program->reach, terms);
+        terms_set(&view->terms, view->hub, view, view->program->reach, &pick->terms);
         note_cost(view, pick->cost_us, draft.count);
         view->schema_check = 0;
         view->read_us = clock_us();
@@ -242,11 +243,11 @@ static void apply(const struct pick *pick, const PGresult *terms)
     draft_fini(&draft);
 }
 
-static void conclude(struct pick *pick, const PGresult *terms)
+static void conclude(struct pick *pick)
 {
     if (pick->rows && pick->view->state == VIEW_RELOADING) {
         if (pick->program->meaning == pick->view->program->meaning) {
-            apply(pick, terms);
+            apply(pick);
         } else {
             end_reads(pick->view, false);
             requeue(pick->view);
@@ -256,26 +257,36 @@ static void conclude(struct pick *pick, const PGresult *terms)
     pick->rows = NULL;
 }
 
+/* The view may be picked again before this job ends, so the pick must not act on it later. */
+static void fail_pick(struct pick *pick, const struct error *err)
+{
+    PQclear(pick->rows);
+    pick->rows = NULL;
+    if (pick->view->state == VIEW_RELOADING)
+        handle_failure(pick, err);
+}
+
 /* Terms can fail where the policy does not get as far as them; then the view goes unrouted. */
 static void on_terms(struct read *read, const struct error *err)
 {
     struct pick *pick = read->context;
     bool is_passing = err && (err->code == ERR_TABLE_LOCKED || err->code == ERR_UNAVAILABLE);
-    if (is_passing && pick->rows && pick->view->state == VIEW_RELOADING)
-        handle_failure(pick, err);
-    conclude(pick, read->rows);
+    if (is_passing && pick->rows)
+        fail_pick(pick, err);
+    if (term_reading_add(&pick->terms, read->rows))
+        conclude(pick);
 }
 
 static void on_rows(struct read *read, const struct error *err)
 {
     struct pick *pick = read->context;
-    if (err && pick->view->state == VIEW_RELOADING)
-        handle_failure(pick, err);
+    if (err)
+        fail_pick(pick, err);
     pick->rows = read->rows;
     pick->cost_us = read->cost_us;
     read->rows = NULL;
-    if (!pick->program->reach->terms_sql)
-        conclude(pick, NULL);
+    if (!pick->terms.awaited)
+        conclude(pick);
 }
 
 static void queue_reads(struct reload *reload, struct pick *pick)
@@ -296,18 +307,16 @@ static void queue_reads(struct reload *reload, struct pick *pick)
     reader_add(reload->reader, &read);
     metric_add(METRIC_FULL_READS, 1);
 
-    read = view_terms_read(pick->view, timeout_ms);
-    read.trial = !pick->is_slow;
+    read.expected_us = 0;
     read.on_done = on_terms;
-    read.context = pick;
-    if (read.statement.sql)
-        reader_add(reload->reader, &read);
+    term_reading_queue(&pick->terms, pick->program->reach, read, reload->reader);
 }
 
 static void reload_free(struct reload *reload)
 {
     struct hub *hub = reload->hub;
     VEC_EACH (pick, &reload->picks) {
+        term_reading_fini(&pick->terms);
         view_unref(pick->view);
         program_unref(hub, pick->program);
     }

@@ -1,7 +1,5 @@
 #include "realtime/row_events.h"
 
-#include "base/clock.h"
-
 #include <assert.h>
 #include <utlist.h>
 
@@ -30,6 +28,8 @@ struct hearing {
     struct sighting *sightings;
     struct error *failure;
     bool was_slow;
+    bool reads_terms;
+    struct term_reading terms;
 };
 
 struct hearing_read {
@@ -74,11 +74,9 @@ static void on_rows(struct read *read, const struct error *err)
 
 static void on_terms(struct read *read, const struct error *err)
 {
-    struct view *view = read->context;
-    /* Terms that drift with the clock would let events slip by between rechecks. */
-    bool hold = !err && !program_recheck_us(view->hub, view->program);
-    if (view->state != VIEW_ENDED)
-        terms_set(&view->terms, view->hub, view, view->program->reach, hold ? read->rows : NULL);
+    (void)err;
+    struct hearing *hearing = read->context;
+    term_reading_add(&hearing->terms, read->rows);
 }
 
 static void queue_reads(struct hearing *hearing, enum moment moment, struct reader *reader)
@@ -149,18 +147,20 @@ static void choose_keys(struct hearing *hearing, const struct changeset *changes
         add_sighting(hearing, key);
 }
 
-static void queue_terms(struct view *view, struct reader *now)
+static void queue_terms(struct hearing *hearing, struct reader *now)
 {
-    struct read read = view_terms_read(view, TIMEOUT_MS);
+    struct view *view = hearing->view;
+    struct read read = view_read(view);
     read.one_plan = true;
+    read.timeout_ms = TIMEOUT_MS;
     read.on_done = on_terms;
-    read.context = view;
-    if (read.statement.sql)
-        reader_add(now, &read);
-    else
-        terms_set(&view->terms, view->hub, view, view->program->reach, NULL);
+    read.context = hearing;
+    /* Terms that drift with the clock would let events slip by. */
+    hearing->terms.failed = program_recheck_us(view->hub, view->program) != 0;
+    if (!hearing->terms.failed)
+        term_reading_queue(&hearing->terms, view->program->reach, read, now);
+    hearing->reads_terms = true;
     view->needs_terms = false;
-    view->read_us = clock_us();
 }
 
 struct hearing *row_events_queue(struct hub *hub, struct changeset *changeset, struct reader *now)
@@ -177,7 +177,7 @@ struct hearing *row_events_queue(struct hub *hub, struct changeset *changeset, s
         queue_reads(hearing, BEFORE, hub->past.reader);
         queue_reads(hearing, NOW, now);
         if (view->needs_terms)
-            queue_terms(view, now);
+            queue_terms(hearing, now);
         *last = hearing;
         last = &hearing->next;
     }
@@ -263,7 +263,7 @@ static void fail_hearing(struct view *view, const struct error *cause)
         view_fail(view, cause);
 }
 
-static void conclude(const struct hearing *hearing)
+static void conclude(struct hearing *hearing)
 {
     struct view *view = hearing->view;
     struct error err;
@@ -276,6 +276,8 @@ static void conclude(const struct hearing *hearing)
         view_fail(view, &err);
         return;
     }
+    if (hearing->reads_terms)
+        terms_set(&view->terms, view->hub, view, view->program->reach, &hearing->terms);
     welcome_listeners(view);
     view_mark_stale(view, false);
     view_set_state(view, VIEW_CURRENT);
@@ -289,6 +291,7 @@ void row_events_send(struct hearing *hearings)
         if (hearing->view->state != VIEW_ENDED)
             conclude(hearing);
         HASH_CLEAR(hh, hearing->sightings);
+        term_reading_fini(&hearing->terms);
         view_unref(hearing->view);
     }
 }

@@ -9,11 +9,6 @@ enum {
 };
 static const uint64_t ALWAYS_COST = UINT32_MAX;
 
-struct term_token {
-    int term;
-    uint64_t hash;
-};
-
 static int compare_tokens(const void *a, const void *b)
 {
     const struct term_token *left = a;
@@ -151,19 +146,53 @@ static uint64_t cover_route(struct cover *cover, const struct route *route)
     return ALWAYS_COST;
 }
 
-static void read_tokens(struct terms *terms, const PGresult *rows)
+void term_reading_queue(struct term_reading *reading, const struct reach *reach,
+                        struct read pattern, struct reader *reader)
 {
-    terms->tokens = mem_resize(NULL, (size_t)PQntuples(rows), sizeof *terms->tokens);
-    for (int row = 0; row < PQntuples(rows); row++) {
+    if (reach->terms_sql) {
+        pattern.statement = (struct db_statement){
+            .sql = reach->terms_sql, .params = reach->params, .param_count = reach->param_count};
+        pattern.sequel = true;
+        reader_add(reader, &pattern);
+        reading->awaited++;
+    }
+    if (reach->login_terms_sql) {
+        const char *claims = pattern.identity->claims;
+        pattern.identity = reading->login = identity_new("none", -1, claims, strlen(claims));
+        pattern.statement = (struct db_statement){.sql = reach->login_terms_sql};
+        pattern.sequel = false;
+        reader_add(reader, &pattern);
+        reading->awaited++;
+    }
+}
+
+bool term_reading_add(struct term_reading *reading, const PGresult *rows)
+{
+    reading->failed |= !rows || PQntuples(rows) > MAX_TOKENS;
+    for (int row = 0; !reading->failed && row < PQntuples(rows); row++) {
         if (PQgetisnull(rows, row, 1))
             continue;
         uint32_t term;
         memcpy(&term, PQgetvalue(rows, row, 0), sizeof term);
-        terms->tokens[terms->token_count++] =
-            (struct term_token){(int)be32toh(term), hash_bytes(PQgetvalue(rows, row, 1),
-                                                               (size_t)PQgetlength(rows, row, 1))};
+        uint64_t hash = hash_bytes(PQgetvalue(rows, row, 1), (size_t)PQgetlength(rows, row, 1));
+        VEC_PUSH(&reading->tokens, (struct term_token){(int)be32toh(term), hash});
     }
-    qsort(terms->tokens, terms->token_count, sizeof *terms->tokens, compare_tokens);
+    return --reading->awaited == 0;
+}
+
+void term_reading_fini(struct term_reading *reading)
+{
+    VEC_FINI(&reading->tokens);
+    identity_unref(reading->login);
+}
+
+static void take_tokens(struct terms *terms, struct term_reading *reading)
+{
+    VEC_SORT(&reading->tokens, compare_tokens);
+    terms->token_count = reading->tokens.count;
+    terms->tokens = mem_resize(reading->tokens.items, terms->token_count, sizeof *terms->tokens);
+    reading->tokens.items = NULL;
+    VEC_FINI(&reading->tokens);
 }
 
 static struct postings *index_of(const struct terms *terms, struct hub *hub, size_t posting)
@@ -172,12 +201,12 @@ static struct postings *index_of(const struct terms *terms, struct hub *hub, siz
 }
 
 void terms_set(struct terms *terms, struct hub *hub, struct view *view, const struct reach *reach,
-               const PGresult *rows)
+               struct term_reading *reading)
 {
     terms_fini(terms, hub);
-    terms->known = !reach->terms_sql || (rows && PQntuples(rows) <= MAX_TOKENS);
+    terms->known = !reading->failed;
     if (terms->known)
-        read_tokens(terms, rows);
+        take_tokens(terms, reading);
 
     struct cover cover = {.terms = terms, .awaiters = &hub->awaiters};
     for (size_t i = 0; i < reach->watch_count; i++)

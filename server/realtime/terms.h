@@ -4,6 +4,19 @@
 #include "realtime/changeset.h"
 #include "realtime/program.h"
 
+struct term_token {
+    int term;
+    uint64_t hash;
+};
+
+/* Collects the answers to a view's term statements. */
+struct term_reading {
+    int awaited;
+    bool failed;
+    VEC(struct term_token) tokens;
+    struct identity *login; /* the login role with the view's claims, where a statement needs it */
+};
+
 /* A zeroed one is unknown: then every route holds. */
 struct terms {
     bool known;
@@ -24,9 +37,20 @@ static inline uint64_t token_hash(uint64_t table, uint64_t facet, uint64_t token
     return table ^ facet ^ token;
 }
 
-/* Replaces the terms by the `rows` of the reach's `terms_sql`, or by unknown ones if NULL. */
+/*
+ * Queues the term statements as copies of `pattern`, a read as the view's identity that follows
+ * another. Its `on_done` passes each answer to term_reading_add().
+ */
+void term_reading_queue(struct term_reading *reading, const struct reach *reach,
+                        struct read pattern, struct reader *reader);
+
+/* `rows` is NULL if the read failed. Returns whether it was the last. */
+bool term_reading_add(struct term_reading *reading, const PGresult *rows);
+void term_reading_fini(struct term_reading *reading);
+
+/* Takes the reading's tokens, and posts `view` under them. */
 void terms_set(struct terms *terms, struct hub *hub, struct view *view, const struct reach *reach,
-               const PGresult *rows);
+               struct term_reading *reading);
 void terms_fini(struct terms *terms, struct hub *hub);
 
 /* Whether a row with this image may matter. */

@@ -265,6 +265,7 @@ struct read view_read(const struct view *view)
 {
     return (struct read){.identity = view->identity,
                          .fresh_plans = view->program->reach->fresh_plans,
+                         .unchanged_sql = view->program->reach->unchanged_sql,
                          .storage = view->program->storage};
 }
 
@@ -289,17 +290,6 @@ struct read view_keyed_read(const struct view *view, struct arena *arena,
     read.one_plan = true;
     read.expected_us = (int64_t)key_count * 10;
     metric_add(METRIC_KEYED_READS, 1);
-    return read;
-}
-
-struct read view_terms_read(const struct view *view, long timeout_ms)
-{
-    const struct reach *reach = view->program->reach;
-    struct read read = view_read(view);
-    read.statement = (struct db_statement){
-        .sql = reach->terms_sql, .params = reach->params, .param_count = reach->param_count};
-    read.sequel = true;
-    read.timeout_ms = timeout_ms;
     return read;
 }
 

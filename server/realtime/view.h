@@ -82,9 +82,6 @@ struct read view_read(const struct view *view);
 struct read view_keyed_read(const struct view *view, struct arena *arena,
                             const struct changed_key *const *keys, size_t key_count);
 
-/* The read of its terms, to follow another of its reads. */
-struct read view_terms_read(const struct view *view, long timeout_ms);
-
 /* Compiles it against the hub's new catalog. */
 void view_recompile(struct view *view);
 
