@@ -33,7 +33,9 @@ static void send_settings(struct reader *reader, long timeout_ms, bool one_plan)
     reader->one_plan = one_plan;
     char timeout[24];
     (void)snprintf(timeout, sizeof timeout, "%ld", timeout_ms);
-    const char *const params[] = {timeout, one_plan ? "force_generic_plan" : "auto"};
+    /* A plan made while the table was tiny must still probe its index when it has grown. */
+    const char *const params[] = {timeout, one_plan ? "force_generic_plan" : "auto",
+                                  one_plan ? "off" : "on"};
     struct db_statement statement = {.sql = asset_text("server/realtime/reader_settings.sql"),
                                      .params = params,
                                      .param_count = COUNT_OF(params),

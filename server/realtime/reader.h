@@ -22,9 +22,9 @@ struct read {
     const struct identity *identity; /* NULL for the login role */
     bool fresh_plans;
     const char *unchanged_sql; /* see struct reach */
-    bool one_plan;             /* the same plan suits all values of the parameters */
-    bool sequel;               /* same identity as the read before it, which is charged for both */
-    bool trial; /* its timeout is short, and its owner has a slower way to fall back on */
+    bool one_plan; /* it looks up keys, so one plan suits all values of the parameters */
+    bool sequel;   /* same identity as the read before it, which is charged for both */
+    bool trial;    /* its timeout is short, and its owner has a slower way to fall back on */
     struct storage storage;
     long timeout_ms;
     int64_t expected_us;

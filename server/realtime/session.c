@@ -34,14 +34,10 @@ static void start_over(struct session *session, bool keep_listening)
     session->overflowed = false;
 }
 
-static void refuse_without_identity(const struct session *session, struct error *err)
+static bool refuse_without_identity(struct error *err)
 {
-    if (session->paused)
-        error_fill(err, ERR_TOKEN_EXPIRED, "authenticate with a fresh token",
-                   "the token has expired");
-    else
-        error_fill(err, ERR_UNAUTHENTICATED, "authenticate first, or set ROWCAST_ANON_ROLE",
-                   "a subscription needs a valid token");
+    return error_set(err, ERR_UNAUTHENTICATED, "authenticate first, or set ROWCAST_ANON_ROLE",
+                     "a subscription needs a valid token");
 }
 
 static bool is_same_identity(const struct identity *a, const struct identity *b)
@@ -58,7 +54,7 @@ void session_identify(struct session *session, struct identity *identity)
     identity_unref(old);
     if (!identity) {
         struct error err;
-        refuse_without_identity(session, &err);
+        refuse_without_identity(&err);
         while (session->subscriptions)
             subscription_fail(session->subscriptions, &err);
     }
@@ -77,10 +73,8 @@ void session_pause(struct session *session)
 static bool may_subscribe(const struct session *session, struct error *err)
 {
     long most = session->hub->settings->max_subscriptions;
-    if (!session->identity || session->paused) {
-        refuse_without_identity(session, err);
-        return false;
-    }
+    if (!session->identity)
+        return refuse_without_identity(err);
     if (HASH_COUNT(session->subscriptions) >= most)
         return error_set(err, ERR_TOO_MANY_SUBSCRIPTIONS,
                          "unsubscribe from some, or raise ROWCAST_MAX_SUBSCRIPTIONS",

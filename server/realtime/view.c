@@ -1,9 +1,9 @@
 #include "realtime/view.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/metrics.h"
 #include "base/quote.h"
+#include "query/refusal.h"
 
 #include <assert.h>
 #include <utlist.h>
@@ -184,24 +184,10 @@ void subscription_fail(struct subscription *subscription, const struct error *er
     subscription_free(subscription);
 }
 
-/* PostgreSQL's words may name what a policy reads, which is not the client's to know. */
-static struct error without_names(const struct view *view, const struct error *err)
-{
-    struct error told = *err;
-    bool names_objects = strncmp(err->sqlstate, "42", 2) == 0 && err->code != ERR_BAD_VALUE;
-    if (names_objects) {
-        log_failure(LEVEL_WARNING, view->program->plan->table->sql_name, err);
-        error_fill(&told, err->code == ERR_PERMISSION_DENIED ? err->code : ERR_QUERY_FAILED,
-                   "the server's log has the cause",
-                   "role %s cannot read %s, or something that its policies use",
-                   view->identity->role, view->program->plan->table->name);
-    }
-    return told;
-}
-
 void view_fail(struct view *view, const struct error *err)
 {
-    struct error told = without_names(view, err);
+    struct error told = *err;
+    refusal_explain(view->hub->catalog, view->hub->settings, &told);
     view_ref(view);
     while (view->subscriptions) {
         struct session *session = view->subscriptions->session;
@@ -224,13 +210,9 @@ static bool is_within_limits(const struct settings *settings, const struct draft
                              struct error *err)
 {
     if (draft->count > (size_t)settings->max_rows)
-        return error_set(err, ERR_TOO_MANY_ROWS,
-                         "add a filter or a limit, or raise ROWCAST_MAX_ROWS",
-                         "the result has more than %ld rows", settings->max_rows);
+        return refusal_too_many_rows(settings, err);
     if (draft_json_bytes(draft) > (size_t)settings->max_result_bytes)
-        return error_set(err, ERR_RESULT_TOO_LARGE,
-                         "select fewer rows or columns, or raise ROWCAST_MAX_RESULT_BYTES",
-                         "the result has more than %ld bytes", settings->max_result_bytes);
+        return refusal_too_large(settings, err);
     return true;
 }
 
