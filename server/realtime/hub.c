@@ -209,6 +209,7 @@ void hub_stop(struct hub *hub)
     hub->stopped = true;
     ev_timer_stop(hub->loop, &hub->tick);
     ev_clear_pending(hub->loop, &hub->wake);
+    capture_stop(hub->capture);
     if (!hub->round)
         past_drop(&hub->past);
 }
