@@ -6,7 +6,6 @@
 #include "cdc/triggers.h"
 #include "db/dial.h"
 
-#include <openssl/ssl.h>
 #include <stdio.h>
 
 /* A busy sender answers only every half of wal_sender_timeout. */
@@ -149,12 +148,6 @@ static bool read_frames(struct wal_stream *stream, struct error *err)
         if (!taken)
             return false;
     }
-}
-
-static bool db_has_decrypted_input(PGconn *pg)
-{
-    SSL *ssl = PQsslStruct(pg, "OpenSSL");
-    return ssl && SSL_pending(ssl) > 0;
 }
 
 static bool read_input(struct wal_stream *stream, struct error *err)

@@ -4,7 +4,6 @@
 #include "base/vec.h"
 #include "db/dial.h"
 
-#include <openssl/ssl.h>
 #include <stdio.h>
 
 /* Each one holds a plan in the backend's memory. Past this many, they are all dropped. */
@@ -202,13 +201,6 @@ static void dispatch_input(struct db_conn *conn)
     dispatch_notifications(conn);
 }
 
-/* The socket does not show bytes that OpenSSL has decrypted and libpq had no room for. */
-static bool has_decrypted_input(struct db_conn *conn)
-{
-    SSL *ssl = PQsslStruct(conn->pg, "OpenSSL");
-    return ssl && SSL_pending(ssl) > 0;
-}
-
 static void flush_output(struct db_conn *conn)
 {
     int unsent = PQflush(conn->pg);
@@ -241,7 +233,7 @@ static void on_io(struct ev_loop *loop, ev_io *io, int revents)
         if (is_usable(conn) && !PQconsumeInput(conn->pg))
             abandon_on_libpq_error(conn);
         dispatch_input(conn);
-    } while (is_usable(conn) && has_decrypted_input(conn));
+    } while (is_usable(conn) && db_has_decrypted_input(conn->pg));
 
     if (is_usable(conn) && awaits_reply(conn))
         ev_timer_again(loop, &conn->patience);

@@ -1,9 +1,8 @@
 #include "db/libpq.h"
 
+#include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
-
-typedef PGconn *connect_fn(const char *const *keywords, const char *const *values, int expand);
 
 /* Notices come from policies and triggers, and may hold row values. */
 static void drop_notice(void *context, const char *message)
@@ -12,8 +11,7 @@ static void drop_notice(void *context, const char *message)
     (void)message;
 }
 
-static PGconn *connect_with(connect_fn *connect, const char *url, const char *name,
-                            enum db_link link)
+static PGconn *connect_to(const char *url, const char *name, enum db_link link)
 {
     /* What stands before dbname is a default that the URL may override. */
     const char *const pairs[][2] = {
@@ -32,14 +30,15 @@ static PGconn *connect_with(connect_fn *connect, const char *url, const char *na
         keywords[i] = pairs[i][0];
         values[i] = pairs[i][1];
     }
-    PGconn *conn = connect(keywords, values, true);
+    PGconn *conn = PQconnectdbParams(keywords, values, true);
     PQsetNoticeProcessor(conn, drop_notice, NULL);
     return conn;
 }
 
-PGconn *db_connect_start(const char *url, const char *name, enum db_link link)
+bool db_has_decrypted_input(PGconn *conn)
 {
-    return connect_with(PQconnectStartParams, url, name, link);
+    SSL *ssl = PQsslStruct(conn, "OpenSSL");
+    return ssl && SSL_pending(ssl) > 0;
 }
 
 static enum error_code code_for(const char *sqlstate)
@@ -87,7 +86,7 @@ bool db_error(struct error *err, const PGconn *conn, const PGresult *result)
 
 PGconn *db_connect(const char *url, const char *name, enum db_link link, struct error *err)
 {
-    PGconn *conn = connect_with(PQconnectdbParams, url, name, link);
+    PGconn *conn = connect_to(url, name, link);
     if (PQstatus(conn) == CONNECTION_OK)
         return conn;
     db_error(err, conn, NULL);

@@ -7,14 +7,15 @@
 
 enum db_link { DB_LINK_PLAIN, DB_LINK_REPLICATION };
 
-/* Starts to connect, with UTF-8 text and keepalives; go on with PQconnectPoll. May block on DNS. */
-PGconn *db_connect_start(const char *url, const char *name, enum db_link link);
+/* The socket does not show bytes that OpenSSL has decrypted and libpq had no room for. */
+bool db_has_decrypted_input(PGconn *conn);
 
 /* Fills `err` from a failed result, or from `conn` when `result` is NULL. Returns false. */
 bool db_error(struct error *err, const PGconn *conn, const PGresult *result);
 
 /* These block: never call them on the event loop. */
 
+/* With UTF-8 text, keepalives and a timeout. `name` shows in pg_stat_activity. */
 MUST_CHECK PGconn *db_connect(const char *url, const char *name, enum db_link link,
                               struct error *err);
 
