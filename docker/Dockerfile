@@ -13,10 +13,10 @@ RUN --mount=from=build,source=/src/build,target=/build \
     apt-get update \
     && apt-get install --yes --no-install-recommends /build/rowcast_*.deb ca-certificates curl \
     && rm -rf /var/lib/apt/lists/*
+COPY docker/healthcheck /usr/local/bin/
 USER 65534:65534
 ENV ROWCAST_LISTEN=0.0.0.0:4000
 EXPOSE 4000
-HEALTHCHECK --interval=10s --timeout=3s --start-period=30s CMD ["sh", "-c", \
-    "curl --fail --silent --insecure --noproxy '*' http${ROWCAST_TLS_CERT:+s}://127.0.0.1:${ROWCAST_LISTEN##*:}/readyz"]
+HEALTHCHECK --interval=10s --timeout=3s --start-period=30s CMD ["healthcheck"]
 ENTRYPOINT ["rowcast"]
 CMD ["serve"]
