@@ -2,6 +2,7 @@
 
 #include "base/metrics.h"
 #include "base/quote.h"
+#include "base/utf8.h"
 
 #include <assert.h>
 
@@ -192,27 +193,40 @@ static const char *reason_phrase(int status)
 void exchange_encode_response(const struct http_exchange *exchange, struct outbox *outbox,
                               int status, const char *content_type, const char *body, size_t len)
 {
+    bool head_only = strcmp(exchange->request.method, "HEAD") == 0;
     struct buf head = {0};
     buf_printf(&head, "HTTP/1.1 %d %s\r\n%s", status, reason_phrase(status),
                buf_str(&exchange->response_headers));
     if (content_type)
         buf_printf(&head, "Content-Type: %s\r\nX-Content-Type-Options: nosniff\r\n", content_type);
-    if (status != HTTP_STATUS_NO_CONTENT)
+    /* For HEAD, a handler need not produce the body whose length this would have to be. */
+    if (status != HTTP_STATUS_NO_CONTENT && (len || !head_only))
         buf_printf(&head, "Content-Length: %zu\r\n", len);
     buf_add_str(&head, "\r\n");
     outbox_add(outbox, head.data, head.len);
     buf_fini(&head);
-    if (status != HTTP_STATUS_NO_CONTENT && strcmp(exchange->request.method, "HEAD") != 0)
+    if (status != HTTP_STATUS_NO_CONTENT && !head_only)
         outbox_add(outbox, body, len);
 }
 
-void http_refuse(struct http_exchange *exchange, int status, const struct error *err)
+/* A message may quote a header, which can hold any bytes. */
+static void add_member(struct buf *body, const char *name, const char *text)
+{
+    buf_printf(body, "%c\"%s\":", body->len ? ',' : '{', name);
+    if (!*text)
+        buf_add_str(body, "null");
+    else
+        quote_json_str(body, utf8_is_valid(text, strlen(text)) ? text : "a header is not UTF-8");
+}
+
+void http_refuse(struct http_exchange *exchange, int status, const char *code,
+                 const struct error *err)
 {
     struct buf body = {0};
-    buf_printf(&body, "{\"code\":\"%s\",\"message\":", error_kinds[err->code].name);
-    quote_json_str(&body, err->message);
-    buf_add_str(&body, ",\"details\":null,\"hint\":");
-    quote_json_str(&body, err->hint);
+    add_member(&body, "code", code ? code : error_kinds[err->code].name);
+    add_member(&body, "details", err->detail);
+    add_member(&body, "hint", err->hint);
+    add_member(&body, "message", err->message);
     buf_add_char(&body, '}');
     metric_count_error(err->code);
     http_respond(exchange, status, "application/json; charset=utf-8", body.data, body.len);

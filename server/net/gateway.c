@@ -4,6 +4,7 @@
 #include "net/api_key.h"
 #include "net/live.h"
 #include "net/rest.h"
+#include "net/supabase/supabase.h"
 #include "net/transport.h"
 #include "net/web_root.h"
 
@@ -96,7 +97,10 @@ static const struct socket_protocol *on_upgrade(void *context, const struct http
     const struct http_request *request = http_request(exchange);
     if (strcmp(request->path, "/live/v1") == 0)
         return &live_protocol;
-    return NULL;
+    /* The second is where a bare RealtimeClient goes. */
+    bool supabase = strcmp(request->path, "/realtime/v1/websocket") == 0 ||
+                    strcmp(request->path, "/socket/websocket") == 0;
+    return supabase && !request->admin ? &supabase_protocol : NULL;
 }
 
 static void respond_text(struct http_exchange *exchange, int status, const char *text)
@@ -121,7 +125,7 @@ static void refuse_path(struct gateway *gateway, struct http_exchange *exchange)
         error_fill(&err, ERR_UNSUPPORTED, "tables are at /rest/v1/TABLE, live queries at /live/v1",
                    "nothing is served at this path");
     }
-    http_refuse(exchange, status, &err);
+    http_refuse(exchange, status, NULL, &err);
 }
 
 static void on_request(void *context, struct http_exchange *exchange)
@@ -132,7 +136,8 @@ static void on_request(void *context, struct http_exchange *exchange)
     if (strcmp(request->path, "/healthz") == 0) {
         respond_text(exchange, 200, "ok\n");
     } else if (strcmp(request->path, "/readyz") == 0) {
-        bool ready = hub_status(gateway->services->hub).live;
+        bool ready = hub_status(gateway->services->hub).live &&
+                     journal_keeper_is_ready(gateway->services->journal_keeper);
         respond_text(exchange, ready ? 200 : 503, ready ? "ready\n" : "not ready\n");
     } else if (request->admin) {
         admin_handle(gateway->admin, exchange);

@@ -5,7 +5,7 @@
 
 struct gateway;
 
-/* Binds the addresses. `services` needs its pool and hub only from gateway_start() on. */
+/* Binds the addresses. The services that use the database are needed from gateway_start() on. */
 MUST_CHECK struct gateway *gateway_new(struct services *services, struct error *err);
 void gateway_start(struct gateway *gateway);
 

@@ -68,7 +68,7 @@ static bool refuse_at_once(struct connection *connection, int status, const stru
 {
     connection->last_response = true;
     enter(connection, HTTP_DISCARDING);
-    http_refuse(connection->exchange, status, err);
+    http_refuse(connection->exchange, status, NULL, err);
     return write_now(connection);
 }
 

@@ -35,5 +35,6 @@ void http_add_header(struct http_exchange *exchange, const char *name, const cha
 void http_respond(struct http_exchange *exchange, int status, const char *content_type,
                   const char *body, size_t len);
 
-/* Responds with `err` as a JSON object of the shape that PostgREST's clients expect. */
-void http_refuse(struct http_exchange *exchange, int status, const struct error *err);
+/* Responds with `err` in PostgREST's shape, and counts it. A NULL `code` means Rowcast's own. */
+void http_refuse(struct http_exchange *exchange, int status, const char *code,
+                 const struct error *err);

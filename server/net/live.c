@@ -7,7 +7,7 @@
 #include "realtime/session.h"
 
 /* Syncs wait out an outage, so they need a bound of their own. Each counts as its id and more. */
-enum { MAX_WAITING_SYNC_BYTES = 8 * 1024 * 1024, SYNC_OVERHEAD_BYTES = 64 };
+enum { MAX_WAITING_SYNC_BYTES = 4 * 1024 * 1024, SYNC_OVERHEAD_BYTES = 64 };
 
 struct live {
     const struct services *services;
@@ -146,6 +146,9 @@ static void obey(struct live *live, const struct live_request *request)
         break;
     case LIVE_SYNC:
         start_sync(live, request->id);
+        break;
+    case LIVE_PING:
+        finish(live, begin(live, "pong", NULL));
         break;
     case LIVE_UNKNOWN:
         break;

@@ -5,7 +5,8 @@ static enum live_type type_named(const char *name)
     static const char *const names[] = {[LIVE_AUTH] = "auth",
                                         [LIVE_SUBSCRIBE] = "subscribe",
                                         [LIVE_UNSUBSCRIBE] = "unsubscribe",
-                                        [LIVE_SYNC] = "sync"};
+                                        [LIVE_SYNC] = "sync",
+                                        [LIVE_PING] = "ping"};
     for (enum live_type type = LIVE_AUTH; name && type < COUNT_OF(names); type++)
         if (strcmp(name, names[type]) == 0)
             return type;
@@ -55,8 +56,10 @@ bool live_request_parse(struct live_request *request, const char *text, size_t l
     case LIVE_UNSUBSCRIBE:
     case LIVE_SYNC:
         return parse_id(request, err);
+    case LIVE_PING:
+        return true;
     default:
-        return error_set(err, ERR_BAD_MESSAGE, "use auth, subscribe, unsubscribe or sync",
+        return error_set(err, ERR_BAD_MESSAGE, "use auth, subscribe, unsubscribe, sync or ping",
                          "the message is not an object with a known \"type\"");
     }
 }

@@ -5,7 +5,7 @@
 
 enum { MAX_ID_BYTES = 4096 };
 
-enum live_type { LIVE_UNKNOWN, LIVE_AUTH, LIVE_SUBSCRIBE, LIVE_UNSUBSCRIBE, LIVE_SYNC };
+enum live_type { LIVE_UNKNOWN, LIVE_AUTH, LIVE_SUBSCRIBE, LIVE_UNSUBSCRIBE, LIVE_SYNC, LIVE_PING };
 
 struct live_request {
     enum live_type type;

@@ -1,6 +1,7 @@
 /* What the handlers of requests and sockets work with. All of it outlives them. */
 #pragma once
 
+#include "feed/keeper.h"
 #include "net/auth.h"
 #include "realtime/hub.h"
 
@@ -10,4 +11,5 @@ struct services {
     struct auth *auth;
     struct db_pool *pool;
     struct hub *hub;
+    struct journal_keeper *journal_keeper;
 };

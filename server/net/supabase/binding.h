@@ -1,0 +1,31 @@
+/* A channel's `postgres_changes` bindings: what each asks for, as queries. No I/O. */
+#pragma once
+
+#include "cdc/capture.h"
+#include "net/message.h"
+
+struct binding {
+    unsigned kinds;             /* a bit for each enum change_kind that it wants */
+    const char *schema, *table; /* NULL matches any */
+    const char *arguments;      /* the query string */
+};
+
+struct bindings {
+    struct binding *items;
+    size_t count;
+};
+
+/* Reads a join's `config`, and refuses what Rowcast does not offer. */
+MUST_CHECK bool bindings_parse(struct bindings *bindings, struct arena *arena, const json_t *config,
+                               struct error *err);
+
+static inline bool binding_is_wildcard(const struct binding *binding)
+{
+    return !binding->schema || !binding->table;
+}
+
+/* Whether a wildcard covers `table`: it leaves out what could never give that role an event. */
+bool binding_covers(const struct binding *binding, const struct table *table, int role_index);
+
+void binding_add_query(struct buf *query, const struct binding *binding, const char *schema,
+                       const char *table);
