@@ -187,6 +187,21 @@ bool table_can_be_captured(const struct catalog *catalog, const struct table *ta
     return true;
 }
 
+bool table_is_readable_by(const struct table *table, int role_index)
+{
+    for (size_t i = 0; i < table->column_count; i++)
+        if (role_set_has(table->columns[i].readable_by, role_index))
+            return true;
+    return false;
+}
+
+bool policy_filters_reads(const struct policy *policy, int role_index)
+{
+    return (policy->command == 'r' || policy->command == '*') &&
+           (policy->using_sql || policy->withheld) &&
+           (role_index == ANY_ROLE || role_set_has(policy->applies_to, role_index));
+}
+
 bool column_is_citext(const struct column *column)
 {
     const char *name = strrchr(column->type_sql, '.');

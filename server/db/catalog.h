@@ -73,7 +73,6 @@ struct table {
     bool force_row_security;
     role_set bypassed_by;   /* roles to which its policies do not apply */
     role_set selectable_by; /* roles with SELECT on the whole table, and USAGE on its schema */
-    role_set nameable_by;   /* roles with USAGE on its schema */
     bool sees_every_row;    /* the login role can read it with row_security off */
     const struct policy *policies;
     size_t policy_count;
@@ -145,9 +144,13 @@ struct client_role {
     const char *refusal; /* why clients may not use it, or NULL */
 };
 
+enum note_topic { NOTE_ON_TABLE, NOTE_ON_ROLE };
+
 /* Something that the operator should know about the settings and this schema. */
 struct catalog_note {
+    enum note_topic topic;
     enum log_level level;
+    bool blocks_clients; /* from something that the settings name */
     const char *text, *fix;
 };
 
@@ -207,6 +210,14 @@ const struct table *table_partition_root(const struct table *table);
 
 /* Whether all its rows are in ordinary tables: none foreign, and it is no view. */
 bool table_can_be_captured(const struct catalog *catalog, const struct table *table);
+
+/* Whether the role may read at least one of its columns. */
+bool table_is_readable_by(const struct table *table, int role_index);
+
+enum { ANY_ROLE = -1 };
+
+/* Whether it applies to the role's SELECT. */
+bool policy_filters_reads(const struct policy *policy, int role_index);
 
 bool column_is_citext(const struct column *column);
 

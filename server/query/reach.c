@@ -30,10 +30,13 @@ static struct table_reach *reach_of_table(const struct catalog *catalog, const s
     return (struct table_reach *)&catalog->reachings[table - catalog->tables];
 }
 
-static void prepare_table(struct catalog *catalog, const struct table *table)
+static void prepare_table(struct catalog *catalog, const struct table *table,
+                          bool some_function_folds)
 {
     struct table_reach *reach = reach_of_table(catalog, table);
-    reach->needs_fresh_plans = may_fold_identity(catalog, table);
+    /* A trigger may call any function. */
+    reach->needs_fresh_plans =
+        some_function_folds && (table->has_app_triggers || table_folds_identity(catalog, table));
     reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
     for (size_t role = 0; role < catalog->role_count; role++) {
         struct reads reads = reach->by_role[role] = reads_of(catalog, table, (int)role);
@@ -45,10 +48,13 @@ static void prepare_table(struct catalog *catalog, const struct table *table)
 void reach_prepare(struct catalog *catalog, const struct settings *settings)
 {
     (void)settings;
+    bool some_function_folds = false;
+    for (size_t i = 0; i < catalog->function_count && !some_function_folds; i++)
+        some_function_folds = function_folds_identity(catalog, &catalog->functions[i]);
     catalog->reachings = ARENA_NEW(&catalog->arena, struct table_reach, catalog->table_count);
     for (size_t i = 0; i < catalog->table_count; i++)
         if (catalog->tables[i].listed)
-            prepare_table(catalog, &catalog->tables[i]);
+            prepare_table(catalog, &catalog->tables[i], some_function_folds);
 }
 
 bool reach_needs_capture(const struct catalog *catalog, const struct table *table)
@@ -59,6 +65,17 @@ bool reach_needs_capture(const struct catalog *catalog, const struct table *tabl
 bool reach_needs_fresh_plans(const struct catalog *catalog, const struct table *table)
 {
     return reach_of_table(catalog, table)->needs_fresh_plans;
+}
+
+const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
+                                           int role_index)
+{
+    return reach_of_table(catalog, table)->by_role[role_index].unrouted;
+}
+
+bool reach_is_mislabelled(const struct catalog *catalog, const struct function *function)
+{
+    return function_folds_identity(catalog, function);
 }
 
 static const struct route *filter_route(struct builder *builder, const struct read *read)

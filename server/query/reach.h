@@ -95,3 +95,10 @@ bool reach_needs_capture(const struct catalog *catalog, const struct table *tabl
 
 /* Whether any statement on `table`, a write too, must not use plans from another identity. */
 bool reach_needs_fresh_plans(const struct catalog *catalog, const struct table *table);
+
+/* For advice. A policy that has every subscriber asked about every write to `table`, or NULL. */
+const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
+                                           int role_index);
+
+/* Whether it is marked IMMUTABLE although it may read claims, tables or the clock. */
+bool reach_is_mislabelled(const struct catalog *catalog, const struct function *function);

@@ -4,12 +4,23 @@
  */
 #include "db/catalog/loader.h"
 
-static void note(struct loader *loader, enum log_level level, const char *text, const char *fix)
+static void add_note(struct loader *loader, struct catalog_note note)
 {
     VEC_EACH (earlier, &loader->notes)
-        if (strcmp(earlier->text, text) == 0)
+        if (strcmp(earlier->text, note.text) == 0)
             return;
-    VEC_PUSH(&loader->notes, (struct catalog_note){level, text, fix});
+    VEC_PUSH(&loader->notes, note);
+}
+
+static void note(struct loader *loader, enum log_level level, const char *text, const char *fix)
+{
+    add_note(loader,
+             (struct catalog_note){NOTE_ON_TABLE, level, level == LEVEL_WARNING, text, fix});
+}
+
+static void note_role(struct loader *loader, bool is_refused, const char *text, const char *fix)
+{
+    add_note(loader, (struct catalog_note){NOTE_ON_ROLE, LEVEL_WARNING, is_refused, text, fix});
 }
 
 static const char *name_of(struct loader *loader, const struct table *table)
@@ -175,13 +186,14 @@ static const char *judge_bypass(struct loader *loader, const PGresult *bases, in
     if (!bypassed)
         return NULL;
     bool named = is_named_by_operator(loader->settings, role_index);
-    note(loader, LEVEL_WARNING,
-         arena_printf(loader->arena, "role %s bypasses row-level security on %s, %s",
-                      loader->settings->client_roles.items[role_index], name_of(loader, bypassed),
-                      named ? "so its clients see every row" : "so clients may not use it"),
-         named ? "unless that is meant, take it out of ROWCAST_ROLES"
-               : "use a role that is no superuser, lacks BYPASSRLS and owns no table; if that is "
-                 "meant, name it in ROWCAST_ROLES");
+    note_role(
+        loader, !named,
+        arena_printf(loader->arena, "role %s bypasses row-level security on %s, %s",
+                     loader->settings->client_roles.items[role_index], name_of(loader, bypassed),
+                     named ? "so its clients see every row" : "so clients may not use it"),
+        named ? "unless that is meant, take it out of ROWCAST_ROLES"
+              : "use a role that is no superuser, lacks BYPASSRLS and owns no table; if that is "
+                "meant, name it in ROWCAST_ROLES");
     return named ? NULL : "it bypasses row-level security";
 }
 
@@ -194,9 +206,9 @@ static const char *judge_role(struct loader *loader, const PGresult *bases, stru
     bool exists = row_bool(row, "exists");
     const char *refusal = exists ? "the server's login is not a member of it" : "it does not exist";
     const char *creation = exists ? "" : arena_printf(loader->arena, "CREATE ROLE %s; ", role);
-    note(loader, LEVEL_WARNING,
-         arena_printf(loader->arena, "role %s cannot be used: %s", role, refusal),
-         arena_printf(loader->arena, "%sGRANT %s TO %s", creation, role, login));
+    note_role(loader, true,
+              arena_printf(loader->arena, "role %s cannot be used: %s", role, refusal),
+              arena_printf(loader->arena, "%sGRANT %s TO %s", creation, role, login));
     return refusal;
 }
 

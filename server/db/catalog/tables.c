@@ -39,7 +39,6 @@ static void read_table(struct loader *loader, struct row row, struct table *tabl
         .force_row_security = row_bool(row, "force_row_security"),
         .bypassed_by = row_roles(row, "bypassed_by"),
         .selectable_by = row_roles(row, "selectable_by"),
-        .nameable_by = row_roles(row, "nameable_by"),
         .sees_every_row = row_bool(row, "sees_every_row"),
         .view_sql = loader_definition(loader, DEFINITION_VIEW, row_oid(row, "oid")),
         .security_invoker = row_bool(row, "security_invoker"),

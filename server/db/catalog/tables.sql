@@ -1,6 +1,6 @@
 select c.oid, c.nspname as schema, c.relname as name, c.relkind as kind, c.relowner as owner,
        o.bypasses as owner_bypasses, c.relrowsecurity as row_security,
-       c.relforcerowsecurity as force_row_security, c.usable_by as nameable_by,
+       c.relforcerowsecurity as force_row_security, 
        (select coalesce(bit_or(bit), 0) from clients join pg_roles r using (oid)
         where r.rolsuper or r.rolbypassrls
            or (not c.relforcerowsecurity and pg_has_role(r.oid, c.relowner, 'usage'))) as bypassed_by,

@@ -32,38 +32,41 @@ static bool escapes_policies(const struct binder *binder, const struct table *ta
 /* Which of them apply to a role other than the client's is not known, so all are followed. */
 static bool may_apply(const struct binder *binder, const struct policy *policy)
 {
-    return (policy->command == 'r' || policy->command == '*') &&
-           (policy->using_sql || policy->withheld) &&
-           (!binder->reader.is_client ||
-            role_set_has(policy->applies_to, binder->analysis->role_index));
+    return policy_filters_reads(policy,
+                                binder->reader.is_client ? binder->analysis->role_index : ANY_ROLE);
 }
 
-static void bind_policies(struct binder binder, struct source *source)
+static const struct expr *bind_policy(struct binder binder, struct source *source,
+                                      const struct policy *policy)
 {
     /* A policy knows its row by the table's name, and sees no other source. */
-    struct source as_used = *source;
+    const char *name = source->name;
     source->name = source->table->name;
-    source->next = NULL;
     struct scope scope = {.first = source};
     binder.scope = &scope;
+    const struct expr *query = bind_definition(binder, "SELECT ", policy->using_sql);
+    source->name = name;
+    if (!query || query->select->targets.count != 1)
+        return &expr_unknown;
+    bind_as_filter(&binder, query->select->targets.items[0]);
+    return query->select->targets.items[0];
+}
 
+static void bind_policies(const struct binder *binder, struct source *source)
+{
+    const struct table *table = source->table;
     struct exprs permissive = {0}, all = {0};
-    for (size_t i = 0; i < source->table->policy_count; i++) {
-        const struct policy *policy = &source->table->policies[i];
-        if (!may_apply(&binder, policy))
+    source->each_policy = ARENA_NEW(binder->arena, const struct expr *, table->policy_count);
+    for (size_t i = 0; i < table->policy_count; i++) {
+        if (!may_apply(binder, &table->policies[i]))
             continue;
-        const struct expr *query = bind_definition(binder, "SELECT ", policy->using_sql);
-        bool understood = query && query->select->targets.count == 1;
-        struct exprs *list = policy->permissive ? &permissive : &all;
-        *list = exprs_with(binder.arena, *list,
-                           understood ? query->select->targets.items[0] : &expr_unknown);
+        source->each_policy[i] = bind_policy(*binder, source, &table->policies[i]);
+        struct exprs *list = table->policies[i].permissive ? &permissive : &all;
+        *list = exprs_with(binder->arena, *list, source->each_policy[i]);
     }
-    *source = as_used;
-    all = exprs_with(binder.arena, all, expr_junction(binder.arena, EXPR_OR, permissive));
-    const struct expr *condition = expr_junction(binder.arena, EXPR_AND, all);
-    bind_as_filter(&binder, condition);
-    if (binder.reader.is_client)
-        source->policy = condition;
+    all = exprs_with(binder->arena, all, expr_junction(binder->arena, EXPR_OR, permissive));
+    if (binder->reader.is_client)
+        source->policy = expr_junction(binder->arena, EXPR_AND, all);
 }
 
 static void bind_view(struct binder binder, struct source *source)
@@ -81,9 +84,7 @@ static void bind_view(struct binder binder, struct source *source)
 static unsigned readers_of(const struct binder *binder, const struct table *table)
 {
     int role = binder->analysis->role_index;
-    bool granted = false;
-    for (size_t i = 0; i < table->column_count; i++)
-        granted |= role_set_has(table->columns[i].readable_by, role);
+    bool granted = table_is_readable_by(table, role);
     bool as_client = binder->reader.is_client && binder->user.is_client &&
                      binder->search_path == &binder->analysis->catalog->search_path;
     if (table->kind == TABLE_VIEW || !escapes_policies(binder, table))
@@ -103,7 +104,7 @@ void bind_table(struct binder *binder, struct source *source, const struct table
         bind_view(*binder, source);
     } else if (!escapes_policies(binder, table)) {
         analysis->effects |= UNDER_POLICY;
-        bind_policies(*binder, source);
+        bind_policies(binder, source);
     }
     if (table->kind != TABLE_VIEW && !table_can_be_captured(analysis->catalog, table))
         analysis->effects |= UNSTABLE;

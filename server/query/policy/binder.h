@@ -42,9 +42,6 @@ unsigned scan_table(struct analysis *analysis, const struct table *table);
 /* NULL stands for text that a lock withheld. */
 unsigned scan_text(struct analysis *analysis, const char *text);
 
-/* By a scan of its own. */
-unsigned function_effects(const struct catalog *catalog, const struct function *function);
-
 /* What follows is for the binder's own files. */
 
 /* Whose rights apply. */

@@ -137,6 +137,20 @@ static void collect(struct collector *collector)
                      &route_always);
 }
 
+static const struct policy *find_unrouted(struct collector *collector, struct source *root)
+{
+    if (!root->each_policy || collector->reads.items[0].route->kind != ROUTE_ALWAYS)
+        return NULL;
+    struct router router = {&collector->analysis->arena, root, .steps = &collector->steps};
+    for (size_t i = 0; i < root->table->policy_count; i++) {
+        const struct expr *condition = root->each_policy[i];
+        if (condition && condition->kind != EXPR_CONSTANT &&
+            condition_route(router, condition)->kind == ROUTE_ALWAYS)
+            return &root->table->policies[i];
+    }
+    return NULL;
+}
+
 /* The catalog's rows of one kind that the analysis relied on. */
 struct versions {
     struct buf oids;
@@ -196,7 +210,8 @@ struct reads reads_of(struct catalog *catalog, const struct table *table, int ro
     size_t *positions = ARENA_NEW(&analysis.arena, size_t, table->column_count);
     for (size_t i = 0; i < table->column_count; i++)
         positions[i] = i + 1;
-    show_source(&analysis.arena, analysis_read(&analysis, table), table, positions);
+    struct source *root = analysis_read(&analysis, table);
+    show_source(&analysis.arena, root, table, positions);
     struct collector collector = {.analysis = &analysis};
     collect(&collector);
 
@@ -211,6 +226,7 @@ struct reads reads_of(struct catalog *catalog, const struct table *table, int ro
         .items =
             arena_copy(arena, collector.reads.items, collector.reads.count * sizeof(struct read)),
         .count = collector.reads.count,
+        .unrouted = find_unrouted(&collector, root),
         .effects = analysis.effects,
     };
     sign(&reads, &analysis, arena);
@@ -219,7 +235,18 @@ struct reads reads_of(struct catalog *catalog, const struct table *table, int ro
     return reads;
 }
 
-bool may_fold_identity(const struct catalog *catalog, const struct table *table)
+bool function_folds_identity(const struct catalog *catalog, const struct function *function)
+{
+    if (!function->immutable || function->language == LANGUAGE_COMPILED)
+        return false;
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, 0);
+    bool folds = scan_function(&analysis, function) & FOLDS_IDENTITY;
+    arena_fini(&analysis.arena);
+    return folds;
+}
+
+bool table_folds_identity(const struct catalog *catalog, const struct table *table)
 {
     struct analysis analysis;
     analysis_init(&analysis, catalog, 0);
@@ -227,10 +254,7 @@ bool may_fold_identity(const struct catalog *catalog, const struct table *table)
     for (size_t i = 0; i < table->column_count; i++)
         if (table->columns[i].default_sql)
             scan_text(&analysis, table->columns[i].default_sql);
-    /* A trigger may call anything. */
-    for (size_t i = 0; table->has_app_triggers && i < catalog->function_count; i++)
-        if (catalog->functions[i].immutable)
-            analysis.effects |= function_effects(catalog, &catalog->functions[i]);
+    bool folds = analysis.effects & FOLDS_IDENTITY;
     arena_fini(&analysis.arena);
-    return analysis.effects & FOLDS_IDENTITY;
+    return folds;
 }

@@ -16,7 +16,8 @@ struct read {
 struct reads {
     const struct read *items; /* the table's own comes first, unless it is a view */
     size_t count;
-    unsigned effects; /* tree.h */
+    const struct policy *unrouted; /* one of its own that makes its route ALWAYS, or NULL */
+    unsigned effects;              /* tree.h */
     uint64_t signature;
     const char *unchanged_sql; /* a condition, or NULL: see reach.h */
 };
@@ -24,5 +25,7 @@ struct reads {
 /* The result lives in the catalog's arena. */
 struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index);
 
-/* Whether a statement on `table`, run by anyone, may fold an identity into a cached plan. */
-bool may_fold_identity(const struct catalog *catalog, const struct table *table);
+/* Whether a cached plan may keep a value that was computed for another identity. */
+bool function_folds_identity(const struct catalog *catalog, const struct function *function);
+/* The same for any policy or default that a read or a write of `table` runs. */
+bool table_folds_identity(const struct catalog *catalog, const struct table *table);

@@ -91,15 +91,6 @@ unsigned scan_function(struct analysis *analysis, const struct function *functio
     return found(analysis, function->immutable && (effects & anything) ? FOLDS_IDENTITY : 0);
 }
 
-unsigned function_effects(const struct catalog *catalog, const struct function *function)
-{
-    struct analysis analysis;
-    analysis_init(&analysis, catalog, 0);
-    unsigned effects = scan_function(&analysis, function);
-    arena_fini(&analysis.arena);
-    return effects;
-}
-
 /* Those for writes too. */
 static unsigned scan_policies(struct analysis *analysis, const struct table *table)
 {

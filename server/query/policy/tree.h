@@ -90,6 +90,8 @@ struct source {
     const struct expr *item;   /* as FROM has it */
     const struct expr *policy; /* holds for each row that is read; may be NULL */
 
+    const struct expr **each_policy; /* as the table's policies; NULL where one does not apply */
+
     bool optional;            /* on the side of an outer join that may be all NULL */
     const struct expr *joins; /* then, a condition without which its row takes no part; or NULL */
 

@@ -1,0 +1,67 @@
+/*
+ * An examination is a list of findings, each with its fix. It changes nothing in the database, and
+ * goes on past whatever fails, so that one run shows all that is wrong.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "cdc/coverage.h"
+#include "db/libpq.h"
+#include "query/reach.h"
+
+enum verdict {
+    VERDICT_OK,
+    VERDICT_NOTE,
+    VERDICT_WARNING, /* it works, but is unsafe or slow */
+    VERDICT_PROBLEM, /* it does not work */
+    VERDICT_COUNT,
+};
+
+struct doctor {
+    const struct settings *settings;
+    PGconn *conn;
+    struct catalog *catalog;
+    struct arena arena;
+    struct buf report;
+    int counts[VERDICT_COUNT];
+};
+
+/* report.c. A finding that is already there is left out. `fix` may be NULL. */
+PRINTF_LIKE(5)
+void report(struct doctor *doctor, enum verdict verdict, const char *topic, const char *fix,
+            const char *format, ...);
+void report_error(struct doctor *doctor, enum verdict verdict, const char *topic,
+                  const struct error *err);
+
+/* Runs a query whose rows are findings: the verdict's name, the topic, the text and the fix. */
+void report_rows(struct doctor *doctor, const char *sql, int param_count,
+                 const char *const *params);
+
+void report_catalog_notes(struct doctor *doctor, enum note_topic topic);
+
+/* Both are in the doctor's arena: "schema.name", and a name quoted for SQL. */
+const char *report_name(struct doctor *doctor, const struct table *table);
+const char *report_identifier(struct doctor *doctor, const char *name);
+
+/* setup.c */
+void examine_sign_in(struct doctor *doctor);
+void examine_database(struct doctor *doctor);
+
+/* capture.c */
+void examine_capture(struct doctor *doctor);
+/* Only of the tables that `reach` watches. Returns whether all their writes are heard. */
+bool examine_capture_for(struct doctor *doctor, const struct reach *reach);
+
+/* tables.c */
+void examine_tables(struct doctor *doctor);
+
+/* row.c */
+struct row_question {
+    const char *token; /* NULL for an anonymous client */
+    const char *query; /* a table's name, and any filter */
+    const char *key;
+};
+
+/* Fails only if the question itself is wrong. */
+MUST_CHECK bool explain_row(struct doctor *doctor, const struct row_question *question,
+                            struct error *err);

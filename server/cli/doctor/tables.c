@@ -1,0 +1,205 @@
+/* Findings about the listed tables: who can read what, and what a write to them costs. */
+#include "base/asset.h"
+#include "base/url.h"
+#include "cli/doctor/doctor.h"
+
+/* One listed table, as one role reads it. */
+struct subject {
+    struct doctor *doctor;
+    const struct table *table;
+    const char *name;
+    int role_index;
+    const char *role, *role_sql;
+};
+
+static bool has_select_policy(const struct table *table, int role_index)
+{
+    for (size_t i = 0; i < table->policy_count; i++)
+        if (table->policies[i].permissive && policy_filters_reads(&table->policies[i], role_index))
+            return true;
+    return false;
+}
+
+static void examine_exposure(const struct subject *subject)
+{
+    struct doctor *doctor = subject->doctor;
+    const struct table *table = subject->table;
+    if (table->kind == TABLE_VIEW && !table->security_invoker)
+        report(doctor, VERDICT_WARNING, "exposure",
+               arena_printf(&doctor->arena,
+                            "unless that is meant, ALTER VIEW %s SET (security_invoker)",
+                            table->sql_name),
+               "view %s reads with its owner's rights, past row-level security", subject->name);
+    else if (table->kind != TABLE_VIEW && !table->row_security)
+        report(doctor, VERDICT_WARNING, "exposure",
+               table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED
+                   ? arena_printf(&doctor->arena,
+                                  "unless that is meant, ALTER TABLE %s ENABLE ROW LEVEL SECURITY",
+                                  table->sql_name)
+                   : "unless that is meant, take it out of ROWCAST_TABLES",
+               "%s has no row-level security: role %s sees every row", subject->name,
+               subject->role);
+    else if (table->row_security && !role_set_has(table->bypassed_by, subject->role_index) &&
+             !has_select_policy(table, subject->role_index))
+        report(doctor, VERDICT_NOTE, "policy",
+               arena_printf(&doctor->arena, "CREATE POLICY ... ON %s FOR SELECT TO %s USING (...)",
+                            table->sql_name, subject->role_sql),
+               "no policy lets role %s see a row of %s", subject->role, subject->name);
+}
+
+static void examine_indexes(struct doctor *doctor, const struct table *table,
+                            const struct route *route)
+{
+    for (size_t i = 0; i < route->child_count; i++)
+        examine_indexes(doctor, table, route->children[i]);
+    const struct column *column =
+        route->column && !route->broad ? table_find_column(table, route->column->name) : NULL;
+    if (!column)
+        return;
+    const char *params[] = {arena_printf(&doctor->arena, "%u", table->oid),
+                            arena_printf(&doctor->arena, "%d", column->number)};
+    report_rows(doctor, asset_text("server/cli/doctor/index.sql"), COUNT_OF(params), params);
+}
+
+static void examine_watch(const struct subject *subject, const struct watch *watch)
+{
+    struct doctor *doctor = subject->doctor;
+    const char *watched = report_name(doctor, watch->table);
+    examine_indexes(doctor, watch->table, watch->route);
+    if (watch->route->kind != ROUTE_ALWAYS && !watch->table->sees_every_row)
+        report(
+            doctor, VERDICT_WARNING, "routing",
+            watch->table->force_row_security
+                ? arena_printf(
+                      &doctor->arena,
+                      "ALTER TABLE %s NO FORCE ROW LEVEL SECURITY, or give the login BYPASSRLS",
+                      watch->table->sql_name)
+                : "give the login SELECT on it and, if it has row-level security, BYPASSRLS",
+            "the login cannot read every row of %s, so every subscriber is asked about every write",
+            watched);
+    if (watch->kind == WATCH_RESULT && watch->route->kind == ROUTE_ALWAYS &&
+        subject->table->kind != TABLE_VIEW && watch->table != table_partition_root(subject->table))
+        report(doctor, VERDICT_NOTE, "routing",
+               "if it is written often, have the policy select its rows by the user's claims",
+               "any write to %s makes every subscription to %s read all its rows again", watched,
+               subject->name);
+}
+
+static void examine_reach(const struct subject *subject, const struct reach *reach)
+{
+    struct doctor *doctor = subject->doctor;
+    const struct policy *unrouted =
+        reach_unrouted_policy(doctor->catalog, subject->table, subject->role_index);
+    if (unrouted)
+        report(doctor, VERDICT_WARNING, "routing",
+               "compare a column with a value from the claims, or filter subscriptions by equality",
+               "policy %s on %s cannot be routed: every subscriber is asked about every write",
+               unrouted->name, subject->name);
+    for (size_t i = 0; i < reach->watch_count; i++)
+        examine_watch(subject, &reach->watches[i]);
+    if (reach->recheck == RECHECK_OFTEN)
+        report(doctor, VERDICT_NOTE, "recheck", NULL,
+               "%s depends on the clock or on something that cannot be captured, so each "
+               "subscription is read again every few seconds",
+               subject->name);
+    if (reach->recheck == RECHECK_SELDOM)
+        report(doctor, VERDICT_NOTE, "recheck",
+               "write its helpers in SQL, or in PL/pgSQL without loops",
+               "%s runs code that Rowcast cannot follow, so each subscription is read again now "
+               "and then",
+               subject->name);
+}
+
+/* A query for the least that a subscriber could ask for. The caller frees it. */
+static char *least_query(const struct subject *subject)
+{
+    const struct table *table = subject->table;
+    const struct column *column = table->columns;
+    while (!role_set_has(column->readable_by, subject->role_index))
+        column++;
+    struct buf query = {0};
+    url_encode(&query, table->sql_name, "");
+    buf_add_str(&query, "?select=");
+    url_encode(&query, report_identifier(subject->doctor, column->name), "");
+    return buf_take(&query);
+}
+
+static void examine_subject(const struct subject *subject)
+{
+    struct doctor *doctor = subject->doctor;
+    examine_exposure(subject);
+    struct error err;
+    char *query = least_query(subject);
+    struct plan *plan = plan_compile(doctor->catalog, doctor->settings, subject->role_index, query,
+                                     PLAN_RESULT, &err);
+    free(query);
+    if (!plan) {
+        report(doctor, VERDICT_PROBLEM, "grant", err.hint, "role %s cannot subscribe to %s: %s",
+               subject->role, subject->name, err.message);
+        return;
+    }
+    examine_reach(subject, reach_of(plan));
+    plan_free(plan);
+}
+
+static void examine_table(struct doctor *doctor, const struct table *table)
+{
+    const struct catalog *catalog = doctor->catalog;
+    const char *first_role_sql = NULL;
+    bool granted = false;
+    for (int i = 0; i < (int)catalog->role_count; i++) {
+        if (catalog->roles[i].refusal)
+            continue;
+        struct subject subject = {doctor,
+                                  table,
+                                  report_name(doctor, table),
+                                  i,
+                                  catalog->roles[i].name,
+                                  report_identifier(doctor, catalog->roles[i].name)};
+        first_role_sql = first_role_sql ? first_role_sql : subject.role_sql;
+        if (table_is_readable_by(table, i)) {
+            granted = true;
+            examine_subject(&subject);
+        }
+    }
+    if (first_role_sql && !granted)
+        report(doctor, VERDICT_WARNING, "grant",
+               arena_printf(&doctor->arena,
+                            "GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT ON %s TO %s",
+                            report_identifier(doctor, table->schema), first_role_sql,
+                            table->sql_name, first_role_sql),
+               "no client role may read %s", report_name(doctor, table));
+}
+
+void examine_tables(struct doctor *doctor)
+{
+    const struct catalog *catalog = doctor->catalog;
+    report_catalog_notes(doctor, NOTE_ON_ROLE);
+    report_catalog_notes(doctor, NOTE_ON_TABLE);
+
+    size_t listed = 0;
+    bool needs_fresh_plans = false;
+    for (size_t i = 0; i < catalog->table_count; i++) {
+        listed += catalog->tables[i].listed;
+        needs_fresh_plans |= reach_needs_fresh_plans(catalog, &catalog->tables[i]);
+    }
+    if (listed)
+        report(doctor, VERDICT_OK, "table", NULL, "clients may query %zu table%s", listed,
+               listed == 1 ? "" : "s");
+    else
+        report(doctor, VERDICT_PROBLEM, "table", "check ROWCAST_TABLES",
+               "clients may query no table");
+    for (size_t i = 0; i < catalog->table_count; i++)
+        if (catalog->tables[i].listed)
+            examine_table(doctor, &catalog->tables[i]);
+
+    for (size_t i = 0; needs_fresh_plans && i < catalog->function_count; i++) {
+        const struct function *function = &catalog->functions[i];
+        if (reach_is_mislabelled(catalog, function))
+            report(doctor, VERDICT_WARNING, "policy",
+                   arena_printf(&doctor->arena, "ALTER FUNCTION %s STABLE", function->sql_name),
+                   "%s.%s() is IMMUTABLE but may read claims, tables or the clock, so statements "
+                   "that reach it are planned anew for each user",
+                   function->schema, function->name);
+    }
+}
