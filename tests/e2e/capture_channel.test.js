@@ -1,0 +1,157 @@
+// What triggers put on the channel, and the side table that takes over when writers contend.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { listenTo, triggeredTables } from '../support/capture.js';
+import { alice, guardedTable, keepDoing, openTable, until, withServer } from '../support/index.js';
+
+const schema = `
+  ${openTable('items', 'id int PRIMARY KEY, body text')}
+  ${openTable('words', 'id text PRIMARY KEY')}
+  ${openTable('pairs', 'a int, b text, PRIMARY KEY (a, b)')}
+  ${openTable('links', 'id int PRIMARY KEY, item int REFERENCES items, word text REFERENCES words')}
+  ${openTable('parts', 'id int PRIMARY KEY', 'PARTITION BY RANGE (id)')}
+  CREATE TABLE parts_low PARTITION OF parts FOR VALUES FROM (0) TO (100);
+  ${openTable('invites', 'secret text PRIMARY KEY, doc int')}
+  ${guardedTable('docs', 'id int PRIMARY KEY', 'id IN (SELECT doc FROM invites)')}
+  ${openTable('busy', 'id serial PRIMARY KEY')}
+  ${openTable('parents', 'id int PRIMARY KEY')}
+  ${openTable('children', '', 'INHERITS (parents)')}
+  CREATE TABLE unlisted (id int PRIMARY KEY)`;
+const env = { ROWCAST_TABLES: 'items, words, pairs, links, parts, docs, busy, parents' };
+
+const keysOf = (payload) => payload.split('\n').slice(1);
+const kindOf = (payload) => payload.split(/\s/)[3];
+const summary = (payloads) => payloads.map((payload) => [kindOf(payload), ...keysOf(payload).sort()]);
+
+withServer('the channel', { schema, env }, (app) => {
+  const announced = async (sql) => summary(await (await listenTo(app.db)).during(sql));
+
+  test('only listed tables and what their policies read have triggers', async () => {
+    const expected = 'busy children docs invites items links pairs parents parts words';
+    assert.deepEqual(await triggeredTables(app.db), expected.split(' '));
+  });
+
+  test('one row sends its table, transaction and key, and nothing else', async () => {
+    const channel = await listenTo(app.db);
+    let header;
+    const payloads = await channel.during(async () => {
+      header = await app.db.value(`INSERT INTO items VALUES (1, 'private')
+        RETURNING concat_ws(' ', 1, tableoid::oid, pg_current_xact_id())`);
+    });
+    assert.deepEqual(payloads, [`${header} INSERT\n1`]);
+  });
+
+  test('each kind of statement sends what it should', async () => {
+    const cases = [
+      [`UPDATE items SET body = 'x' WHERE id = 1`, [['UPDATE', '1']]],
+      ['UPDATE items SET id = 2 WHERE id = 1', [['UPDATE', '1', '2']]],
+      ['UPDATE items SET id = 3 WHERE false', []],
+      ['BEGIN; DELETE FROM items; ROLLBACK', []],
+      [String.raw`INSERT INTO words VALUES (E'a\nb\t\\')`, [['INSERT', String.raw`a\nb\t\\`]]],
+      [`INSERT INTO words VALUES (''), ('w')`, [['INSERT', '', 'w']]],
+      [`INSERT INTO words VALUES (repeat('x', 9000))`, [['ALL']]],
+      [`INSERT INTO pairs VALUES (1, 'b')`, [['INSERT', '["1","b"]']]],
+      [`INSERT INTO links VALUES (7, 2, 'w')`, [['INSERT', '7\t2\tw']]],
+      ['DELETE FROM links', [['DELETE', '7\t2\tw']]],
+      ['INSERT INTO parts_low VALUES (5)', [['INSERT', '5']]],
+      ['TRUNCATE pairs', [['ALL']]],
+      ['INSERT INTO unlisted VALUES (1)', []],
+    ];
+    const channel = await listenTo(app.db);
+    for (const [sql, expected] of cases)
+      assert.deepEqual(summary(await channel.during(sql)), expected, sql);
+  });
+
+  test('many keys go about a thousand at a time, and under the size limit', async () => {
+    const channel = await listenTo(app.db);
+    const numbers = await channel.during('INSERT INTO items SELECT generate_series(101, 5100)');
+    assert.equal(new Set(numbers.flatMap(keysOf)).size, 5000);
+    assert.ok(numbers.length >= 5 && numbers.length <= 6, `${numbers.length} notifications`);
+
+    const texts = await channel.during(
+      `INSERT INTO words SELECT n || repeat('é', n % 900) FROM generate_series(1, 2000) n`,
+    );
+    assert.equal(new Set(texts.flatMap(keysOf)).size, 2000);
+    assert.ok(texts.every((payload) => Buffer.byteLength(payload) < 8000));
+  });
+
+  test('a statement too large to list announces its table', async () => {
+    assert.deepEqual(await announced('INSERT INTO busy SELECT FROM generate_series(0, 200000)'), [['ALL']]);
+    await app.db.query('TRUNCATE busy');
+  });
+
+  test('the keys of a table that is not listed stay off it, and still count', async () => {
+    await app.db.query('INSERT INTO docs VALUES (1)');
+    const docs = await (await app.connect(alice)).subscribe('docs');
+    assert.deepEqual(await announced(`INSERT INTO invites VALUES ('hush', 1)`), [['SPILLED']]);
+    await docs.becomes([{ id: 1 }]);
+  });
+
+  test('a write to an inheritance child reaches its parent', async () => {
+    const parents = await (await app.connect(alice)).subscribe('parents');
+    await app.db.query('INSERT INTO children VALUES (4)');
+    await parents.becomes([{ id: 4 }]);
+  });
+
+  test('forged notifications lose nothing, show nothing and do not pile up', async () => {
+    const client = await app.connect(alice);
+    const items = await client.subscribe('items?id=lt.50');
+    const oid = await app.db.value(`SELECT 'items'::regclass::oid`);
+    const forged = ['', 'junk', '1 0 0 ALL', `9 ${oid} what`, `1 ${oid} 1 SPILLED`];
+    forged.push(`1 ${oid} 999999999999 DELETE contended\n2\nnot a number\\`);
+    const notify = `SELECT pg_notify(channel, payload) FROM unnest($1::text[]) payload,
+                    unnest('{rowcast_cdc,rowcast_mark,rowcast_api}'::text[]) channel`;
+    assert.deepEqual(await client.messagesDuring(() => app.db.query(notify, [forged])), []);
+    await app.db.transaction(async (session) => {
+      await session.query('INSERT INTO items VALUES (9)');
+      await session.query(notify, [forged]);
+    });
+    await items.matches('SELECT * FROM items WHERE id < 50 ORDER BY id');
+    await until(async () => (await app.server.metrics()).capture_pending_bytes === 0);
+  });
+
+  test('an API write is reported once, and not on the second channel', async () => {
+    const client = await app.connect(alice);
+    await client.subscribe('items?id=eq.20');
+    const second = await listenTo(app.db, 'rowcast_api');
+    const before = (await app.server.metrics()).echoes_total;
+    const write = () => app.server.rest('POST', 'items', { as: alice, body: { id: 20 } });
+    const messages = await client.messagesDuring(async () =>
+      assert.deepEqual(await second.during(write), []),
+    );
+    assert.equal(messages.length, 1);
+    assert.equal((await app.server.metrics()).echoes_total, before + 1);
+  });
+
+  test('contending writers take the side table, and a slow one among them is not lost', async () => {
+    const busy = await (await app.connect(alice)).subscribe('busy?order=id.desc&limit=20');
+    const items = await busy.client.subscribe('items?id=eq.30');
+    const [holder, straggler] = [await app.db.session(), await app.db.session()];
+    await holder.query('BEGIN; INSERT INTO items VALUES (31)');
+
+    const spilled = async () => (await app.server.metrics()).spilled_batches_total;
+    const before = await spilled();
+    const stop = keepDoing(4, () => app.db.query('INSERT INTO busy DEFAULT VALUES'));
+    await until(async () => (await spilled()) > before + 100);
+    await straggler.query('BEGIN; INSERT INTO items VALUES (30)');
+    await stop();
+    await busy.matches('SELECT * FROM busy ORDER BY id DESC LIMIT 20');
+
+    await until(() =>
+      app.db.value(`SELECT last_value < date_part('epoch', now()) * 1000
+                    FROM rowcast.spill_polled_until`),
+    );
+    await straggler.query('COMMIT');
+    await items.becomes([{ id: 30, body: null }]);
+    await holder.query('ROLLBACK');
+    assert.deepEqual(await announced('INSERT INTO items VALUES (32)'), [['INSERT', '32']]);
+  });
+
+  test('client roles can neither read nor write what capture stores', async () => {
+    const allowed = await app.db.value(`
+      SELECT ARRAY(SELECT relname::text FROM pg_class
+                   WHERE relnamespace = 'rowcast'::regnamespace AND relkind IN ('r', 'S')
+                     AND has_table_privilege('authenticated', oid, 'SELECT, INSERT, UPDATE, DELETE'))`);
+    assert.deepEqual(allowed, ['migrations']);
+  });
+});
