@@ -102,10 +102,11 @@ static void on_wal_streaming(void *context)
     catch_up(context);
 }
 
-static void on_wal_received(void *context, const struct pgoutput_message *message)
+static bool on_wal_received(void *context, const char *data, size_t len, uint64_t *position,
+                            struct error *err)
 {
     struct capture *capture = context;
-    wal_keys_read(&capture->wal_keys, capture->coverage, message);
+    return wal_keys_read(&capture->wal_keys, capture->coverage, data, len, position, err);
 }
 
 static void on_wal_advanced(void *context)

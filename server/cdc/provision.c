@@ -116,7 +116,7 @@ static bool provision_capture(struct provisioner *provisioner, struct installer 
     if (installer->triggers_dropped)
         log_info("removed %zu capture triggers from tables that no running instance needs",
                  installer->triggers_dropped);
-    if (installer->blueprint.mode == CAPTURE_WAL && !provisioner->tidied)
+    if (installer->blueprint.mode == CAPTURE_WAL && !previous)
         report_leftover_triggers(installer);
     return true;
 }
@@ -174,7 +174,7 @@ static bool provision_with(struct provisioner *provisioner, struct installer *in
             : provision_capture(provisioner, installer, previous, err)) {
         provisioner->unfinished = has_work_left(installer);
         provisioner->retries = provisioner->unfinished ? provisioner->retries + 1 : 0;
-        provisioner->tidied = !(off && provisioner->unfinished);
+        provisioner->tidied |= !provisioner->unfinished;
         return true;
     }
     if (err->code == ERR_UNSUPPORTED && previous)

@@ -86,8 +86,10 @@ void repair_unpublish(struct buf *sql, struct blueprint *blueprint, const struct
 static void install_triggers(struct buf *sql, struct blueprint *blueprint,
                              const struct fitting *fitting)
 {
-    bool listed =
-        blueprint_lists(blueprint, fitting->oid) || claim_on(blueprint, fitting->oid).listed;
+    /* Keys are taken off the channel only at start, so two instances cannot take turns at it. */
+    bool listed = blueprint_lists(blueprint, fitting->oid) ||
+                  claim_on(blueprint, fitting->oid).listed ||
+                  (!blueprint->tidy && has_triggers(blueprint, fitting, true));
     struct trigger_set set;
     init_triggers(&set, blueprint, fitting, listed);
     if (!trigger_set_is_installed(&set, fitting->triggers)) {

@@ -6,7 +6,14 @@
 
 enum { DATA_HEADER_BYTES = 25, KEEPALIVE_BYTES = 18, POSTGRES_EPOCH_S = 946684800 };
 
-static uint64_t get_u64(const char *at)
+uint32_t wire_u32(const char *at)
+{
+    uint32_t value;
+    memcpy(&value, at, sizeof value);
+    return be32toh(value);
+}
+
+uint64_t wire_u64(const char *at)
 {
     uint64_t value;
     memcpy(&value, at, sizeof value);
@@ -30,7 +37,7 @@ bool replication_frame_parse(struct replication_frame *frame, const char *data, 
                                             .wants_reply = data[KEEPALIVE_BYTES - 1] != 0};
     else
         return false;
-    frame->lsn = get_u64(data + 1);
+    frame->lsn = wire_u64(data + 1);
     return true;
 }
 

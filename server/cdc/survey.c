@@ -98,6 +98,14 @@ static bool renew_coverage(struct survey *survey, struct survey_memory *memory, 
     return true;
 }
 
+/* After an outage it may be another one, with other settings and earlier transaction ids. */
+static void forget_cluster(struct survey_memory *memory)
+{
+    memory->provisioner.wal_checked = false;
+    free(memory->prunable);
+    memory->prunable = NULL;
+}
+
 static bool follow_schema(struct survey *survey, struct survey_memory *memory, PGconn *conn)
 {
     const struct coverage *coverage = memory->coverage;
@@ -106,7 +114,7 @@ static bool follow_schema(struct survey *survey, struct survey_memory *memory, P
                              &survey->error))
         return false;
     if (survey->errands & ERRAND_RENEW)
-        memory->provisioner.wal_checked = false;
+        forget_cluster(memory);
     else if (coverage && fingerprint == memory->fingerprint && !memory->provisioner.unfinished)
         return true;
     return renew_coverage(survey, memory, conn, fingerprint);

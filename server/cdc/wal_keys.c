@@ -1,130 +1,91 @@
 #include "cdc/wal_keys.h"
 
-#include "base/hash.h"
-#include "base/quote.h"
 #include "cdc/replication.h"
+#include "cdc/wal_rows.h"
 
-enum { MAX_RUN_BYTES = 64 << 10, MAX_KEY_COLUMNS = 32 };
+enum { MAX_KEY_BYTES = MAX_BACKLOG_BYTES / 2 };
 
-/* As the stream last described it, which may be before or after the catalog did. */
-struct wal_relation {
-    Oid oid;
-    uint64_t transaction; /* the one that `rows` counts in */
+/* What protocol version 2 adds, and where their fields are. */
+enum { PIECE_START = 'S', PIECE_STOP = 'E', PIECES_COMMIT = 'c', PIECES_ABORT = 'A' };
+enum { XID_AT = 1, AFTER_XID = 5, END_LSN_AT = 14 };
+
+/* What one transaction has done to one table. */
+struct wal_write {
+    uint32_t xid;
+    Oid table;
     size_t rows;
-    UT_hash_handle hh;
-    size_t column_count;
-    char identity[]; /* each column's name if it is in the replica identity, and a NUL */
+    bool whole;
+    struct key_list keys[CHANGE_EVERYTHING]; /* by kind */
 };
 
-/* The key's columns in one tuple. */
-struct key_values {
-    struct pgoutput_value parts[MAX_KEY_COLUMNS];
-    size_t count;
-};
+static void drop_keys(struct wal_keys *keys, struct wal_write *write)
+{
+    for (size_t kind = 0; kind < COUNT_OF(write->keys); kind++) {
+        keys->key_bytes -= write->keys[kind].text.len;
+        buf_fini(&write->keys[kind].text);
+        write->keys[kind].count = 0;
+    }
+    write->whole = true;
+}
 
 void wal_keys_reset(struct wal_keys *keys)
 {
-    HASH_FREE_ALL(keys->relations);
-    buf_fini(&keys->run.text);
+    VEC_EACH (write, &keys->writes) {
+        drop_keys(keys, *write);
+        free(*write);
+    }
+    VEC_FINI(&keys->writes);
+    wal_relations_clear(&keys->relations);
+    buf_fini(&keys->unwrapped);
     *keys = (struct wal_keys){.backlog = keys->backlog};
 }
 
-static struct wal_relation *find_relation(const struct wal_keys *keys, Oid oid)
+static struct wal_write *write_to(struct wal_keys *keys, Oid table)
 {
-    struct wal_relation *relation;
-    HASH_FIND(hh, keys->relations, &oid, sizeof oid, relation);
-    return relation;
+    for (size_t i = keys->writes.count; i-- > 0;)
+        if (keys->writes.items[i]->table == table && keys->writes.items[i]->xid == keys->xid)
+            return keys->writes.items[i];
+    struct wal_write *write = mem_alloc(sizeof *write);
+    *write = (struct wal_write){.xid = keys->xid, .table = table};
+    VEC_PUSH(&keys->writes, write);
+    return write;
 }
 
-static void describe(struct wal_keys *keys, const struct pgoutput_relation *description)
+static void report(struct wal_keys *keys, const struct wal_write *write)
 {
-    struct buf names = {0};
-    struct pgoutput_list columns = description->columns;
-    for (struct pgoutput_column column; pgoutput_next_column(&columns, &column);) {
-        buf_add_str(&names, column.in_identity ? column.name : "");
-        buf_add_char(&names, '\0');
-    }
-    struct wal_relation *relation = mem_alloc(sizeof *relation + names.len), *old;
-    relation->oid = description->oid;
-    relation->column_count = description->columns.count;
-    memcpy(relation->identity, buf_str(&names), names.len);
-    buf_fini(&names);
-    HASH_REPLACE(hh, keys->relations, oid, sizeof relation->oid, relation, old);
-    free(old);
+    uint64_t transaction = xid_widen(write->xid, keys->recent_transaction);
+    if (write->whole)
+        backlog_add(keys->backlog, FROM_WAL, write->table, CHANGE_EVERYTHING, transaction, NULL);
+    for (size_t kind = 0; kind < COUNT_OF(write->keys); kind++)
+        if (write->keys[kind].count)
+            backlog_add(keys->backlog, FROM_WAL, write->table, (enum change_kind)kind, transaction,
+                        &write->keys[kind]);
 }
 
-/* Leaves PGOUTPUT_NULL for a part that the tuple or the replica identity lacks. */
-static void pick_key(struct key_values *key, const struct table *table,
-                     const struct wal_relation *relation, struct pgoutput_list values)
+static void end_transaction(struct wal_keys *keys, uint32_t xid, bool committed)
 {
-    key->count = table->key.count < MAX_KEY_COLUMNS ? table->key.count : MAX_KEY_COLUMNS;
-    for (size_t part = 0; part < key->count; part++)
-        key->parts[part].kind = PGOUTPUT_NULL;
-    const char *name = relation->identity;
-    struct pgoutput_value value;
-    for (size_t i = 0; i < relation->column_count && pgoutput_next_value(&values, &value); i++) {
-        for (size_t part = 0; *name && part < key->count; part++)
-            if (strcmp(name, table->key.items[part]->name) == 0)
-                key->parts[part] = value;
-        name += strlen(name) + 1;
-    }
-}
-
-static bool add_key(struct key_list *list, const struct key_values *key)
-{
-    for (size_t part = 0; part < key->count; part++)
-        if (key->parts[part].kind != PGOUTPUT_TEXT ||
-            memchr(key->parts[part].text, '\0', key->parts[part].len))
-            return false;
-    if (key->count == 1) {
-        buf_add(&list->text, key->parts[0].text, key->parts[0].len);
-    } else {
-        for (size_t part = 0; part < key->count; part++) {
-            buf_add_char(&list->text, part ? ',' : '[');
-            quote_json(&list->text, key->parts[part].text, key->parts[part].len);
+    size_t kept = 0;
+    VEC_EACH (write, &keys->writes) {
+        if ((*write)->xid != xid) {
+            keys->writes.items[kept++] = *write;
+            continue;
         }
-        buf_add_char(&list->text, ']');
+        if (committed)
+            report(keys, *write);
+        drop_keys(keys, *write);
+        free(*write);
     }
-    key_list_end_key(list);
-    return true;
+    keys->writes.count = kept;
 }
 
-/* A part that is TOASTed and untouched is left out of the new row, and sent with the old. */
-static bool key_changed(const struct key_values *old, struct key_values *new)
+/* After a rollback to a savepoint, some of the keys name rows that did not change. */
+static void abort_pieces(struct wal_keys *keys, uint32_t xid, uint32_t subtransaction)
 {
-    bool changed = false;
-    for (size_t part = 0; part < new->count; part++) {
-        const struct pgoutput_value *before = &old->parts[part];
-        struct pgoutput_value *after = &new->parts[part];
-        if (after->kind == PGOUTPUT_UNCHANGED)
-            *after = *before;
-        changed |= after->kind != PGOUTPUT_TEXT || after->len != before->len ||
-                   memcmp(after->text, before->text, after->len) != 0;
-    }
-    return changed;
-}
-
-/* An update that carries no old row has left the replica identity, and so the key, as it was. */
-static bool add_keys(struct wal_keys *keys, const struct table *table,
-                     const struct pgoutput_change *change)
-{
-    struct key_values old, new;
-    pick_key(&new, table, keys->run_relation, change->new_values);
-    if (keys->run_kind != CHANGE_DELETE && change->old == PGOUTPUT_OLD_NONE)
-        return add_key(&keys->run, &new);
-    pick_key(&old, table, keys->run_relation, change->old_values);
-    if (!add_key(&keys->run, &old))
-        return false;
-    return keys->run_kind == CHANGE_DELETE || !key_changed(&old, &new) || add_key(&keys->run, &new);
-}
-
-static void end_run(struct wal_keys *keys)
-{
-    if (keys->run.count)
-        backlog_add(keys->backlog, FROM_WAL, keys->run_relation->oid, keys->run_kind,
-                    keys->transaction, &keys->run);
-    key_list_clear(&keys->run);
-    keys->run_relation = NULL;
+    if (subtransaction == xid)
+        end_transaction(keys, xid, false);
+    VEC_EACH (write, &keys->writes)
+        if ((*write)->xid == xid)
+            drop_keys(keys, *write);
 }
 
 static const struct source *published_source(const struct coverage *coverage, Oid relation)
@@ -133,36 +94,21 @@ static const struct source *published_source(const struct coverage *coverage, Oi
     return source && source->cover == COVER_WAL ? source : NULL;
 }
 
-static void report_everything(struct wal_keys *keys, Oid table)
+static void read_row(struct wal_keys *keys, const struct coverage *coverage, enum change_kind kind,
+                     const struct pgoutput_message *message)
 {
-    backlog_add(keys->backlog, FROM_WAL, table, CHANGE_EVERYTHING, keys->transaction, NULL);
-}
-
-static void read_change(struct wal_keys *keys, const struct coverage *coverage,
-                        enum change_kind kind, const struct pgoutput_change *change)
-{
-    const struct source *source = published_source(coverage, change->relation);
+    const struct source *source = published_source(coverage, message->change.relation);
     if (!source)
         return;
-    struct wal_relation *relation = find_relation(keys, change->relation);
-    if (!relation || !source->keyed) {
-        report_everything(keys, change->relation);
+    struct wal_write *write = write_to(keys, source->table->oid);
+    if (write->whole)
         return;
-    }
-    if (relation->transaction != keys->transaction)
-        relation->rows = 0;
-    relation->transaction = keys->transaction;
-    if (relation->rows > MAX_LISTED_ROWS)
-        return;
-    if (relation != keys->run_relation || kind != keys->run_kind ||
-        keys->run.text.len > MAX_RUN_BYTES)
-        end_run(keys);
-    keys->run_relation = relation;
-    keys->run_kind = kind;
-    if (++relation->rows > MAX_LISTED_ROWS || !add_keys(keys, source->table, change)) {
-        relation->rows = MAX_LISTED_ROWS + 1;
-        report_everything(keys, change->relation);
-    }
+    struct key_list *list = &write->keys[kind];
+    size_t before = list->text.len;
+    bool known = wal_row_add_keys(list, keys->relations, source->table, message);
+    keys->key_bytes += list->text.len - before;
+    if (!known || ++write->rows > MAX_LISTED_ROWS || keys->key_bytes > MAX_KEY_BYTES)
+        drop_keys(keys, write);
 }
 
 static void read_truncate(struct wal_keys *keys, const struct coverage *coverage,
@@ -170,36 +116,75 @@ static void read_truncate(struct wal_keys *keys, const struct coverage *coverage
 {
     for (uint32_t oid; pgoutput_next_relation(&relations, &oid);)
         if (published_source(coverage, oid))
-            report_everything(keys, oid);
+            drop_keys(keys, write_to(keys, oid));
 }
 
-void wal_keys_read(struct wal_keys *keys, const struct coverage *coverage,
-                   const struct pgoutput_message *message)
+static void read_message(struct wal_keys *keys, const struct coverage *coverage,
+                         const struct pgoutput_message *message, uint64_t *position)
 {
     switch (message->kind) {
     case PGOUTPUT_BEGIN:
-        keys->transaction = xid_widen(message->begin.xid, keys->recent_transaction);
+        keys->xid = message->begin.xid;
         break;
     case PGOUTPUT_RELATION:
-        end_run(keys);
-        describe(keys, &message->relation);
+        wal_relations_describe(&keys->relations, &message->relation);
         break;
     case PGOUTPUT_INSERT:
-        read_change(keys, coverage, CHANGE_INSERT, &message->change);
+        read_row(keys, coverage, CHANGE_INSERT, message);
         break;
     case PGOUTPUT_UPDATE:
-        read_change(keys, coverage, CHANGE_UPDATE, &message->change);
+        read_row(keys, coverage, CHANGE_UPDATE, message);
         break;
     case PGOUTPUT_DELETE:
-        read_change(keys, coverage, CHANGE_DELETE, &message->change);
+        read_row(keys, coverage, CHANGE_DELETE, message);
         break;
     case PGOUTPUT_TRUNCATE:
         read_truncate(keys, coverage, message->truncate.relations);
         break;
     case PGOUTPUT_COMMIT:
-        end_run(keys);
+        end_transaction(keys, keys->xid, true);
+        *position = message->commit.end_lsn;
         break;
     default:
         break;
     }
+}
+
+/* False for any other message, and for one that is cut short. */
+static bool read_piece_mark(struct wal_keys *keys, const char *data, size_t len, uint64_t *position)
+{
+    if (len > AFTER_XID && data[0] == PIECE_START) {
+        keys->xid = wire_u32(data + XID_AT);
+        keys->in_piece = true;
+    } else if (len > 0 && data[0] == PIECE_STOP) {
+        keys->in_piece = false;
+    } else if (len >= END_LSN_AT + sizeof(uint64_t) && data[0] == PIECES_COMMIT) {
+        end_transaction(keys, wire_u32(data + XID_AT), true);
+        *position = wire_u64(data + END_LSN_AT);
+    } else if (len >= AFTER_XID + sizeof(uint32_t) && data[0] == PIECES_ABORT) {
+        abort_pieces(keys, wire_u32(data + XID_AT), wire_u32(data + AFTER_XID));
+    } else {
+        return false;
+    }
+    return true;
+}
+
+bool wal_keys_read(struct wal_keys *keys, const struct coverage *coverage, const char *data,
+                   size_t len, uint64_t *position, struct error *err)
+{
+    if (read_piece_mark(keys, data, len, position))
+        return true;
+    /* Within a piece, a message is version 1's with a subtransaction's id after the first byte. */
+    if (keys->in_piece && len >= AFTER_XID && data[0] != PGOUTPUT_ORIGIN) {
+        buf_truncate(&keys->unwrapped, 0);
+        buf_add_char(&keys->unwrapped, data[0]);
+        buf_add(&keys->unwrapped, data + AFTER_XID, len - AFTER_XID);
+        data = keys->unwrapped.data;
+        len = keys->unwrapped.len;
+    }
+    struct pgoutput_message message;
+    if (!pgoutput_decode(&message, data, len, err))
+        return false;
+    read_message(keys, coverage, &message, position);
+    return true;
 }

@@ -1,27 +1,31 @@
 /*
- * Turns pgoutput's messages into changed keys. Where a key is in doubt, or a transaction changes
- * too many rows of a table, the table changes wholly.
+ * Turns pgoutput's messages into changed keys, and adds a transaction's to the backlog when it
+ * commits. Where a key is in doubt, or a transaction changes too many rows of a table, the table
+ * changes wholly.
+ *
+ * Large transactions are streamed in pieces while they still run (protocol version 2), so little
+ * is left to decode once they commit.
  */
 #pragma once
 
 #include "cdc/coverage.h"
-#include "cdc/pgoutput.h"
 
 struct wal_keys {
     struct backlog *backlog;
     uint64_t recent_transaction; /* any will do: the WAL leaves out the high half of their ids */
 
     struct wal_relation *relations;
-    uint64_t transaction;
+    VEC(struct wal_write *) writes; /* one for each open transaction and table */
+    size_t key_bytes;
 
-    /* Consecutive changes of one kind to one relation make one entry in the backlog. */
-    struct wal_relation *run_relation;
-    enum change_kind run_kind;
-    struct key_list run;
+    uint32_t xid; /* of the transaction that is being sent */
+    bool in_piece;
+    struct buf unwrapped;
 };
 
 /* Leaves it ready for another stream. */
 void wal_keys_reset(struct wal_keys *keys);
 
-void wal_keys_read(struct wal_keys *keys, const struct coverage *coverage,
-                   const struct pgoutput_message *message);
+/* After a commit, sets `position` to where it ends. */
+MUST_CHECK bool wal_keys_read(struct wal_keys *keys, const struct coverage *coverage,
+                              const char *data, size_t len, uint64_t *position, struct error *err);

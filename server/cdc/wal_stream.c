@@ -58,8 +58,8 @@ static bool enter_next_stage(struct wal_stream *stream, struct error *err)
             stream->name.text);
     else
         snprintf(command, sizeof command,
-                 "START_REPLICATION SLOT rowcast_live_%s LOGICAL 0/0 (proto_version '1', "
-                 "publication_names 'rowcast_live', messages 'true')",
+                 "START_REPLICATION SLOT rowcast_live_%s LOGICAL 0/0 (proto_version '2', "
+                 "publication_names 'rowcast_live', messages 'true', streaming 'true')",
                  stream->name.text);
     return PQsendQuery(stream->pg, command) ? flush(stream, err) : db_error(err, stream->pg, NULL);
 }
@@ -101,28 +101,18 @@ static bool send_status(struct wal_stream *stream, bool wants_reply, struct erro
                                                                 : flush(stream, err);
 }
 
-static void advance(struct wal_stream *stream, uint64_t position)
-{
-    if (position > stream->position)
-        stream->position = position;
-}
-
 static bool take_frame(struct wal_stream *stream, const char *data, size_t len, struct error *err)
 {
     struct replication_frame frame;
-    struct pgoutput_message message;
     if (!replication_frame_parse(&frame, data, len))
         return error_set(err, ERR_FAILED, NULL, "the replication stream sent an unknown frame");
     if (frame.keepalive) {
-        advance(stream, frame.lsn);
+        if (frame.lsn > stream->position)
+            stream->position = frame.lsn;
         return !frame.wants_reply || send_status(stream, false, err);
     }
-    if (!pgoutput_decode(&message, frame.payload, frame.payload_len, err))
-        return false;
-    stream->events->received(stream->context, &message);
-    if (message.kind == PGOUTPUT_COMMIT)
-        advance(stream, message.commit.end_lsn);
-    return true;
+    return stream->events->received(stream->context, frame.payload, frame.payload_len,
+                                    &stream->position, err);
 }
 
 static bool explain_end(struct wal_stream *stream, struct error *err)

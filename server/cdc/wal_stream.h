@@ -4,9 +4,10 @@
  */
 #pragma once
 
-#include "cdc/pgoutput.h"
+#include "base/error.h"
 
 #include <ev.h>
+#include <stdint.h>
 
 struct wal_stream;
 
@@ -14,7 +15,9 @@ struct wal_stream;
 struct wal_events {
     /* Every commit from now on will arrive. */
     void (*streaming)(void *context);
-    void (*received)(void *context, const struct pgoutput_message *message);
+    /* One message of pgoutput. If it is a commit, set `position` to its end. */
+    bool (*received)(void *context, const char *data, size_t len, uint64_t *position,
+                     struct error *err);
     /* wal_stream_position() may have moved. */
     void (*advanced)(void *context);
     /* `refused`: the database will not give a slot. Call wal_stream_close(). */

@@ -17,9 +17,14 @@ struct uninstaller {
     struct error error;
 };
 
-static PGresult *query(struct uninstaller *self, const char *sql)
+/* The names that it returns are qualified. `param` may be NULL. */
+static PGresult *query(struct uninstaller *self, const char *sql, const char *param)
 {
-    return db_query(self->conn, sql, 0, NULL, &self->error);
+    if (!db_run(self->conn, "BEGIN; SET LOCAL search_path = pg_catalog", &self->error))
+        return NULL;
+    PGresult *rows = db_query(self->conn, sql, param != NULL, &param, &self->error);
+    PQclear(PQexec(self->conn, "ROLLBACK"));
+    return rows;
 }
 
 static bool run_patiently(struct uninstaller *self, const char *statements)
@@ -43,7 +48,7 @@ static bool run_patiently(struct uninstaller *self, const char *statements)
 /* Each row of `sql` has statements that remove something, and its name. */
 static bool remove_each(struct uninstaller *self, const char *sql)
 {
-    PGresult *rows = query(self, sql);
+    PGresult *rows = query(self, sql, NULL);
     bool removed = rows != NULL;
     for (int row = 0; removed && row < PQntuples(rows); row++)
         if ((removed = run_patiently(self, PQgetvalue(rows, row, 0))))
@@ -55,7 +60,7 @@ static bool remove_each(struct uninstaller *self, const char *sql)
 /* Each row of `sql` is a warning. */
 static bool warn_of_each(struct uninstaller *self, const char *sql)
 {
-    PGresult *rows = query(self, sql);
+    PGresult *rows = query(self, sql, NULL);
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++)
@@ -79,9 +84,11 @@ static bool decide_on_feed(struct uninstaller *self, int version)
 {
     if (self->purge || version < 2)
         return true;
-    PGresult *used = query(self, "select from rowcast.journal union all"
-                                 " select from rowcast.consumers union all"
-                                 " select from rowcast.applied limit 1");
+    PGresult *used = query(self,
+                           "select from rowcast.journal union all"
+                           " select from rowcast.consumers union all"
+                           " select from rowcast.applied limit 1",
+                           NULL);
     if (!used)
         return false;
     self->keeps_feed = PQntuples(used) > 0;
@@ -114,8 +121,8 @@ static bool remove_replication(struct uninstaller *self)
 /* One statement drops them all, whichever of them call each other. */
 static bool remove_routines(struct uninstaller *self)
 {
-    PGresult *rows = db_query(self->conn, asset_text("server/cdc/sql/uninstall_routines.sql"), 1,
-                              (const char *[]){self->keeps_feed ? "t" : "f"}, &self->error);
+    PGresult *rows = query(self, asset_text("server/cdc/sql/uninstall_routines.sql"),
+                           self->keeps_feed ? "t" : "f");
     if (!rows)
         return false;
     struct buf drop = {0};

@@ -204,8 +204,8 @@ describe('uninstall', () => {
     await db.query(`${guardedTable('mine', 'id text PRIMARY KEY', 'id = rowcast.uid()')}
       CREATE FUNCTION org() RETURNS text LANGUAGE sql AS $$ SELECT rowcast.jwt() ->> 'org' $$`);
     const log = await uninstall(db);
-    assert.match(log, /kept rowcast.uid\(\), which is used by policy main on table mine/);
-    assert.match(log, /kept rowcast.jwt\(\), which is used by function org\(\)/);
+    assert.match(log, /kept rowcast.uid\(\), which is used by policy main on table public.mine/);
+    assert.match(log, /kept rowcast.jwt\(\), which is used by function public.org\(\)/);
     assert.deepEqual(await namesIn(db), ['jwt', 'uid']);
     await serve({ ROWCAST_TABLES: 'mine' });
     assert.deepEqual(await triggeredTables(db), ['mine']);

@@ -13,7 +13,7 @@ const schema = `
   ${openTable('parts', columns, 'PARTITION BY RANGE (id)')}
   CREATE TABLE parts_low PARTITION OF parts FOR VALUES FROM (0) TO (5);
   CREATE TABLE parts_high PARTITION OF parts DEFAULT;
-  ${openTable('long_key', 'id text PRIMARY KEY, n int')}
+  ${openTable('long_key', 'id text COLLATE "C" PRIMARY KEY, n int')}
   ALTER TABLE long_key ALTER id SET STORAGE EXTERNAL;
 
   ${openTable('other_index', `${columns} UNIQUE`)}
@@ -26,7 +26,9 @@ const published = ['long_key', 'parts', 'plain', 'whole', 'wider'];
 const triggered = ['deferred', 'no_identity', 'not_logged', 'other_index'];
 const env = { ROWCAST_TABLES: [...published, ...triggered].join() };
 
-withServer('WAL capture', { mode: 'wal', schema, env }, (app) => {
+const postgres = { logical_decoding_work_mem: '64kB' };
+
+withServer('WAL capture', { mode: 'wal', schema, env, postgres }, (app) => {
   const fullReads = async () => (await app.server.metrics()).full_reads_total;
 
   test('tables that cannot be published safely get triggers', async () => {
@@ -83,6 +85,23 @@ withServer('WAL capture', { mode: 'wal', schema, env }, (app) => {
     }
     await commit;
     await rows.becomes([{ id: 20, n: 0 }]);
+  });
+
+  test('large transactions that overlap arrive as they end: committed, aborted or cut back', async () => {
+    const rows = await (await app.connect(alice)).subscribe('wider?id=gt.100&order=id.desc&limit=2');
+    const [first, second] = [await app.db.session(), await app.db.session()];
+    const fill = (from) => `INSERT INTO wider SELECT n, n FROM generate_series(${from}, ${from + 1999}) n`;
+    await first.query(`BEGIN; ${fill(10000)}`);
+    await second.query(`BEGIN; ${fill(20000)}`);
+    await app.db.query('INSERT INTO wider VALUES (101, 0)');
+    await rows.becomes([{ id: 101, n: 0 }]);
+    assert.deepEqual(await rows.client.messagesDuring(() => second.query('ROLLBACK')), []);
+    await first.query('COMMIT');
+    await rows.matches('SELECT * FROM wider ORDER BY id DESC LIMIT 2');
+    await second.query(`BEGIN; ${fill(30000)}; SAVEPOINT s; ${fill(40000)}; ROLLBACK TO s; COMMIT`);
+    await rows.matches('SELECT * FROM wider ORDER BY id DESC LIMIT 2');
+    await until(() => app.db.value('SELECT stream_txns >= 3 FROM pg_stat_replication_slots'));
+    assert.doesNotMatch(app.server.log, /interrupted/);
   });
 
   test('the slot advances while only other tables are written', async () => {

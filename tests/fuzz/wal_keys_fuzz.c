@@ -10,15 +10,14 @@ static void ignore_wake(void *context, Oid table)
     (void)table;
 }
 
-static void read_frame(struct wal_keys *keys, const struct coverage *coverage, const char *data,
+static bool read_frame(struct wal_keys *keys, const struct coverage *coverage, const char *data,
                        size_t len)
 {
     struct replication_frame frame;
-    struct pgoutput_message message;
+    uint64_t position;
     struct error err;
-    if (replication_frame_parse(&frame, data, len) && !frame.keepalive &&
-        pgoutput_decode(&message, frame.payload, frame.payload_len, &err))
-        wal_keys_read(keys, coverage, &message);
+    return replication_frame_parse(&frame, data, len) && !frame.keepalive &&
+           wal_keys_read(keys, coverage, frame.payload, frame.payload_len, &position, &err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -36,7 +36,8 @@ static int tear_down(void **state)
     return 0;
 }
 
-static void add(struct fixture *fixture, enum origin origin, Oid table, uint64_t xid, const char *key)
+static void add(struct fixture *fixture, enum origin origin, Oid table, uint64_t xid,
+                const char *key)
 {
     struct key_list keys = {0};
     buf_add_str(&keys.text, key);
@@ -49,7 +50,8 @@ static void add(struct fixture *fixture, enum origin origin, Oid table, uint64_t
 static const char *finish_cut(struct fixture *fixture, const char *snapshot)
 {
     buf_truncate(&fixture->taken, 0);
-    for (struct change *change = backlog_take(&fixture->backlog, snapshot), *next; change; change = next) {
+    for (struct change *change = backlog_take(&fixture->backlog, snapshot), *next; change;
+         change = next) {
         buf_printf(&fixture->taken, "%u:%.8s ", change->table,
                    change->kind == CHANGE_EVERYTHING ? "*" : change->keys);
         next = change->next;
