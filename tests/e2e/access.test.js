@@ -27,8 +27,7 @@ const MEMBERSHIPS = {
   'dynamic SQL': (members) => ({
     policy: `room_id IN (SELECT ${members}_rooms())`,
     setup: `CREATE FUNCTION ${members}_rooms() RETURNS SETOF int LANGUAGE plpgsql STABLE SECURITY DEFINER
-            AS $$ BEGIN RETURN QUERY EXECUTE 'SELECT room_id FROM ' || reverse('${[...members].reverse().join('')}')
-                                             || ' WHERE user_id = auth.uid()'; END $$`,
+            AS $$ BEGIN RETURN QUERY EXECUTE 'SELECT room_id FROM ${members} WHERE user_id = auth.uid()'; END $$`,
   }),
 };
 
@@ -47,9 +46,14 @@ const schema = `
   GRANT SELECT ON bans TO authenticated;
   ${ownedTable('forum', 'NOT EXISTS (SELECT FROM bans WHERE user_id = auth.uid())')}
   INSERT INTO forum VALUES (1);
+  CREATE TABLE guests (user_id uuid PRIMARY KEY);
+  CREATE FUNCTION is_listed_in(prefix text) RETURNS SETOF uuid LANGUAGE plpgsql STABLE SECURITY DEFINER
+  AS $$ BEGIN RETURN QUERY EXECUTE format('TABLE %I', prefix || 's'); END $$;
+  ${ownedTable('party', `auth.uid() IN (SELECT is_listed_in('guest'))`)}
+  INSERT INTO party VALUES (1);
   ${guardedTable('stories', 'id int PRIMARY KEY, span tstzrange', 'span @> now()')}`;
 
-inEachMode('access', { schema }, (app) => {
+inEachMode('access', { schema, sideBySide: true }, (app) => {
   for (const [i, name] of Object.keys(MEMBERSHIPS).entries()) {
     test(`a membership that a policy reads through ${name}`, async () => {
       const hers = await (await app.connect(alice)).subscribe(`posts_${i}?select=id`);
@@ -83,6 +87,12 @@ inEachMode('access', { schema }, (app) => {
     await forum.becomes([]);
     await app.db.query('DELETE FROM bans');
     await forum.becomes([{ id: 1 }]);
+  });
+
+  test('a table whose name a policy works out as it runs is followed too', async () => {
+    const party = await (await app.connect(alice)).subscribe('party?select=id');
+    await app.db.query('INSERT INTO guests VALUES ($1)', [alice.sub]);
+    await party.becomes([{ id: 1 }]);
   });
 
   test('a policy that reads the clock takes effect unprompted', async () => {

@@ -193,7 +193,8 @@ inEachMode('races', { schema, env }, (app) => {
     let successor;
     const { client } = await duringRead(async (gated) => {
       successor = gated.client.start('gated?select=id', 'a');
-      await gated.client.refused('no_such_table');
+      // Messages are handled in order, so this answer shows that the id has been taken.
+      await gated.client.request({ type: 'unsubscribe', id: 'b' }, ({ id }) => id === 'b');
     });
     await successor.becomes([{ id: 1 }]);
     await client.sync();
