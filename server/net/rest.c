@@ -75,7 +75,8 @@ static void add_keyed_write(struct rest_call *call, enum change_kind kind, int c
     write->key_count = count;
 }
 
-/* Where keys are unknown, triggers or the WAL will bring them; a write with none wakes a round. */
+/* Unknown keys cost a whole table only at application level: triggers or the WAL will bring them.
+ */
 static void collect_writes(struct rest_call *call)
 {
     static const enum change_kind kinds[] = {
@@ -88,11 +89,8 @@ static void collect_writes(struct rest_call *call)
     enum change_kind kind = kinds[call->request.action];
     add_keyed_write(call, kind, STATEMENT_KEYS);
     add_keyed_write(call, CHANGE_UPDATE, STATEMENT_MERGED_KEYS);
-    if (call->write_count)
-        return;
-    bool unseen = hub_status(call->rest->hub).mode == CAPTURE_API &&
-                  PQgetisnull(call->result, 0, STATEMENT_KEYS);
-    add_write(call, unseen ? CHANGE_EVERYTHING : kind);
+    if (!call->write_count)
+        add_write(call, PQgetisnull(call->result, 0, STATEMENT_KEYS) ? CHANGE_EVERYTHING : kind);
 }
 
 /* The transaction */
@@ -143,7 +141,7 @@ static void keep_result(void *context, PGresult *result)
     call->result = result;
 }
 
-static void limit_time(struct rest_call *call)
+static void send_settings(struct rest_call *call)
 {
     const char *timeout_ms =
         arena_printf(&call->statement.query.arena, "%ld", call->rest->settings->query_timeout_ms);
@@ -166,7 +164,7 @@ static void on_acquired(void *context, struct db_conn *conn, const struct error 
     bool reads = call->request.action == ACTION_READ;
     call->conn = conn;
     db_begin(conn, reads ? "BEGIN READ ONLY" : "BEGIN");
-    limit_time(call);
+    send_settings(call);
     identity_assume(conn, call->identity, call->statement.fresh_plans);
     struct db_statement statement = {
         .sql = call->statement.sql,

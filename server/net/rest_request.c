@@ -136,7 +136,7 @@ static bool read_body(struct rest_call *call)
 static bool read_range(struct rest_call *call)
 {
     char *last = call->request.action == ACTION_READ ? copy_header(call, "range") : NULL;
-    if (!last)
+    if (!last || starts_with(last, "bytes="))
         return true;
     if (starts_with(last, "items="))
         last += strlen("items=");
@@ -212,7 +212,12 @@ static enum verdict prefer(struct rest_call *call, const char *name, const char 
     return is(name, "timezone") ? UNSUPPORTED : UNKNOWN;
 }
 
-/* As HTTP has it, an unknown preference is passed over, unless the client asks for strictness. */
+static bool is_applied(struct rest_call *call, const char *name)
+{
+    return strstr(buf_str(&call->applied), arena_printf(scratch(call), "%s=", name)) != NULL;
+}
+
+/* As HTTP has it, a repeated preference is passed over; so is an unknown one, unless strict. */
 static bool read_preferences(struct rest_call *call)
 {
     char *list = copy_header(call, "prefer");
@@ -220,11 +225,13 @@ static bool read_preferences(struct rest_call *call)
     while (list) {
         char *value = strsep(&list, ",;");
         const char *name = strsep(&value, "=");
-        enum verdict verdict = *name ? prefer(call, name, value ? value : "") : IRRELEVANT;
+        if (!*name || is_applied(call, name))
+            continue;
+        enum verdict verdict = prefer(call, name, value ? value : "");
         if (verdict == UNSUPPORTED || (verdict == UNKNOWN && strict))
             return rest_fail(call, ERR_UNSUPPORTED, "PGRST122", "leave it out of the Prefer header",
                              "the preference %s=%s is not supported", name, value ? value : "");
-        if (verdict == APPLIED && !strstr(buf_str(&call->applied), name))
+        if (verdict == APPLIED)
             buf_printf(&call->applied, "%s%s=%s", call->applied.len ? ", " : "", name, value);
     }
     return true;

@@ -224,6 +224,12 @@ static bool bind_node(struct query *query, struct node *node)
     if (!bind_outputs(query, node) || !bind_conditions(query, node, node->conditions) ||
         !order_bind(query, node))
         return false;
+    for (const struct node *child = node->children; child; child = child->next)
+        if (child->selects_parent && child->grouped && child->offset)
+            return error_set(query->err, ERR_UNSUPPORTED, "leave out its offset",
+                             "filtering by \"%s\", which has both aggregates and an offset, is not "
+                             "supported",
+                             child->label);
     order_complete(query, node);
     return true;
 }

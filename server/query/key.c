@@ -64,13 +64,22 @@ void key_add_respelled_sql(struct buf *sql, const struct table *table, const cha
     add_text(sql, table, add_value, spelled);
 }
 
+/* A domain over an enum has no `=` until it is cast to the enum. */
+static void begin_equality(struct buf *sql, const struct table *table, size_t part,
+                           const char *alias)
+{
+    buf_add_str(sql, part ? " AND " : "");
+    add_column(sql, table, part, alias);
+    if (table->key.items[part]->category == 'E')
+        buf_printf(sql, "::%s", table->key.items[part]->type_sql);
+    buf_add_str(sql, " = ");
+}
+
 void key_add_equals_sql(struct buf *sql, const struct table *table, const char *alias,
                         const char *spelled)
 {
     for (size_t part = 0; part < table->key.count; part++) {
-        buf_add_str(sql, part ? " AND " : "");
-        add_column(sql, table, part, alias);
-        buf_add_str(sql, " = ");
+        begin_equality(sql, table, part, alias);
         add_value(sql, table, part, spelled);
     }
 }
@@ -88,8 +97,7 @@ void key_add_cast_keys_sql(struct buf *sql, const struct table *table, const cha
 void key_add_equals_cast_sql(struct buf *sql, const struct table *table, const char *alias)
 {
     for (size_t part = 0; part < table->key.count; part++) {
-        buf_add_str(sql, part ? " AND " : "");
-        add_column(sql, table, part, alias);
-        buf_printf(sql, " = k.p%zu", part);
+        begin_equality(sql, table, part, alias);
+        buf_printf(sql, "k.p%zu", part);
     }
 }

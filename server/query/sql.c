@@ -41,6 +41,7 @@ void sql_add_readable_columns(struct sql *sql, const struct node *node)
         sql_add_column(sql, 't', node->depth, &node->table->columns[i]);
         separator = ", ";
     }
+    sql_add(sql, *separator ? "" : "NULL");
 }
 
 static void add_join(struct sql *sql, const struct hop *hop, char source, char target, int depth)

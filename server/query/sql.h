@@ -25,7 +25,7 @@ void sql_add_param(struct sql *sql, const char *value);
 
 void sql_add_column(struct sql *sql, char prefix, int depth, const struct column *column);
 
-/* Every column of the node's table that the role may read. */
+/* Every column of the node's table that the role may read, or NULL if there is none. */
 void sql_add_readable_columns(struct sql *sql, const struct node *node);
 
 /* The equalities of the last hop to `embed`, and of the hop to its junction table. */

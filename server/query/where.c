@@ -97,7 +97,7 @@ static void add_presence(struct sql *sql, const struct node *embed)
     if (!embed->limit) {
         sql_add(sql, "false");
     } else if (embed->grouped && !has_groups(embed)) {
-        sql_add(sql, embed->offset ? "false" : "true");
+        sql_add(sql, "true");
     } else {
         sql_add(sql, "EXISTS (SELECT");
         where_add_from(sql, embed);

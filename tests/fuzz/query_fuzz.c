@@ -1,0 +1,98 @@
+/*
+ * A query, and on a second line a body. As a live query, as change events and as each kind of REST
+ * request, it gives either one statement that PostgreSQL can parse, or an error fit to be sent.
+ */
+#include "../support/blog_catalog.h"
+#include "base/utf8.h"
+#include "base/vec.h"
+#include "fuzz.h"
+#include "query/plan.h"
+#include "query/reach.h"
+#include "query/statement.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <pg_query.h>
+
+static void check_sql(const char *sql)
+{
+    if (!sql)
+        return;
+    PgQuerySplitResult result = pg_query_split_with_parser(sql);
+    assert(!result.error && result.n_stmts == 1);
+    pg_query_free_split_result(result);
+}
+
+static void check_error(const struct error *err)
+{
+    assert(err->message[0] && utf8_is_valid(err->message, strlen(err->message)));
+    assert(utf8_is_valid(err->hint, strlen(err->hint)) && !strstr(err->hint, "secrets"));
+}
+
+static void try_live(struct catalog *catalog, const char *text, enum plan_use use)
+{
+    struct error err = {0};
+    struct plan *plan = plan_compile(catalog, &blog_settings, 0, text, use, &err);
+    if (!plan) {
+        check_error(&err);
+        return;
+    }
+    check_sql(plan->full_sql);
+    check_sql(plan->keyed_sql);
+    for (size_t i = 0; i < plan->link_count; i++)
+        check_sql(plan->links[i].roots_sql);
+    plan_free(plan);
+}
+
+static void try_rest(const struct catalog *catalog, const struct request *request)
+{
+    struct error err = {0};
+    struct statement statement = {
+        .query = {.catalog = catalog, .settings = &blog_settings, .err = &err}};
+    if (statement_compile(&statement, request))
+        check_sql(statement.sql);
+    else
+        check_error(&err);
+    arena_fini(&statement.query.arena);
+}
+
+/* The bits of `options` stand in for the headers. */
+static void try_each_method(const struct catalog *catalog, char *text, const char *body,
+                            size_t options)
+{
+    const char *table = strsep(&text, "?");
+    VEC(const char *) arguments = {0};
+    while (text)
+        VEC_PUSH(&arguments, strsep(&text, "&"));
+    for (enum action action = ACTION_READ; action <= ACTION_DELETE; action++) {
+        struct request request = {
+            .action = action,
+            .schema = "public",
+            .table = table,
+            .arguments = arguments.items,
+            .argument_count = arguments.count,
+            .body = body,
+            .returns_rows = options & 1,
+            .counts = options & 2,
+            .defaults_missing = options & 4,
+            .resolution = action == ACTION_INSERT ? options % 3 : RESOLUTION_FAIL,
+            .range_end = LONG_MAX,
+        };
+        try_rest(catalog, &request);
+    }
+    VEC_FINI(&arguments);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct catalog *catalog = blog_catalog_new();
+    reach_prepare(catalog, &blog_settings);
+    char *body = mem_strndup((const char *)data, size);
+    char *text = strsep(&body, "\n");
+    try_live(catalog, text, PLAN_RESULT);
+    try_live(catalog, text, PLAN_EVENTS);
+    try_each_method(catalog, text, body ? body : "", size);
+    free(text);
+    catalog_unref(catalog);
+    return 0;
+}
