@@ -233,6 +233,11 @@ struct catalog *hub_catalog(const struct hub *hub)
     return hub->newest_catalog;
 }
 
+void hub_check_schema(struct hub *hub)
+{
+    hub_want_schema_check(hub);
+}
+
 struct capture *hub_capture(const struct hub *hub)
 {
     return hub->capture;

@@ -28,6 +28,9 @@ struct hub_status hub_status(const struct hub *hub);
 /* NULL until the database has been reached. Take a reference to keep it past this loop turn. */
 struct catalog *hub_catalog(const struct hub *hub);
 
+/* A statement failed in a way that suggests that the catalog is out of date. */
+void hub_check_schema(struct hub *hub);
+
 struct capture *hub_capture(const struct hub *hub);
 
 /*

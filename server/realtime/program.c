@@ -24,11 +24,12 @@ static struct storage collect_storage(struct plan *plan, const struct reach *rea
 
 static uint64_t meaning_of(const struct plan *plan, const struct reach *reach)
 {
-    const char *sql = plan->keyed_sql ? plan->keyed_sql : plan->full_sql;
-    const char *terms_sql = reach->terms_sql ? reach->terms_sql : "";
-    uint64_t meaning = hash_more(reach->signature, sql, strlen(sql));
-    meaning = hash_more(meaning, terms_sql, strlen(terms_sql));
-    return hash_more(meaning, &plan->table->oid, sizeof(Oid));
+    const char *statements[] = {plan->full_sql, reach->terms_sql, reach->login_terms_sql};
+    uint64_t meaning = hash_more(reach->signature, &plan->table->oid, sizeof(Oid));
+    for (size_t i = 0; i < COUNT_OF(statements); i++)
+        if (statements[i])
+            meaning = hash_more(meaning, statements[i], strlen(statements[i]));
+    return meaning;
 }
 
 static struct program *compile(struct hub *hub, int role_index, const char *query, bool listens,

@@ -125,6 +125,7 @@ void session_unsubscribe(struct session *session, const char *id)
 void session_sync(struct session *session, const char *id)
 {
     if (session->syncs.count < MAX_WAITING_SYNCS) {
+
         delivery_add_sync(session, id);
         return;
     }
@@ -181,8 +182,28 @@ static void admit_session(struct session *session, uint64_t round)
     delivery_try(session);
 }
 
+static bool is_first_round_of_a_sync(const struct session *session, uint64_t round)
+{
+    size_t i = session->syncs.count;
+    while (i && session->syncs.items[i - 1].asked_round >= round)
+        i--;
+    return i && session->syncs.items[i - 1].asked_round + 1 == round;
+}
+
+/* A sync also covers what capture cannot see of these views. */
+static void recheck_now(const struct session *session)
+{
+    for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
+        if (s->view && !s->listens && program_recheck_us(session->hub, s->view->program))
+            view_outdate(s->view, VIEW_URGENT);
+}
+
 void sessions_admit(struct hub *hub, uint64_t round)
 {
+    for (const struct session *session = hub->syncing; session; session = session->syncing_next)
+        if (is_first_round_of_a_sync(session, round))
+            recheck_now(session);
+
     /* Changes that came since the snapshot may concern the new views. */
     hub->round_wanted |= hub->admitting && hub->changes_ignored;
     /* A session with a target goes first: new views would keep it from ever reaching one. */
