@@ -24,9 +24,9 @@ endforeach()
 
 ask(settings --markdown)
 string(REGEX REPLACE "## ([^\n]*)\n\n[^\n]*\n[^\n]*" ".SS \\1" SETTINGS "${answer}")
-string(REGEX REPLACE "\\| `([A-Z_]+)` \\| (`[^`]*` )?\\| ([^\n]*) \\|" ".TP\n`\\1` \\2\n\\3"
-       SETTINGS "${SETTINGS}")
-string(REGEX REPLACE "` (`[^`]*`) \n" "` (default \\1)\n" SETTINGS "${SETTINGS}")
+string(REGEX REPLACE "\\| (`[A-Z_]+`) \\| (`[^`]*`) \\|" "| \\1 (default \\2) | |" SETTINGS
+       "${SETTINGS}")
+string(REGEX REPLACE "\\| ([^|\n]*) \\| \\| ([^\n]*) \\|" ".TP\n\\1\n\\2" SETTINGS "${SETTINGS}")
 string(REGEX REPLACE "`([^`]*)`" "\\\\fB\\1\\\\fR" SETTINGS "${SETTINGS}")
 
 get_filename_component(BINDIR "${BINDIR}" ABSOLUTE BASE_DIR "${CMAKE_INSTALL_PREFIX}")

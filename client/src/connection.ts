@@ -32,7 +32,7 @@ export interface ConnectionEvents {
   userChanged(): void;
 }
 
-const TICK_MS = 1000;
+const TICK_MS = 500;
 /** A socket that lasts this long was a success, and backoff starts over. */
 const STABLE_MS = 5000;
 

@@ -66,7 +66,7 @@ withServer('the client recovers', { schema, env: { ROWCAST_ANON_ROLE: 'anon' } }
   });
 
   test('from a half-open socket, and keeps a quiet one', async () => {
-    const { client, todos } = await live({ heartbeatMs: 400 });
+    const { client, todos } = await live({ heartbeatMs: 1000 });
     await until(() => client.sent('ping').length >= 2);
     assert.deepEqual(todos.statuses, ['connecting', 'live']);
     proxy.silence();
@@ -89,8 +89,8 @@ withServer('the client recovers', { schema, env: { ROWCAST_ANON_ROLE: 'anon' } }
     const answers = [() => assert.fail('offline'), () => new Promise(() => {})];
     const token = () => answers.shift()?.() ?? signToken(alice);
     const { todos } = await live({ token, heartbeatMs: 300 });
-    assert.equal(todos.history[1].error.code, 'no_token');
-    assert.equal(todos.history[1].error.cause.message, 'offline');
+    assert.equal(todos.history[0].error.code, 'no_token');
+    assert.equal(todos.history[0].error.cause.message, 'offline');
   });
 
   test('from a refused token, without passing as anonymous meanwhile', async () => {
@@ -125,11 +125,11 @@ withServer('the client recovers', { schema, env: { ROWCAST_ANON_ROLE: 'anon' } }
   });
 
   test('before expiry, on the same socket and with no gap', async () => {
-    const exp = nowSeconds() + 3;
+    const exp = nowSeconds() + 4;
     const tokens = [signToken({ ...alice, exp })];
     const tenYears = signToken({ ...alice, exp: exp + 10 * 365 * 86_400 });
     const { client, todos } = await live({ token: () => tokens.shift() ?? tenYears });
-    await until(() => nowSeconds() > exp - 1);
+    await until(() => nowSeconds() >= exp);
     await addSecond();
     await todos.becomes('live', TWO);
     assert.deepEqual(todos.statuses, ['connecting', 'live']);
