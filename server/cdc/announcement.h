@@ -19,6 +19,9 @@
 #define CHANNEL_API "rowcast_api"
 #define CHANNEL_MARKS "rowcast_mark"
 
+/* The clock of the side table's deadlines. */
+#define NOW_MS_SQL "(date_part('epoch', clock_timestamp()) * 1000)::int8"
+
 enum {
     MAX_PAYLOAD_BYTES = 7999,
     /* Past this many rows, reading the table again is cheaper than listing them. */

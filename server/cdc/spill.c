@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/metrics.h"
 
-#define NOW_MS_SQL "(date_part('epoch', clock_timestamp()) * 1000)::int8"
 #define TEXT_OF(number) #number
 #define TEXT(number) TEXT_OF(number)
 

@@ -1,11 +1,8 @@
 #include "cdc/triggers.h"
 
-#include "base/asset.h"
-#include "base/quote.h"
 #include "cdc/coverage.h"
-#include "db/types.h"
+#include "cdc/trigger_body.h"
 
-#include <assert.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 
@@ -18,10 +15,10 @@ struct trigger_kind {
 };
 
 static const struct trigger_kind statement_kinds[] = {
-    {"insert", 4, "INSERT", "REFERENCING NEW TABLE AS changed FOR EACH STATEMENT"},
-    {"delete", 8, "DELETE", "REFERENCING OLD TABLE AS changed FOR EACH STATEMENT"},
+    {"insert", 4, "INSERT", "REFERENCING NEW TABLE AS new_rows FOR EACH STATEMENT"},
+    {"delete", 8, "DELETE", "REFERENCING OLD TABLE AS old_rows FOR EACH STATEMENT"},
     {"update", 16, "UPDATE",
-     "REFERENCING OLD TABLE AS replaced NEW TABLE AS changed FOR EACH STATEMENT"},
+     "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows FOR EACH STATEMENT"},
     {"truncate", 32, "TRUNCATE", "FOR EACH STATEMENT"},
     {0},
 };
@@ -45,130 +42,6 @@ static void write_digest(char out[DIGEST_DIGITS + 1], const char *text)
         snprintf(out + 2 * i, 3, "%02x", digest[i]);
 }
 
-/* Its text needs no escaping. */
-static bool is_tame(const struct column *column)
-{
-    return column->type == TYPE_INT2 || column->type == TYPE_INT4 || column->type == TYPE_INT8 ||
-           column->type == TYPE_UUID;
-}
-
-static bool spelling_depends_on_settings(const struct table *table)
-{
-    for (size_t i = 0; i < table->key.count; i++) {
-        const struct column *column = table->key.items[i];
-        bool string_enum_or_boolean = column->category && strchr("SEB", column->category);
-        if (!is_tame(column) && !string_enum_or_boolean && column->type != TYPE_NUMERIC)
-            return true;
-    }
-    return false;
-}
-
-static bool is_key_column(const struct table *table, const struct column *column)
-{
-    for (size_t i = 0; i < table->key.count; i++)
-        if (table->key.items[i] == column)
-            return true;
-    return false;
-}
-
-/*
- * A junction table has two foreign keys of one column each and, beside them, only its own key and
- * timestamps. Finds those two columns, unless the key holds both.
- */
-static bool find_linked_ids(const struct table *table, const struct column *ids[2])
-{
-    size_t found = 0;
-    for (size_t i = 0; i < table->foreign_key_count; i++) {
-        const struct foreign_key *link = table->foreign_keys[i];
-        if (link->from != table)
-            continue;
-        if (found == 2 || link->from_columns.count != 1)
-            return false;
-        ids[found++] = link->from_columns.items[0];
-    }
-    if (found < 2 || (is_key_column(table, ids[0]) && is_key_column(table, ids[1])))
-        return false;
-    for (const struct column *c = table->columns; c < table->columns + table->column_count; c++)
-        if (c != ids[0] && c != ids[1] && !is_key_column(table, c) && c->category != 'D')
-            return false;
-    return true;
-}
-
-/*
- * concat() runs the type's output function. A cast could run anybody's code with the rights of
- * the function's owner, since anybody may put the function on a table of their own.
- */
-static void add_texts(struct buf *sql, const struct column *const *columns, size_t count,
-                      const char *row)
-{
-    bool escaped = count > 1 || !is_tame(columns[0]);
-    buf_add_str(sql, escaped ? "replace(replace(replace(" : "");
-    buf_add_str(sql, count > 1 ? "to_json(ARRAY[" : "");
-    for (size_t i = 0; i < count; i++) {
-        buf_printf(sql, "%sconcat(%s.", i ? ", " : "", row);
-        quote_identifier(sql, columns[i]->name);
-        buf_add_char(sql, ')');
-    }
-    buf_add_str(sql, count > 1 ? "])::text" : "");
-    if (escaped)
-        buf_add_str(sql,
-                    " COLLATE \"C\", E'\\\\', E'\\\\\\\\'), E'\\n', E'\\\\n'), E'\\t', E'\\\\t')");
-}
-
-/* One row's line of an announcement. */
-static void add_line(struct buf *sql, const struct table *table, bool listed, const char *row)
-{
-    if (table->key.count == 0) {
-        buf_add_str(sql, "''::text");
-        return;
-    }
-    add_texts(sql, table->key.items, table->key.count, row);
-    const struct column *ids[2];
-    bool junction = listed && find_linked_ids(table, ids);
-    for (size_t i = 0; junction && i < 2; i++) {
-        buf_add_str(sql, " || E'\\t' || ");
-        add_texts(sql, &ids[i], 1, row);
-    }
-}
-
-/* They are in the body so that retyping a key gives a new function: plans keep the old type. */
-static void add_types(struct buf *sql, const struct table *table)
-{
-    buf_add_str(sql, table->key.count ? "" : "none");
-    for (size_t i = 0; i < table->key.count; i++) {
-        buf_add_str(sql, i ? ", " : "");
-        quote_json_str(sql, table->key.items[i]->type_name);
-    }
-    buf_add_str(sql, spelling_depends_on_settings(table) ? ", spelled portably" : "");
-}
-
-static void fill_blank(struct buf *sql, const char *blank, const struct table *table, bool listed)
-{
-    if (strncmp(blank, "key ", 4) == 0)
-        add_line(sql, table, listed, blank + 4);
-    else if (strcmp(blank, "types") == 0)
-        add_types(sql, table);
-    else if (strcmp(blank, "listed") == 0)
-        buf_add_str(sql, listed ? "true" : "false");
-    else
-        buf_add_uint(sql, table->key.count ? MAX_LISTED_ROWS : 0);
-}
-
-static void write_body(struct buf *body, const struct table *table, bool listed)
-{
-    const char *rest = asset_text("server/cdc/sql/trigger.sql");
-    for (const char *open; (open = strstr(rest, "{{"));) {
-        const char *close = strstr(open, "}}");
-        assert(close);
-        char *blank = mem_strndup(open + 2, (size_t)(close - open) - 2);
-        buf_add(body, rest, (size_t)(open - rest));
-        fill_blank(body, blank, table, listed);
-        free(blank);
-        rest = close + 2;
-    }
-    buf_add_str(body, rest);
-}
-
 void trigger_set_init(struct trigger_set *set, const struct table *relation, bool listed,
                       bool replicated)
 {
@@ -177,7 +50,8 @@ void trigger_set_init(struct trigger_set *set, const struct table *relation, boo
         relation->kind == TABLE_PARTITIONED || relation->parent || relation->storage_count > 1;
     *set = (struct trigger_set){
         .relation = relation, .per_row = in_family || replicated, .function = "capture_"};
-    write_body(&set->body, key_owner(relation), listed);
+    trigger_body_write(&set->body,
+                       &(struct trigger_shape){key_owner(relation), listed, set->per_row});
     write_digest(set->function + strlen(set->function), buf_str(&set->body));
 }
 
@@ -199,7 +73,7 @@ bool trigger_set_is_installed(const struct trigger_set *set, const char *install
 /* Creating a partition copies the row trigger, and for that its owner needs EXECUTE. */
 void trigger_set_add_function_sql(struct buf *sql, const struct trigger_set *set)
 {
-    bool portable = spelling_depends_on_settings(key_owner(set->relation));
+    bool portable = key_spelling_depends_on_settings(key_owner(set->relation));
     buf_printf(sql,
                "CREATE OR REPLACE FUNCTION rowcast.%s() RETURNS trigger\n"
                "LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp\n"

@@ -137,7 +137,8 @@ describe('the application keeps working (triggers)', () => {
     const cluster = await startCluster({ max_prepared_transactions: 4 });
     const { db, serve } = await ownDatabase(t, { schema: table, cluster });
     t.after(() => cluster.crash());
-    const prepare = (id) => db.query(`BEGIN; INSERT INTO t VALUES (${id}); PREPARE TRANSACTION 'p${id}'`);
+    const prepare = (id) =>
+      db.query(`BEGIN; INSERT INTO t VALUES (${id}); PREPARE TRANSACTION 'p${id}'`);
     await (await serve(env)).stop();
     await db.query(`SELECT setval('rowcast.spill_read_until', 1)`); // as it is some seconds later
     await prepare(1);
@@ -165,7 +166,9 @@ describe('the application keeps working (triggers)', () => {
     await source.query(`SELECT pg_create_logical_replication_slot('copy', 'pgoutput')`);
     await db.superuser(`CREATE SUBSCRIPTION copy CONNECTION '${source.url}' PUBLICATION out
                         WITH (create_slot = false, copy_data = false)`);
-    await until(() => db.value(`SELECT true FROM pg_trigger WHERE tgname LIKE 'rowcast_live_rows%'`));
+    await until(() =>
+      db.value(`SELECT true FROM pg_trigger WHERE tgname LIKE 'rowcast_live_rows%'`),
+    );
     await rows.client.sync();
     await source.query('INSERT INTO t VALUES (1)');
     await rows.becomes([{ id: 1 }]);
@@ -176,7 +179,9 @@ describe('the application keeps working (triggers)', () => {
 
 describe('uninstall', () => {
   const uninstall = async (db, ...args) => {
-    const { code, stderr } = await runRowcast(['uninstall', ...args], { env: { DATABASE_URL: db.url } });
+    const { code, stderr } = await runRowcast(['uninstall', ...args], {
+      env: { DATABASE_URL: db.url },
+    });
     assert.equal(code, 0, stderr);
     return stderr;
   };
@@ -213,7 +218,10 @@ describe('uninstall', () => {
 
   test('removes stored changes and slots only with --purge', async (t) => {
     const { db } = await ownDatabase(t, { schema: table });
-    for (const [name, REALTIME_CDC] of [['audit', 'auto'], ['index', 'wal']]) {
+    for (const [name, REALTIME_CDC] of [
+      ['audit', 'auto'],
+      ['index', 'wal'],
+    ]) {
       const env = { DATABASE_URL: db.url, ROWCAST_JOURNAL: 't=full', REALTIME_CDC };
       const feed = await runRowcast(['feed', name, '--tables', 't', '--once'], { env });
       assert.equal(feed.code, 0, feed.stderr);

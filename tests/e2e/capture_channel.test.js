@@ -21,7 +21,8 @@ const env = { ROWCAST_TABLES: 'items, words, pairs, links, parts, docs, busy, pa
 
 const keysOf = (payload) => payload.split('\n').slice(1);
 const kindOf = (payload) => payload.split(/\s/)[3];
-const summary = (payloads) => payloads.map((payload) => [kindOf(payload), ...keysOf(payload).sort()]);
+const summary = (payloads) =>
+  payloads.map((payload) => [kindOf(payload), ...keysOf(payload).sort()]);
 
 withServer('the channel', { schema, env }, (app) => {
   const announced = async (sql) => summary(await (await listenTo(app.db)).during(sql));
@@ -76,7 +77,9 @@ withServer('the channel', { schema, env }, (app) => {
   });
 
   test('a statement too large to list announces its table', async () => {
-    assert.deepEqual(await announced('INSERT INTO busy SELECT FROM generate_series(0, 200000)'), [['ALL']]);
+    assert.deepEqual(await announced('INSERT INTO busy SELECT FROM generate_series(0, 200000)'), [
+      ['ALL'],
+    ]);
     await app.db.query('TRUNCATE busy');
   });
 

@@ -43,7 +43,10 @@ describe('capture modes', { concurrency: 3 }, () => {
   test('without the right to install, API writes reach every instance', async (t) => {
     const { db, serve } = await ownDatabase(t, { schema });
     const env = { ...both, DATABASE_URL: await guestUrl(db) };
-    const [auto, trigger] = await Promise.all([serve(env), serve({ ...env, REALTIME_CDC: 'trigger' })]);
+    const [auto, trigger] = await Promise.all([
+      serve(env),
+      serve({ ...env, REALTIME_CDC: 'trigger' }),
+    ]);
     assert.match(auto.log, /info.*falls back to application level: permission denied/i);
     assert.match(trigger.log, /warn.*falls back to application level/i);
     assert.equal(await db.value(`SELECT to_regnamespace('rowcast')`), null);

@@ -88,9 +88,12 @@ withServer('WAL capture', { mode: 'wal', schema, env, postgres }, (app) => {
   });
 
   test('large transactions that overlap arrive as they end: committed, aborted or cut back', async () => {
-    const rows = await (await app.connect(alice)).subscribe('wider?id=gt.100&order=id.desc&limit=2');
+    const rows = await (
+      await app.connect(alice)
+    ).subscribe('wider?id=gt.100&order=id.desc&limit=2');
     const [first, second] = [await app.db.session(), await app.db.session()];
-    const fill = (from) => `INSERT INTO wider SELECT n, n FROM generate_series(${from}, ${from + 1999}) n`;
+    const fill = (from) =>
+      `INSERT INTO wider SELECT n, n FROM generate_series(${from}, ${from + 1999}) n`;
     await first.query(`BEGIN; ${fill(10000)}`);
     await second.query(`BEGIN; ${fill(20000)}`);
     await app.db.query('INSERT INTO wider VALUES (101, 0)');
@@ -105,9 +108,13 @@ withServer('WAL capture', { mode: 'wal', schema, env, postgres }, (app) => {
   });
 
   test('the slot advances while only other tables are written', async () => {
-    await app.db.query(`INSERT INTO elsewhere SELECT repeat('x', 500) FROM generate_series(1, 5000)`);
+    await app.db.query(
+      `INSERT INTO elsewhere SELECT repeat('x', 500) FROM generate_series(1, 5000)`,
+    );
     const lsn = await app.db.value('SELECT pg_current_wal_lsn()');
-    await until(() => app.db.value('SELECT confirmed_flush_lsn >= $1 FROM pg_replication_slots', [lsn]));
+    await until(() =>
+      app.db.value('SELECT confirmed_flush_lsn >= $1 FROM pg_replication_slots', [lsn]),
+    );
   });
 });
 
