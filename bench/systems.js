@@ -28,7 +28,7 @@ export async function withDatabase(cluster, workload, work) {
   const schema = fs.readFileSync(here('schema.sql'), 'utf8') + setupSql(workload);
   const db = await support.createDatabase({ cluster, schema });
   try {
-    await db.superuser('VACUUM ANALYZE');
+    await db.superuser('VACUUM ANALYZE users, members, items, notes');
     await db.superuser('CHECKPOINT');
     return await work(db);
   } finally {
@@ -97,7 +97,7 @@ async function startPeer(db) {
   const port = await support.freePort();
   const settings = { NODE_ENV: 'production', LD_WAIT: 10, LIVE_THROTTLE: 50, PORT: port };
   const env = { ...process.env, ...settings, DATABASE_URL: db.url, JWT_SECRET: support.JWT_SECRET };
-  const peer = new support.Child(process.execPath, [here('postgraphile.js')], { env });
+  const peer = new support.Child(process.execPath, [here('peer/postgraphile.js')], { env });
   await support.eventually(() => {
     peer.assertRunning();
     return fetch(`http://127.0.0.1:${port}/`);
