@@ -89,7 +89,7 @@ bool feed_install(PGconn *conn, struct error *err)
     return ok;
 }
 
-static bool number_transactions(PGconn *conn, struct error *err)
+bool journal_number(PGconn *conn, struct error *err)
 {
     return result_ok(session_transact(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
 }
@@ -140,7 +140,7 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
     if (!setup->configured)
         return true;
     /* The first numbering begins a history, which is quickest before there are writers. */
-    if (visit == JOURNAL_AT_START && !(feed_install(conn, err) && number_transactions(conn, err)))
+    if (visit == JOURNAL_AT_START && !(feed_install(conn, err) && journal_number(conn, err)))
         return false;
     const struct table_list *list = &setup->tables;
     PGresult *tables = db_query(
@@ -156,7 +156,7 @@ bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct erro
 {
     bool more;
     if (!ask_installed(conn, "", JOURNAL_IS_USED, &more, err) ||
-        (more && !number_transactions(conn, err)))
+        (more && !journal_number(conn, err)))
         return false;
     while (more) {
         PGresult *result = session_transact(

@@ -35,6 +35,9 @@ enum journal_visit {
 MUST_CHECK bool journal_provision(PGconn *conn, const struct journal_setup *setup,
                                   enum journal_visit visit, struct error *err);
 
+/* Numbers the transactions that have committed. */
+MUST_CHECK bool journal_number(PGconn *conn, struct error *err);
+
 /* Removes what is past the bounds. Does nothing where the journal was never used. */
 MUST_CHECK bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct error *err);
 

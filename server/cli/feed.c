@@ -1,0 +1,161 @@
+#include "feed/feed.h"
+#include "base/utf8.h"
+#include "cli/commands.h"
+#include "feed/roster.h"
+
+#include <unistd.h>
+
+enum { LONGEST_NAME_BYTES = 63, STOP_PATIENCE_S = 5 };
+
+enum action { RUN, LIST, DROP };
+
+/* A signal handler can reach nothing else. */
+static volatile sig_atomic_t stopping;
+
+/* Ending at any moment loses nothing, so a reader or database that stalls need not be waited for.
+ */
+static void on_signal(int number)
+{
+    if (stopping || number == SIGALRM)
+        _exit(EXIT_SUCCESS);
+    stopping = true;
+    alarm(STOP_PATIENCE_S);
+}
+
+static void stop_on_signals(void)
+{
+    struct sigaction action = {.sa_handler = on_signal};
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGALRM, &action, NULL);
+}
+
+static bool take_tables(struct table_patterns *patterns, struct arena *arena, const char *flag,
+                        struct error *err)
+{
+    if (patterns->count)
+        return error_set(err, ERR_BAD_SETTING, "separate tables with commas", "%s is given twice",
+                         flag);
+    if (!table_patterns_parse(patterns, arena, optarg, flag, err))
+        return false;
+    for (size_t i = 0; i < patterns->count; i++)
+        if (patterns->items[i].option)
+            return error_set(err, ERR_BAD_SETTING, "modes go in ROWCAST_JOURNAL",
+                             "%s takes only names", flag);
+    return true;
+}
+
+static bool take_option(int option, struct feed_request *request, enum action *action,
+                        struct arena *arena, struct error *err)
+{
+    switch (option) {
+    case 't':
+        return take_tables(&request->tables, arena, "--tables", err);
+    case 's':
+        return take_tables(&request->snapshot_again, arena, "--snapshot", err);
+    case 'f':
+        return position_parse_option(&request->from, optarg, "--from", err);
+    case 'o':
+        request->out_path = strcmp(optarg, "-") == 0 ? NULL : optarg;
+        return true;
+    case '1':
+        return request->once = true;
+    case 'n':
+        return request->no_snapshot = true;
+    case 'g':
+        return request->skip_gap = true;
+    case 'l':
+    case 'd':
+        *action = option == 'l' ? LIST : DROP;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static bool check_name(const char *name, struct error *err)
+{
+    size_t len = strlen(name);
+    bool plain = len > 0 && len <= LONGEST_NAME_BYTES && utf8_is_valid(name, len);
+    for (; *name; name++)
+        plain = plain && (unsigned char)*name >= ' ';
+    return plain || error_set(err, ERR_BAD_SETTING, "use a short word, such as search",
+                              "a feed's name is 1 to %d bytes of text", LONGEST_NAME_BYTES);
+}
+
+static bool parse(int argc, char **argv, struct feed_request *request, enum action *action,
+                  struct arena *arena, struct error *err)
+{
+    static const struct option options[] = {
+        {"tables", required_argument, NULL, 't'}, {"out", required_argument, NULL, 'o'},
+        {"once", no_argument, NULL, '1'},         {"no-snapshot", no_argument, NULL, 'n'},
+        {"from", required_argument, NULL, 'f'},   {"snapshot", required_argument, NULL, 's'},
+        {"skip-gap", no_argument, NULL, 'g'},     {"list", no_argument, NULL, 'l'},
+        {"drop", no_argument, NULL, 'd'},         {0},
+    };
+    for (int option; (option = command_next_option(argc, argv, options, err)) != OPTIONS_END;)
+        if (!take_option(option, request, action, arena, err))
+            return false;
+    int names = *action != LIST;
+    if (!command_check_operands(argc, argv, names, names, "one NAME", err))
+        return false;
+    request->name = argv[optind];
+    if (*action == RUN && !request->tables.count)
+        return error_set(err, ERR_BAD_SETTING, "see rowcast feed --help", "feed needs --tables");
+    return *action == LIST || check_name(request->name, err);
+}
+
+static int list(const struct settings *settings)
+{
+    struct buf table = {0};
+    struct error err;
+    int status =
+        roster_list(settings, &table, &err) ? command_print(table.data) : command_fail(&err);
+    buf_fini(&table);
+    return status;
+}
+
+static int act(const struct settings *settings, enum action action,
+               const struct feed_request *request)
+{
+    struct error err;
+    if (action == LIST)
+        return list(settings);
+    if (action == DROP)
+        return roster_drop(settings, request->name, &err) ? EXIT_SUCCESS : command_fail(&err);
+    stop_on_signals();
+    return feed_run(settings, *request, &err) ? EXIT_SUCCESS : command_fail(&err);
+}
+
+static int run(const struct settings *settings, int argc, char **argv)
+{
+    struct feed_request request = {.stopping = &stopping};
+    enum action action = RUN;
+    struct arena arena = {0};
+    struct error err;
+    bool usable = parse(argc, argv, &request, &action, &arena, &err) &&
+                  settings_require(settings, "DATABASE_URL", &err);
+    int status = usable ? act(settings, action, &request) : command_fail(&err);
+    arena_fini(&arena);
+    return status;
+}
+
+const struct command feed_command = {
+    .name = "feed",
+    .summary = "Write every change to some tables, in order, as JSON Lines.",
+    .usage = "rowcast feed NAME --tables LIST [OPTIONS]\n"
+             "       rowcast feed NAME --drop\n"
+             "       rowcast feed --list\n\n"
+             "A new NAME starts with a snapshot, and reads the WAL if REALTIME_CDC=wal, else the\n"
+             "journal. A known NAME goes on from where it was.\n\n"
+             "  --tables LIST    Such as orders,app.items or public.*\n"
+             "  --out FILE       Append to FILE, which holds each event exactly once.\n"
+             "  --once           Exit on catching up.\n"
+             "  --no-snapshot    Give new tables no snapshot.\n"
+             "  --from POSITION  Start after the event at POSITION.\n"
+             "  --snapshot LIST  Take the snapshot of these tables again.\n"
+             "  --skip-gap       Go on although some changes to a table were not captured.\n"
+             "  --list           Show the consumers, their lag and what is kept for them.\n"
+             "  --drop           Remove the consumer, and its slot.\n",
+    .run = run,
+};

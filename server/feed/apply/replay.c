@@ -1,0 +1,232 @@
+#include "base/log.h"
+#include "feed/apply/apply.h"
+#include "feed/apply/changes.h"
+#include "feed/apply/memory.h"
+#include "feed/lines.h"
+#include "feed/session.h"
+
+#include <unistd.h>
+
+struct replay {
+    struct target target;
+    struct statement statement;
+    struct memory memory;
+    struct position latest; /* the last event of a group that has no commit yet */
+    bool begun;             /* the target is in a transaction */
+    bool unsynced;          /* some commit may not be on its disk */
+    size_t applied;
+    struct buf feed_name;
+};
+
+static bool send_command(struct replay *replay, const char *sql, struct error *err)
+{
+    return pipeline_send(&replay->target.pipeline, sql, NO_PARAMS, ANY_ROWS, err);
+}
+
+static bool begin(struct replay *replay, struct error *err)
+{
+    bool begun = replay->begun;
+    replay->begun = true;
+    return begun || send_command(replay, "BEGIN", err);
+}
+
+/* A feed that was restarted repeats an unfinished transaction, or takes a chunk anew. */
+static bool follow_group(struct replay *replay, const struct position *next, struct error *err)
+{
+    struct position *latest = &replay->latest;
+    if (!latest->source ||
+        (position_same_group(latest, next) && position_compare(latest, next) < 0))
+        return true;
+    if (!latest->chunk && position_same_history(latest, next) && position_compare(latest, next) < 0)
+        return error_set(err, ERR_FAILED, "keep the commit events when filtering a feed",
+                         "the transaction before this line has no commit event");
+    bool begun = replay->begun;
+    replay->begun = false;
+    memory_untouch(&replay->memory);
+    target_forget_tables(&replay->target);
+    return !begun || send_command(replay, "ROLLBACK", err);
+}
+
+/* The journal's stamps rise with its numbers, unless a restore has given those out again. */
+static bool check_same_past(const struct position *applied, const struct position *repeated,
+                            struct error *err)
+{
+    bool forked =
+        repeated->transaction == applied->transaction
+            ? repeated->stamp_us != applied->stamp_us
+            : repeated->source == SOURCE_JOURNAL && repeated->stamp_us > applied->stamp_us;
+    return !forked || error_set(err, ERR_FEED_GAP, "fill the target anew, from a new consumer",
+                                "the source was restored to before what the target has applied");
+}
+
+static bool take_schema(struct replay *replay, const struct subject *subject,
+                        const struct record *record, struct error *err)
+{
+    PGresult *previous = memory_swap_columns(&replay->target, subject, record, err);
+    bool ok = previous && change_follow_schema(&replay->target, &replay->statement, record,
+                                               result_text(previous, 0, 0), err);
+    PQclear(previous);
+    struct target_table *table = ok ? target_table(&replay->target, record, err) : NULL;
+    if (table)
+        change_note_schema(table, record);
+    return table != NULL;
+}
+
+static bool take_change(struct replay *replay, const struct record *record, struct error *err)
+{
+    struct target *target = &replay->target;
+    struct target_table *table = target_table(target, record, err);
+    struct subject *subject =
+        table ? memory_find(&replay->memory, target, record->position.history, table->name, err)
+              : NULL;
+    if (!subject)
+        return false;
+    if (position_compare(&record->position, &subject->applied) <= 0) {
+        change_note_schema(table, record);
+        return check_same_past(&subject->applied, &record->position, err);
+    }
+    memory_touch(&replay->memory, subject);
+    if (!begin(replay, err))
+        return false;
+    return record->op == OP_SCHEMA ? take_schema(replay, subject, record, err)
+                                   : change_apply(target, &replay->statement, table, record, err);
+}
+
+static bool check_no_hole(const struct subject *feed, const struct record *commit,
+                          struct error *err)
+{
+    if (!feed->applied.source && commit->previous.chunk)
+        log_warning("%s began before this input: the target needs its earlier events", feed->name);
+    if (!feed->applied.source || position_compare(&commit->previous, &feed->applied) <= 0)
+        return true;
+    struct buf hint = {0};
+    buf_add_str(&hint, "apply those first, or run the feed with --from ");
+    position_add(&hint, &feed->applied);
+    buf_add_str(&hint, "; to go on without them, delete the feed's row in rowcast.applied");
+    error_fill(err, ERR_FEED_GAP, hint.data,
+               "there is a gap: events of %s before this transaction "
+               "never reached the target",
+               feed->name);
+    buf_fini(&hint);
+    return false;
+}
+
+static bool take_commit(struct replay *replay, const struct record *commit, struct error *err)
+{
+    buf_truncate(&replay->feed_name, 0);
+    buf_printf(&replay->feed_name, "feed %.*s", (int)commit->feed.len,
+               commit->feed.len ? commit->feed.at : "");
+    struct subject *feed = memory_find(&replay->memory, &replay->target, commit->position.history,
+                                       replay->feed_name.data, err);
+    if (!feed || !check_no_hole(feed, commit, err))
+        return false;
+    replay->applied += replay->begun;
+    if (position_compare(&commit->position, &feed->applied) > 0)
+        memory_touch(&replay->memory, feed);
+    else if (!replay->begun)
+        return true;
+    bool ok = begin(replay, err) &&
+              memory_advance(&replay->memory, &replay->target, &commit->position, err) &&
+              send_command(replay, "COMMIT", err);
+    replay->begun = false;
+    replay->unsynced = true;
+    return ok;
+}
+
+static bool take_line(struct replay *replay, const struct line *line, struct error *err)
+{
+    struct record record;
+    if (!record_parse(&record, line->text, line->len, err))
+        return false;
+    if (record.op == OP_NONE)
+        return true;
+    if (!follow_group(replay, &record.position, err))
+        return false;
+    replay->latest = record.op == OP_COMMIT ? (struct position){0} : record.position;
+    return (record.op == OP_COMMIT ? take_commit : take_change)(replay, &record, err);
+}
+
+/* Transactions commit without waiting for the disk; one that does wait covers all before it. */
+static bool settle(struct replay *replay, struct error *err)
+{
+    struct pipeline *pipeline = &replay->target.pipeline;
+    if (!pipeline_drain(pipeline, err))
+        return false;
+    if (replay->begun || !replay->unsynced)
+        return true;
+    replay->unsynced = false;
+    return db_run(pipeline->conn,
+                  "SET LOCAL synchronous_commit = on;"
+                  "INSERT INTO rowcast.applied VALUES (0, 'sync')"
+                  " ON CONFLICT (history, subject) DO UPDATE SET position = NULL",
+                  err);
+}
+
+typedef bool line_fn(struct replay *replay, const struct line *line, struct error *err);
+
+static bool each_line(struct replay *replay, int input, line_fn *take, struct error *err)
+{
+    struct lines lines = {.fd = input};
+    struct line line = {0};
+    size_t number = 0;
+    bool ok;
+    do {
+        ok = (!lines_would_wait(&lines) || settle(replay, err)) && lines_next(&lines, &line, err);
+        if (ok && line.text) {
+            replay->target.pipeline.origin.line = ++number;
+            ok = take(replay, &line, err);
+        }
+    } while (ok && line.text);
+    lines_fini(&lines);
+    return ok;
+}
+
+static bool check_table_of(struct replay *replay, const struct line *line, struct error *err)
+{
+    static const char sign[] = "\"columns\"";
+    struct record record;
+    return !memmem(line->text, line->len, sign, strlen(sign)) ||
+           !record_parse(&record, line->text, line->len, err) || record.op != OP_SCHEMA ||
+           target_table(&replay->target, &record, err);
+}
+
+/* A file can be read twice, so a table that will not do is refused before anything is written. */
+static bool check_tables(struct replay *replay, int input, struct error *err)
+{
+    off_t start = lseek(input, 0, SEEK_CUR);
+    return start < 0 || (each_line(replay, input, check_table_of, err) &&
+                         lseek(input, start, SEEK_SET) == start);
+}
+
+/* Whatever stopped it, the whole transactions before that are kept. Their own failure comes first.
+ */
+static bool finish(struct replay *replay, bool ok, struct error *err)
+{
+    struct pipeline *pipeline = &replay->target.pipeline;
+    struct error later;
+    if (ok && replay->latest.source)
+        ok = error_set(err, ERR_FAILED, "apply it again once the feed has written the rest",
+                       "the input ends inside a transaction, which was not applied");
+    ok = pipeline_drain(pipeline, err) && ok;
+    replay->begun = false;
+    ok = db_run(pipeline->conn, "ROLLBACK", ok ? err : &later) &&
+         settle(replay, ok ? err : &later) && ok;
+    return ok || pipeline_blame(pipeline, err);
+}
+
+bool apply_replay(const char *url, int input, struct error *err)
+{
+    struct replay replay = {0};
+    bool ok =
+        target_open(&replay.target, url, err) &&
+        db_run(replay.target.pipeline.conn, "SET synchronous_commit = off", err) &&
+        finish(&replay,
+               check_tables(&replay, input, err) && each_line(&replay, input, take_line, err), err);
+    if (ok)
+        log_info("applied %zu transactions", replay.applied);
+    target_close(&replay.target);
+    statement_fini(&replay.statement);
+    memory_fini(&replay.memory);
+    buf_fini(&replay.feed_name);
+    return ok;
+}

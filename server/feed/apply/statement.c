@@ -1,0 +1,140 @@
+#include "feed/apply/statement.h"
+
+static void begin(struct statement *statement, const char *verb, const char *only,
+                  const struct target_table *table)
+{
+    statement->table = table;
+    statement->offsets.count = 0;
+    buf_truncate(&statement->values, 0);
+    buf_truncate(&statement->sql, 0);
+    buf_add_str(&statement->sql, verb);
+    buf_add_str(&statement->sql, only);
+    buf_add_str(&statement->sql, table->name);
+}
+
+void statement_begin(struct statement *statement, const char *verb,
+                     const struct target_table *table)
+{
+    begin(statement, verb, table->only, table);
+}
+
+static void fail(struct statement *statement, const char *problem, struct json_span name,
+                 const char *hint)
+{
+    if (!statement->failed)
+        error_fill(&statement->failure, ERR_FAILED, hint, "column %.*s of %s %s", (int)name.len,
+                   name.at, statement->table->name, problem);
+    statement->failed = true;
+}
+
+static void add_param(struct statement *statement, const struct target_column *column,
+                      struct json_span value)
+{
+    bool null = span_is_null(value) && !column->takes_json_null;
+    VEC_PUSH(&statement->offsets, null ? SIZE_MAX : statement->values.len);
+    if (*value.at != '"' || column->takes_json)
+        buf_add(&statement->values, value.at, value.len);
+    else if (!record_add_string(&statement->values, value))
+        fail(statement, "has a malformed string", column->json_name, "save the file as UTF-8");
+    buf_add_char(&statement->values, '\0');
+
+    buf_add_str(&statement->sql, column->before_param);
+    buf_add_char(&statement->sql, '$');
+    buf_add_uint(&statement->sql, statement->offsets.count);
+    buf_add_str(&statement->sql, column->after_param);
+}
+
+static void add_member(struct statement *statement, enum clause clause,
+                       const struct target_column *column, struct json_span value)
+{
+    struct buf *sql = &statement->sql;
+    if (clause == CLAUSE_SAME_JSON) {
+        buf_printf(sql, "coalesce(to_jsonb(%s), 'null') = coalesce(to_jsonb(", column->sql_name);
+        add_param(statement, column, value);
+        buf_add_str(sql, "), 'null')");
+        return;
+    }
+    if (clause != CLAUSE_VALUES)
+        buf_add_str(sql, column->sql_name);
+    if (clause == CLAUSE_SET_EXCLUDED) {
+        buf_add_str(sql, " = excluded.");
+        buf_add_str(sql, column->sql_name);
+    } else if (clause != CLAUSE_NAMES && clause != CLAUSE_KEY_NAMES) {
+        buf_add_str(sql, clause == CLAUSE_VALUES ? "" : " = ");
+        add_param(statement, column, value);
+    }
+}
+
+static bool belongs_in(enum clause clause, const struct target_column *column)
+{
+    if (clause == CLAUSE_SET || clause == CLAUSE_SET_EXCLUDED)
+        return !column->generated && !column->always_identity;
+    return !column->generated || (clause != CLAUSE_NAMES && clause != CLAUSE_VALUES);
+}
+
+bool statement_add(struct statement *statement, const char *text, enum clause clause,
+                   struct json_span row)
+{
+    const char *separator = clause == CLAUSE_EQUAL || clause == CLAUSE_SAME_JSON ? " AND " : ", ";
+    const struct target_column *column = NULL;
+    bool any = false;
+    struct json_cursor cursor = json_span_enter(row);
+    for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
+        if (!(column = target_column(statement->table, name, column))) {
+            fail(statement, "is not in the target", name, "add it there");
+        } else if (belongs_in(clause, column)) {
+            buf_add_str(&statement->sql, any ? separator : text);
+            add_member(statement, clause, column, value);
+            any = true;
+        }
+    }
+    /* A condition that is left out would match every row. */
+    if (!any && clause == CLAUSE_EQUAL)
+        fail(statement, "is missing from the event", span_of("of the key"), NULL);
+    return any;
+}
+
+void statement_begin_insert(struct statement *statement, const struct target_table *table,
+                            struct json_span row, struct json_span key)
+{
+    begin(statement, "INSERT INTO ", "", table);
+    statement_add(statement, " (", CLAUSE_NAMES, row);
+    statement_add(statement, ") OVERRIDING SYSTEM VALUE VALUES (", CLAUSE_VALUES, row);
+    statement_add(statement, ") ON CONFLICT (", CLAUSE_KEY_NAMES, key);
+    buf_add_char(&statement->sql, ')');
+}
+
+bool statement_send(struct statement *statement, struct pipeline *pipeline,
+                    enum expectation expectation, struct error *err)
+{
+    if (statement->failed) {
+        *err = statement->failure;
+        return false;
+    }
+    statement->params.count = 0;
+    VEC_EACH (offset, &statement->offsets)
+        VEC_PUSH(&statement->params, *offset == SIZE_MAX ? NULL : statement->values.data + *offset);
+    return pipeline_send(pipeline, statement->sql.data, (int)statement->params.count,
+                         statement->params.items, expectation, err);
+}
+
+void statement_fini(struct statement *statement)
+{
+    buf_fini(&statement->sql);
+    buf_fini(&statement->values);
+    VEC_FINI(&statement->offsets);
+    VEC_FINI(&statement->params);
+}
+
+const struct target_column *missing_value(const struct target_table *table,
+                                          const struct record *record)
+{
+    const struct target_column *missing = NULL;
+    struct json_cursor cursor = json_span_enter(record->unavailable);
+    for (struct json_span name; json_cursor_next_item(&cursor, &name);) {
+        const struct target_column *column = target_column(table, name, NULL);
+        if (column && !column->generated && (!missing || column->generated_in_source))
+            missing = column;
+    }
+    return missing;
+}

@@ -1,0 +1,140 @@
+#include "feed/apply/target.h"
+
+#include "base/asset.h"
+#include "base/quote.h"
+#include "feed/journal.h"
+#include "feed/session.h"
+
+bool target_open(struct target *target, const char *url, struct error *err)
+{
+    PGconn *conn = target->pipeline.conn = db_connect(url, "rowcast apply", DB_LINK_PLAIN, err);
+    return conn && feed_install(conn, err) &&
+           db_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
+}
+
+void target_forget_tables(struct target *target)
+{
+    HASH_CLEAR(hh, target->tables);
+    arena_fini(&target->arena);
+}
+
+void target_close(struct target *target)
+{
+    target_forget_tables(target);
+    pipeline_fini(&target->pipeline);
+    buf_fini(&target->scratch);
+}
+
+PGresult *target_query(struct target *target, const char *sql, int param_count,
+                       const char *const *params, struct error *err)
+{
+    if (!pipeline_drain(&target->pipeline, err))
+        return NULL;
+    return db_query(target->pipeline.conn, sql, param_count, params, err);
+}
+
+static bool load_columns(struct target *target, struct target_table *table, struct error *err)
+{
+    enum { JSON_NAME, SQL_NAME, BEFORE, AFTER, TAKES_JSON, TAKES_JSON_NULL, GENERATED, IDENTITY };
+    struct arena *arena = &target->arena;
+    PGresult *rows = target_query(target, asset_text("server/feed/apply/sql/columns.sql"),
+                                  PARAMS(number_text(table->oid).text), err);
+    table->column_count = (size_t)PQntuples(rows);
+    table->columns = ARENA_NEW(arena, struct target_column, table->column_count);
+    for (int row = 0; row < PQntuples(rows); row++)
+        table->columns[row] = (struct target_column){
+            .json_name = span_of(arena_strdup(arena, PQgetvalue(rows, row, JSON_NAME))),
+            .sql_name = arena_strdup(arena, PQgetvalue(rows, row, SQL_NAME)),
+            .before_param = arena_strdup(arena, PQgetvalue(rows, row, BEFORE)),
+            .after_param = arena_strdup(arena, PQgetvalue(rows, row, AFTER)),
+            .takes_json = result_flag(rows, row, TAKES_JSON),
+            .takes_json_null = result_flag(rows, row, TAKES_JSON_NULL),
+            .generated = result_flag(rows, row, GENERATED),
+            .always_identity = result_flag(rows, row, IDENTITY),
+        };
+    return result_ok(rows);
+}
+
+enum { OID, NAME, IS_PLAIN, OBSTACLE };
+
+static bool check_table(const PGresult *row, const char *schema, const char *name,
+                        struct error *err)
+{
+    if (!PQntuples(row))
+        return error_set(err, ERR_FAILED, "create it there, with pg_dump --schema-only for example",
+                         "the target has no table %s.%s", schema, name);
+    if (result_text(row, 0, OBSTACLE))
+        return error_set(err, ERR_FAILED,
+                         "use a role that may set session_replication_role (a superuser, or GRANT "
+                         "SET ON PARAMETER session_replication_role), or remove it from the target",
+                         "%s would act on the rows written to %s", PQgetvalue(row, 0, OBSTACLE),
+                         PQgetvalue(row, 0, NAME));
+    return true;
+}
+
+static struct target_table *load_table(struct target *target, const char *schema, const char *name,
+                                       struct error *err)
+{
+    PGresult *row = target_query(target, asset_text("server/feed/apply/sql/table.sql"),
+                                 PARAMS(schema, name), err);
+    struct target_table *table = NULL;
+    if (row && check_table(row, schema, name, err)) {
+        table = ARENA_NEW(&target->arena, struct target_table, 1);
+        table->oid = (Oid)result_number(row, 0, OID);
+        table->name = arena_strdup(&target->arena, PQgetvalue(row, 0, NAME));
+        table->only = result_flag(row, 0, IS_PLAIN) ? "ONLY " : "";
+    }
+    PQclear(row);
+    return table && load_columns(target, table, err) ? table : NULL;
+}
+
+struct target_table *target_table(struct target *target, const struct record *record,
+                                  struct error *err)
+{
+    struct buf *names = &target->scratch;
+    buf_truncate(names, 0);
+    bool valid = record_add_string(names, record->schema);
+    buf_add_char(names, '\0');
+    size_t name_at = names->len;
+    if (!valid || !record_add_string(names, record->table)) {
+        error_fill(err, ERR_FAILED, NULL, "the table's name is not a valid string");
+        return NULL;
+    }
+    struct target_table *table;
+    HASH_FIND(hh, target->tables, names->data, names->len, table);
+    if (table || !(table = load_table(target, names->data, names->data + name_at, err)))
+        return table;
+    const char *key = arena_copy(&target->arena, names->data, names->len);
+    HASH_ADD_KEYPTR(hh, target->tables, key, names->len, table);
+    return table;
+}
+
+static struct target_column *find_spelled(const struct target_table *table, struct json_span name,
+                                          size_t start)
+{
+    for (size_t i = 0; i < table->column_count; i++) {
+        struct target_column *column = &table->columns[(start + i) % table->column_count];
+        if (span_equals(column->json_name, name))
+            return column;
+    }
+    return NULL;
+}
+
+struct target_column *target_column(const struct target_table *table, struct json_span name,
+                                    const struct target_column *previous)
+{
+    struct target_column *column =
+        find_spelled(table, name, previous ? (size_t)(previous - table->columns) + 1 : 0);
+    if (column)
+        return column;
+    /* Another program may have written the line again, with other escapes. */
+    struct buf text = {0};
+    struct buf respelled = {0};
+    if (record_add_string(&text, name)) {
+        quote_json(&respelled, buf_str(&text), text.len);
+        column = find_spelled(table, span_of(respelled.data), 0);
+    }
+    buf_fini(&text);
+    buf_fini(&respelled);
+    return column;
+}

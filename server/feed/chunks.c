@@ -1,0 +1,311 @@
+#include "feed/chunks.h"
+
+#include "base/asset.h"
+#include "base/clock.h"
+#include "base/quote.h"
+#include "feed/record.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    FIRST_CHUNK_ROWS = 1000,
+    CHUNK_GROWTH = 8,
+    CHUNK_BYTES = 8 * 1024 * 1024, /* of rows; events take about twice that */
+    EVENT_OVERHEAD_BYTES = 50,
+    MOST_READ_AGAIN_BYTES = 4 * 1024 * 1024,
+    MOST_TRIES = 20,
+    FRESH_US = 1000 * 1000,
+};
+
+enum { SCHEMA, TABLE, COLUMNS, FROM, KEY_NAMES, KEY_DEFINITIONS, NOW_US, LSN, ROW_ESTIMATE };
+
+struct reading {
+    struct source *source;
+    PGconn *reader;
+    struct feed_table *table;
+    uint64_t limit; /* rows in the next chunk */
+    uint64_t rows_so_far;
+    int64_t caught_up_us;
+    int tries;
+};
+
+struct chunk {
+    struct reading *reading;
+    PGresult *plan;
+    struct shape shape;
+    struct buf key; /* of the latest row */
+    uint64_t rows, bytes;
+};
+
+static void start_over(struct feed_table *table)
+{
+    buf_truncate(&table->snapshot_after, 0);
+    buf_truncate(&table->read_again, 0);
+    table->snapshot_moved = true;
+}
+
+void chunks_read_again(struct feed_table *table, const char *key)
+{
+    if (!table->snapshot_due || !table->snapshot_after.len)
+        return;
+    buf_printf(&table->read_again, "%s%s", table->read_again.len ? "," : "", key);
+    if (table->read_again.len > MOST_READ_AGAIN_BYTES)
+        start_over(table);
+}
+
+/* The row has the shape's columns, in their order. */
+static void pick_key(struct chunk *chunk, struct copy_field row)
+{
+    struct json_cursor cursor = json_span_enter((struct json_span){row.data, row.len});
+    const struct shape_column *column = chunk->shape.columns.items;
+    struct json_span name;
+    struct json_span value;
+    buf_truncate(&chunk->key, 0);
+    for (size_t left = chunk->shape.key_count;
+         left && json_cursor_next_member(&cursor, &name, &value); column++) {
+        if (!column->is_key)
+            continue;
+        buf_add_char(&chunk->key, chunk->key.len ? ',' : '{');
+        buf_add(&chunk->key, name.at, (size_t)(value.at + value.len - name.at));
+        left--;
+    }
+    buf_add_char(&chunk->key, '}');
+}
+
+static bool on_row(void *context, struct copy_row *copied, struct error *err)
+{
+    struct chunk *chunk = context;
+    struct consumer *consumer = chunk->reading->source->consumer;
+    struct buf *out = consumer->events.out;
+    struct copy_field row = copy_row_field(copied);
+    struct event event = {'r', ++chunk->rows, SLOT_CHANGE, &chunk->shape,
+                          &chunk->reading->table->announced};
+    chunk->bytes += row.len + EVENT_OVERHEAD_BYTES;
+    pick_key(chunk, row);
+    if (event_open(&consumer->events, &event)) {
+        buf_add(out, chunk->key.data, chunk->key.len);
+        buf_add_str(out, ",\"before\":null,\"after\":");
+        events_add_json(out, row.data, row.len);
+        event_close(&consumer->events, &event);
+    }
+    return output_flush_if_full(&consumer->output, err);
+}
+
+/* Adds `(key) RELATION (the keys in the JSON array whose items are `keys`)`. */
+static void add_condition(struct buf *sql, const PGresult *plan, const char *relation,
+                          const struct buf *keys)
+{
+    const char *names = PQgetvalue(plan, 0, KEY_NAMES);
+    buf_printf(sql, " AND (%s) %s (SELECT %s FROM json_to_recordset(('[' || ", names, relation,
+               names);
+    quote_literal(sql, keys->data);
+    buf_printf(sql, " || ']')::json) k (%s))", PQgetvalue(plan, 0, KEY_DEFINITIONS));
+}
+
+enum chunk_part { ROWS_TO_READ_AGAIN, NEXT_ROWS };
+
+static bool read_rows(struct chunk *chunk, enum chunk_part part, struct error *err)
+{
+    struct reading *reading = chunk->reading;
+    const struct feed_table *table = reading->table;
+    struct buf sql = {0};
+    buf_printf(&sql, "SELECT to_json(t.*) FROM %s t WHERE true", PQgetvalue(chunk->plan, 0, FROM));
+    if (table->snapshot_after.len)
+        add_condition(&sql, chunk->plan, part == NEXT_ROWS ? ">" : "<=", &table->snapshot_after);
+    if (part == ROWS_TO_READ_AGAIN)
+        add_condition(&sql, chunk->plan, "IN", &table->read_again);
+    else
+        buf_printf(&sql, " ORDER BY %s LIMIT %" PRIu64, PQgetvalue(chunk->plan, 0, KEY_NAMES),
+                   reading->limit);
+    bool ok = session_copy(reading->reader, sql.data, on_row, chunk, err);
+    buf_fini(&sql);
+    return ok;
+}
+
+static bool key_still_fits(const struct shape *shape, const struct buf *key)
+{
+    struct json_cursor cursor = json_span_enter((struct json_span){key->data, key->len});
+    size_t count = 0;
+    for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value); count++) {
+        const struct shape_column *column = shape_find(shape, name);
+        if (!column || !column->is_key)
+            return false;
+    }
+    return count == shape->key_count;
+}
+
+static void begin_group(const struct chunk *chunk)
+{
+    struct source *source = chunk->reading->source;
+    struct events *events = &source->consumer->events;
+    uint64_t now_us = (uint64_t)result_number(chunk->plan, 0, NOW_US);
+    struct group group = {
+        .position = source->cut,
+        .lsn = source->cut.source == SOURCE_WAL ? source->cut.transaction
+                                                : (uint64_t)result_number(chunk->plan, 0, LSN),
+        .time_ms = now_us / 1000,
+    };
+    group.position.chunk = now_us > events->delivered.chunk ? now_us : events->delivered.chunk + 1;
+    events_begin(events, &group);
+}
+
+static struct feed_table *next_table(const struct consumer *consumer)
+{
+    VEC_EACH (table, &consumer->tables)
+        if (table->snapshot_due)
+            return table;
+    return NULL;
+}
+
+/* The commit repeats the progress, for a restart that finds it in the file but not stored. */
+static void end_group(const struct chunk *chunk, bool more)
+{
+    struct consumer *consumer = chunk->reading->source->consumer;
+    struct feed_table *table = chunk->reading->table;
+    start_over(table);
+    table->snapshot_due = more;
+    buf_add_str(&table->snapshot_after, more ? buf_str(&chunk->key) : "");
+    struct buf progress = {0};
+    buf_printf(&progress, ",\"snapshot\":{\"oid\":%u,\"after\":%s}", table->oid,
+               more ? buf_str(&chunk->key) : "null");
+    events_commit(&consumer->events, next_table(consumer) ? INDEX_CHUNK_END : INDEX_END,
+                  progress.data);
+    if (chunk->rows)
+        consumer->last_chunk = consumer->events.delivered;
+    buf_fini(&progress);
+}
+
+static void report(const struct chunk *chunk)
+{
+    const struct reading *reading = chunk->reading;
+    int64_t estimate = result_number(chunk->plan, 0, ROW_ESTIMATE);
+    if (isatty(STDERR_FILENO)) {
+        fputs("\r\033[K", stderr);
+        if (reading->table->snapshot_due)
+            fprintf(stderr, "%s: %" PRIu64 " rows", reading->table->label, reading->rows_so_far);
+        if (reading->table->snapshot_due && estimate > (int64_t)reading->rows_so_far)
+            fprintf(stderr, " of about %" PRId64, estimate);
+    }
+    if (!reading->table->snapshot_due)
+        log_info("the snapshot of %s is complete, with %" PRIu64 " rows in this run",
+                 reading->table->label, reading->rows_so_far);
+}
+
+static bool write_chunk(struct chunk *chunk, struct error *err)
+{
+    struct reading *reading = chunk->reading;
+    struct feed_table *table = reading->table;
+    if (!chunk->shape.key_count)
+        return error_set(err, ERR_FAILED, "add one", "%s has lost its primary key", table->label);
+    if (!key_still_fits(&chunk->shape, &table->snapshot_after))
+        start_over(table);
+    begin_group(chunk);
+    if (table->read_again.len && !read_rows(chunk, ROWS_TO_READ_AGAIN, err))
+        return false;
+    uint64_t read_again = chunk->rows;
+    if (!read_rows(chunk, NEXT_ROWS, err))
+        return false;
+    end_group(chunk, chunk->rows - read_again == reading->limit);
+    uint64_t fitting = CHUNK_BYTES * chunk->rows / (chunk->bytes + 1) + 1;
+    reading->limit =
+        fitting < reading->limit * CHUNK_GROWTH ? fitting : reading->limit * CHUNK_GROWTH;
+    reading->rows_so_far += chunk->rows;
+    report(chunk);
+    return true;
+}
+
+static bool read_chunk(struct reading *reading, struct error *err)
+{
+    struct chunk chunk = {
+        .reading = reading,
+        .plan = db_query(reading->reader, asset_text("server/feed/sql/chunk_plan.sql"),
+                         PARAMS(number_text(reading->table->oid).text), err),
+    };
+    if (!chunk.plan)
+        return false;
+    shape_init(&chunk.shape, PQgetvalue(chunk.plan, 0, SCHEMA), PQgetvalue(chunk.plan, 0, TABLE),
+               PQgetvalue(chunk.plan, 0, COLUMNS));
+    bool ok = write_chunk(&chunk, err);
+    shape_fini(&chunk.shape);
+    buf_fini(&chunk.key);
+    PQclear(chunk.plan);
+    return ok;
+}
+
+/* The lock comes before the snapshot: a table that is rewritten after one looks empty to it. */
+static bool lock_table(struct reading *reading, struct error *err)
+{
+    PGresult *lock = db_query(reading->reader,
+                              "SELECT format('LOCK %s IN ACCESS SHARE MODE', $1::oid::regclass)",
+                              PARAMS(number_text(reading->table->oid).text), err);
+    bool ok = lock &&
+              db_run(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
+              db_run(reading->reader, PQgetvalue(lock, 0, 0), err);
+    PQclear(lock);
+    return ok;
+}
+
+/*
+ * A cut that was overtaken is tried again. In the end it is taken as it is: the changes that follow
+ * the chunk then repeat a few that it has, and end at the same rows.
+ */
+static bool cut_will_do(struct reading *reading)
+{
+    const struct source *source = reading->source;
+    if (!source->arrived || !source->resumed ||
+        (source->overtaken && ++reading->tries < MOST_TRIES))
+        return false;
+    reading->tries = 0;
+    return true;
+}
+
+static bool take_chunk(struct reading *reading, struct error *err)
+{
+    struct source *source = reading->source;
+    Oid oid = reading->table->oid;
+    /* A backlog is not to be written with the table locked. */
+    if (clock_us() - reading->caught_up_us > FRESH_US &&
+        !source_catch_up(source, reading->reader, oid, err))
+        return false;
+    if (source_should_stop(source))
+        return true;
+    source->consumer->output.holding = true;
+    bool ok = lock_table(reading, err) && source_catch_up(source, reading->reader, oid, err);
+    reading->caught_up_us = clock_us();
+    bool taken = ok && cut_will_do(reading);
+    ok = session_end(reading->reader, ok && (!taken || read_chunk(reading, err)), err);
+    source->consumer->output.holding = false;
+    return ok && (!taken || source_store(source, err));
+}
+
+static bool explain(const struct feed_table *table, struct error *err)
+{
+    if (err->code != ERR_PERMISSION_DENIED)
+        return false;
+    return error_set(err, err->code,
+                     "a feed has every row or none: use a role that may select the whole table and "
+                     "is exempt from its policies (its owner without FORCE, or BYPASSRLS)",
+                     "cannot take the snapshot of %s: %s", table->label, err->message);
+}
+
+bool chunks_take_all(struct source *source, struct error *err)
+{
+    struct reading reading = {.source = source};
+    bool ok = true;
+    for (struct feed_table *table;
+         ok && !source_should_stop(source) && (table = next_table(source->consumer));) {
+        if (!reading.reader)
+            reading.reader =
+                db_connect(source->settings->database_url, "rowcast snapshot", DB_LINK_PLAIN, err);
+        if (table != reading.table) {
+            reading.table = table;
+            reading.limit = FIRST_CHUNK_ROWS;
+            reading.rows_so_far = 0;
+        }
+        ok = reading.reader && (take_chunk(&reading, err) || explain(table, err));
+    }
+    PQfinish(reading.reader);
+    return ok;
+}

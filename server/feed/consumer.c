@@ -1,0 +1,173 @@
+#include "feed/consumer.h"
+
+#include "base/asset.h"
+#include "base/hash.h"
+#include "feed/record.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+bool consumer_connect(struct consumer *consumer, const struct settings *settings, struct error *err)
+{
+    static const char name[] = "rowcast feed";
+    return (consumer->db = db_connect(settings->database_url, name, DB_LINK_PLAIN, err)) &&
+           (consumer->direct = db_connect(settings->database_direct_url, name, DB_LINK_PLAIN, err));
+}
+
+bool consumer_try_lock(struct consumer *consumer, bool *locked, struct error *err)
+{
+    PGresult *result = db_query(consumer->direct, asset_text("server/feed/sql/consumer_lock.sql"),
+                                PARAMS(consumer->name), err);
+    *locked = result && result_flag(result, 0, 0);
+    return result_ok(result);
+}
+
+/* Slots are shared by the cluster's databases, and take few characters. */
+static const char *new_slot_name(struct consumer *consumer)
+{
+    char *name = arena_printf(&consumer->arena, "rowcast_feed_%.40s_%08" PRIx32, consumer->name,
+                              (uint32_t)random_u64());
+    for (char *c = name; *c; c++)
+        *c = isalnum((unsigned char)*c) ? (char)tolower(*c) : '_';
+    return name;
+}
+
+static bool take_position(struct position *position, const char *text, struct error *err)
+{
+    return !text || position_parse(position, text, strlen(text), err);
+}
+
+bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, struct error *err)
+{
+    enum { SOURCE, SLOT, POSITION, PASSED, LAST_CHUNK };
+    bool wal = source_if_new == SOURCE_WAL;
+    consumer->holder = number_text((int64_t)random_u64());
+    PGresult *row =
+        session_transact(consumer->db, asset_text("server/feed/sql/consumer_load.sql"),
+                         PARAMS(consumer->name, wal ? "wal" : "journal",
+                                wal ? new_slot_name(consumer) : NULL, consumer->holder.text),
+                         err);
+    if (!row)
+        return false;
+    consumer->source = (enum source_letter)PQgetvalue(row, 0, SOURCE)[0];
+    if (result_text(row, 0, SLOT))
+        consumer->slot = arena_strdup(&consumer->arena, PQgetvalue(row, 0, SLOT));
+    consumer->stored_passed = (uint64_t)result_number(row, 0, PASSED);
+    bool ok = take_position(&consumer->stored, result_text(row, 0, POSITION), err) &&
+              take_position(&consumer->last_chunk, result_text(row, 0, LAST_CHUNK), err);
+    PQclear(row);
+    return ok;
+}
+
+static const char *spell(struct buf *text, const struct position *position)
+{
+    if (position->source)
+        position_add(text, position);
+    return text->data;
+}
+
+bool consumer_adopt_chunk(struct consumer *consumer, const struct position *position,
+                          struct json_span progress, struct error *err)
+{
+    struct buf chunk = {0};
+    char *json = mem_strndup(progress.at, progress.len);
+    consumer->last_chunk = *position;
+    bool ok =
+        result_ok(session_transact(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
+                                   PARAMS(consumer->name, spell(&chunk, position), json), err));
+    free(json);
+    buf_fini(&chunk);
+    return ok;
+}
+
+bool consumer_can_store(const struct consumer *consumer)
+{
+    VEC_EACH (table, &consumer->tables)
+        if (table->read_again.len)
+            return false;
+    return true;
+}
+
+static bool store_table(struct consumer *consumer, struct feed_table *table, struct error *err)
+{
+    if (!table->truncated && !table->snapshot_moved)
+        return true;
+    bool ok = result_ok(db_query(
+        consumer->db,
+        "UPDATE rowcast.consumer_tables SET snapshot_due = $3, snapshot_after = nullif($4, ''),"
+        " partitions = CASE WHEN NOT $5 THEN partitions END WHERE consumer = $1 AND relation = $2",
+        PARAMS(consumer->name, number_text(table->oid).text, table->snapshot_due ? "t" : "f",
+               buf_str(&table->snapshot_after), table->truncated ? "t" : "f"),
+        err));
+    table->truncated = table->snapshot_moved = false;
+    return ok;
+}
+
+static bool store_row(struct consumer *consumer, uint64_t passed, struct error *err)
+{
+    struct buf position = {0};
+    struct buf last_chunk = {0};
+    PGresult *result = db_query(
+        consumer->db,
+        "UPDATE rowcast.consumers SET position = $3, passed = $4, last_chunk = $5,"
+        " stored_at = now() WHERE name = $1 AND holder = $2 RETURNING true",
+        PARAMS(consumer->name, consumer->holder.text, spell(&position, &consumer->events.delivered),
+               number_text((int64_t)passed).text, spell(&last_chunk, &consumer->last_chunk)),
+        err);
+    buf_fini(&position);
+    buf_fini(&last_chunk);
+    bool held = PQntuples(result) == 1;
+    return result_ok(result) &&
+           (held || error_set(err, ERR_UNAVAILABLE, NULL, "another process has taken over feed %s",
+                              consumer->name));
+}
+
+bool consumer_store(struct consumer *consumer, uint64_t passed, struct error *err)
+{
+    if (!output_sync(&consumer->output, err) || !session_begin(consumer->db, err))
+        return false;
+    bool ok = store_row(consumer, passed, err);
+    VEC_EACH (table, &consumer->tables)
+        ok = ok && store_table(consumer, table, err);
+    if (!session_end(consumer->db, ok, err))
+        return false;
+    consumer->stored = consumer->events.delivered;
+    consumer->stored_passed = passed;
+    return true;
+}
+
+static int compare_with_table(const void *oid, const void *table)
+{
+    Oid a = *(const Oid *)oid;
+    Oid b = ((const struct feed_table *)table)->oid;
+    return (a > b) - (a < b);
+}
+
+struct feed_table *consumer_table(const struct consumer *consumer, Oid oid)
+{
+    return bsearch(&oid, consumer->tables.items, consumer->tables.count,
+                   sizeof *consumer->tables.items, compare_with_table);
+}
+
+void consumer_fini(struct consumer *consumer)
+{
+    output_close(&consumer->output);
+    events_fini(&consumer->events);
+    VEC_EACH (table, &consumer->tables) {
+        buf_fini(&table->snapshot_after);
+        buf_fini(&table->read_again);
+    }
+    VEC_FINI(&consumer->tables);
+    buf_fini(&consumer->table_oids);
+    arena_fini(&consumer->arena);
+    PQfinish(consumer->db);
+    PQfinish(consumer->direct);
+}
+
+bool consumer_gap(const struct consumer *consumer, const char *reason, struct error *err)
+{
+    return error_set(err, ERR_FEED_GAP,
+                     "to start again with a snapshot, remove the consumer with --drop and give it "
+                     "a new file",
+                     "feed %s has a gap: %s", consumer->name, reason);
+}

@@ -1,0 +1,23 @@
+/* The durable change feed: one consumer, run from its start to a stop. See docs/feed.md. */
+#pragma once
+
+#include "base/settings.h"
+#include "feed/position.h"
+
+#include <signal.h>
+
+struct feed_request {
+    const char *name;
+    struct table_patterns tables;
+    const char *out_path; /* NULL for standard output */
+    bool once;
+    bool no_snapshot;
+    bool skip_gap;
+    struct table_patterns snapshot_again;
+    struct position from;
+    const volatile sig_atomic_t *stopping; /* ends the run after the current transaction */
+};
+
+/* Once it has started, and unless it runs `once`, it waits out an outage. */
+MUST_CHECK bool feed_run(const struct settings *settings, struct feed_request request,
+                         struct error *err);

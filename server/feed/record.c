@@ -1,0 +1,132 @@
+#include "feed/record.h"
+
+#include <jansson.h>
+
+static const char hint[] = "give the lines that rowcast feed wrote, as UTF-8";
+
+static bool refuse(const char *problem, struct error *err)
+{
+    return error_set(err, ERR_FAILED, hint, "%s", problem);
+}
+
+static struct json_span trimmed(const char *line, size_t len)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    const char *end = line + len;
+    if (len >= strlen(byte_order_mark) && !memcmp(line, byte_order_mark, strlen(byte_order_mark)))
+        line += strlen(byte_order_mark);
+    while (line < end && (unsigned char)*line <= ' ')
+        line++;
+    while (line < end && (unsigned char)end[-1] <= ' ')
+        end--;
+    return (struct json_span){line, (size_t)(end - line)};
+}
+
+struct wanted_member {
+    const char *name;
+    char opener; /* of its value, or 0 for any */
+    struct json_span *value;
+};
+
+/* Fails unless `object` is whole: a line that a crash cut short, and another continued, is not. */
+static bool take_members(struct json_span object, const struct wanted_member *wanted, size_t count)
+{
+    if (!object.len || *object.at != '{')
+        return false;
+    struct json_cursor cursor = json_span_enter(object);
+    const char *taken = cursor.at;
+    for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
+        taken = cursor.at;
+        size_t i = 0;
+        while (i < count && !json_span_is(name, wanted[i].name))
+            i++;
+        if (i == count || span_is_null(value))
+            continue;
+        if (wanted[i].value->len || (wanted[i].opener && *value.at != wanted[i].opener))
+            return false;
+        *wanted[i].value = value;
+    }
+    return span_equals(trimmed(taken, (size_t)(cursor.end - taken)), span_of("}"));
+}
+
+static enum op op_named(struct json_span name)
+{
+    static const char *const names[] = {
+        [OP_READ] = "r",     [OP_CREATE] = "c",      [OP_UPDATE] = "u",      [OP_DELETE] = "d",
+        [OP_TRUNCATE] = "t", [OP_SCHEMA] = "schema", [OP_COMMIT] = "commit",
+    };
+    for (size_t op = OP_READ; op < COUNT_OF(names); op++)
+        if (json_span_is(name, names[op]))
+            return (enum op)op;
+    return OP_NONE;
+}
+
+static bool take_position(struct position *position, struct json_span text, struct error *err)
+{
+    return text.len >= 2 ? position_parse(position, text.at + 1, text.len - 2, err)
+                         : refuse("the event has no \"position\"", err);
+}
+
+static bool check_parts(const struct record *record, struct error *err)
+{
+    if (record->op == OP_NONE)
+        return refuse("the event's \"op\" is none of r, c, u, d, t, schema and commit", err);
+    if (record->op != OP_COMMIT && !(record->schema.len && record->table.len))
+        return refuse("the event's \"source\" names no schema and table", err);
+    if (record->op <= OP_DELETE && !record->key.len)
+        return refuse("the event has no \"key\"", err);
+    if (record->op == OP_SCHEMA && !record->columns.len)
+        return refuse("the schema event has no \"columns\"", err);
+    return true;
+}
+
+bool record_parse(struct record *record, const char *line, size_t len, struct error *err)
+{
+    *record = (struct record){0};
+    struct json_span text = trimmed(line, len);
+    if (!text.len)
+        return true;
+    struct json_span op = {0}, source = {0}, position = {0}, previous = {0};
+    const struct wanted_member members[] = {
+        {"op", '"', &op},
+        {"key", '{', &record->key},
+        {"before", '{', &record->before},
+        {"after", '{', &record->after},
+        {"source", '{', &source},
+        {"position", '"', &position},
+        {"feed", '"', &record->feed},
+        {"previous", '"', &previous},
+        {"unavailable", '[', &record->unavailable},
+        {"moved_from", '{', &record->moved_from},
+        {"moved_to", '{', &record->moved_to},
+        {"columns", '[', &record->columns},
+        {"snapshot", '{', &record->snapshot},
+    };
+    const struct wanted_member source_members[] = {
+        {"schema", '"', &record->schema},
+        {"table", '"', &record->table},
+        {"txId", 0, &record->transaction_id},
+    };
+    if (memchr(text.at, '\0', text.len) || !take_members(text, members, COUNT_OF(members)) ||
+        (source.len && !take_members(source, source_members, COUNT_OF(source_members))))
+        return refuse("the line is not one whole event", err);
+    record->op = op_named(op);
+    return take_position(&record->position, position, err) &&
+           (!previous.len || take_position(&record->previous, previous, err)) &&
+           check_parts(record, err);
+}
+
+bool record_add_string(struct buf *out, struct json_span string)
+{
+    if (string.len < 2 || *string.at != '"')
+        return false;
+    if (!memchr(string.at, '\\', string.len)) {
+        buf_add(out, string.at + 1, string.len - 2);
+        return true;
+    }
+    json_t *decoded = json_loadb(string.at, string.len, JSON_DECODE_ANY, NULL);
+    bool valid = decoded != NULL;
+    buf_add(out, json_string_value(decoded), json_string_length(decoded));
+    json_decref(decoded);
+    return valid;
+}

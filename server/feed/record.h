@@ -1,0 +1,48 @@
+/* One line of a feed, read back. Values stay as they are written, for PostgreSQL to judge. */
+#pragma once
+
+#include "base/json_span.h"
+#include "feed/position.h"
+
+enum op {
+    OP_NONE, /* a blank line */
+    OP_READ,
+    OP_CREATE,
+    OP_UPDATE,
+    OP_DELETE,
+    OP_TRUNCATE,
+    OP_SCHEMA,
+    OP_COMMIT,
+};
+
+/* Spans point into the line. Those that are absent or null have no length. */
+struct record {
+    enum op op;
+    struct position position;
+    struct json_span schema, table, transaction_id;
+    struct json_span key, before, after, unavailable, moved_from, moved_to;
+    struct json_span columns;        /* of a schema event */
+    struct json_span feed, snapshot; /* of a commit */
+    struct position previous;        /* the same */
+};
+
+MUST_CHECK bool record_parse(struct record *record, const char *line, size_t len,
+                             struct error *err);
+
+/* Appends the text of a JSON string. Fails if it is malformed, or holds a NUL. */
+MUST_CHECK bool record_add_string(struct buf *out, struct json_span string);
+
+static inline bool span_equals(struct json_span a, struct json_span b)
+{
+    return a.len == b.len && (!a.len || memcmp(a.at, b.at, a.len) == 0);
+}
+
+static inline struct json_span span_of(const char *text)
+{
+    return (struct json_span){text, strlen(text)};
+}
+
+static inline bool span_is_null(struct json_span value)
+{
+    return span_equals(value, span_of("null"));
+}

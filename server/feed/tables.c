@@ -1,0 +1,136 @@
+#include "feed/tables.h"
+
+#include "base/asset.h"
+#include "base/quote.h"
+#include "feed/journal.h"
+
+#include <stdio.h>
+
+enum { RELATION, LABEL, NAMED, PROBLEM, REMEDY };
+
+static PGresult *resolve(PGconn *db, const struct table_patterns *patterns, struct error *err)
+{
+    struct table_list list;
+    table_list_init(&list, patterns);
+    PGresult *tables = db_query(db,
+                                "SELECT relation, label, named, problem, remedy"
+                                " FROM rowcast.feed_resolve($1, $2, $3) ORDER BY relation",
+                                PARAMS(list.schemas.data, list.names.data, list.options.data), err);
+    table_list_fini(&list);
+    return tables;
+}
+
+static bool add_table(struct consumer *consumer, const PGresult *tables, int row, struct error *err)
+{
+    const char *label = PQgetvalue(tables, row, LABEL);
+    const char *problem = result_text(tables, row, PROBLEM);
+    if (problem && result_flag(tables, row, NAMED))
+        return error_set(err, ERR_FAILED, PQgetvalue(tables, row, REMEDY),
+                         "%s %s, so it cannot be in a feed", label, problem);
+    if (problem) {
+        log_warning("leaving out %s, which %s", label, problem);
+        return true;
+    }
+    VEC_PUSH(&consumer->tables, (struct feed_table){
+                                    .oid = (Oid)result_number(tables, row, RELATION),
+                                    .label = arena_strdup(&consumer->arena, label),
+                                });
+    quote_array_append(&consumer->table_oids, PQgetvalue(tables, row, RELATION));
+    return true;
+}
+
+bool tables_resolve(struct consumer *consumer, const struct table_patterns *patterns,
+                    struct error *err)
+{
+    PGresult *tables = resolve(consumer->db, patterns, err);
+    bool ok = tables != NULL;
+    buf_add_str(&consumer->table_oids, "{}");
+    for (int row = 0; ok && row < PQntuples(tables); row++)
+        ok = add_table(consumer, tables, row, err);
+    PQclear(tables);
+    return ok && (consumer->tables.count ||
+                  error_set(err, ERR_FAILED, "name tables that have a primary key",
+                            "--tables matches no table"));
+}
+
+static bool list_again(struct consumer *consumer, const struct tables_plan *plan, struct buf *oids,
+                       struct error *err)
+{
+    buf_add_str(oids, plan->snapshot_all ? consumer->table_oids.data : "{}");
+    PGresult *tables = resolve(consumer->db, plan->again, err);
+    bool ok = tables != NULL;
+    for (int row = 0; ok && row < PQntuples(tables); row++) {
+        if (consumer_table(consumer, (Oid)result_number(tables, row, RELATION)))
+            quote_array_append(oids, PQgetvalue(tables, row, RELATION));
+        else if (result_flag(tables, row, NAMED))
+            ok = error_set(err, ERR_BAD_SETTING, "name one of the feed's tables",
+                           "--snapshot names %s, which is not in --tables",
+                           PQgetvalue(tables, row, LABEL));
+    }
+    PQclear(tables);
+    return ok;
+}
+
+static bool store_tables(struct consumer *consumer, const struct tables_plan *plan,
+                         const char *again, struct error *err)
+{
+    enum { OID, SNAPSHOT_DUE, SNAPSHOT_AFTER };
+    struct buf labels = {0};
+    buf_add_str(&labels, "{}");
+    VEC_EACH (table, &consumer->tables)
+        quote_array_append(&labels, table->label);
+    PGresult *stored = session_transact(
+        consumer->db, asset_text("server/feed/sql/tables_register.sql"),
+        PARAMS(consumer->name, consumer->table_oids.data, labels.data, consumer->slot,
+               plan->snapshot_new ? "t" : "f", again, plan->skip_gap ? "t" : "f"),
+        err);
+    buf_fini(&labels);
+    for (int row = 0; row < PQntuples(stored); row++) {
+        struct feed_table *table = consumer_table(consumer, (Oid)result_number(stored, row, OID));
+        table->snapshot_due = result_flag(stored, row, SNAPSHOT_DUE);
+        buf_add_str(&table->snapshot_after, PQgetvalue(stored, row, SNAPSHOT_AFTER));
+    }
+    return result_ok(stored);
+}
+
+bool tables_register(struct consumer *consumer, const struct tables_plan *plan, struct error *err)
+{
+    struct buf again = {0};
+    bool ok =
+        list_again(consumer, plan, &again, err) && store_tables(consumer, plan, again.data, err);
+    buf_fini(&again);
+    return ok;
+}
+
+static bool refuse_table(const struct consumer *consumer, const char *label, bool broken,
+                         struct error *err)
+{
+    char hint[sizeof err->hint];
+    (void)snprintf(hint, sizeof hint,
+                   "empty its copies and pass --snapshot %s, or pass --skip-gap to go on without "
+                   "those changes",
+                   label);
+    const char *capture = consumer->slot ? "taken out of its publication"
+                                         : "had its journal triggers disabled or removed";
+    if (broken)
+        return error_set(err, ERR_FEED_GAP, hint, "feed %s has a gap: %s was dropped, or %s",
+                         consumer->name, label, capture);
+    return error_set(err, ERR_FEED_GAP, hint,
+                     "feed %s has a gap: a partition of %s was attached, detached, dropped, "
+                     "truncated or rewritten, which no event reports",
+                     consumer->name, label);
+}
+
+bool tables_check(struct consumer *consumer, bool *doubt, struct error *err)
+{
+    enum { NAME, BROKEN };
+    PGresult *found = session_transact(consumer->db, asset_text("server/feed/sql/tables_check.sql"),
+                                       PARAMS(consumer->name, consumer->slot), err);
+    bool ok = found != NULL;
+    if (doubt)
+        *doubt = PQntuples(found) > 0;
+    if (PQntuples(found) && (!doubt || result_flag(found, 0, BROKEN)))
+        ok = refuse_table(consumer, PQgetvalue(found, 0, NAME), result_flag(found, 0, BROKEN), err);
+    PQclear(found);
+    return ok;
+}

@@ -1,0 +1,27 @@
+/* Which tables a consumer follows, and whether their events still tell everything. */
+#pragma once
+
+#include "base/settings.h"
+#include "feed/consumer.h"
+
+/* Fills the consumer's tables. One that is named must be usable; a wildcard leaves such ones out.
+ */
+MUST_CHECK bool tables_resolve(struct consumer *consumer, const struct table_patterns *patterns,
+                               struct error *err);
+
+struct tables_plan {
+    bool snapshot_new;                  /* tables that the consumer did not follow before */
+    bool snapshot_all;                  /* all, from their first row */
+    const struct table_patterns *again; /* these, from their first row */
+    bool skip_gap;
+};
+
+/* Stores the tables, which are captured by now, and loads their snapshot progress. */
+MUST_CHECK bool tables_register(struct consumer *consumer, const struct tables_plan *plan,
+                                struct error *err);
+
+/*
+ * Fails with ERR_FEED_GAP if capture was interrupted. Partitions that moved may be explained by a
+ * truncate event that is still to come: they set `*doubt`, or fail if that is NULL.
+ */
+MUST_CHECK bool tables_check(struct consumer *consumer, bool *doubt, struct error *err);
