@@ -100,6 +100,7 @@ struct http_exchange *exchange_new(struct connection *connection)
         }
     }
     copy_arguments(exchange);
+    exchange->version = copy_token(exchange, WSI_TOKEN_HTTP);
     for (size_t i = 0; i < KEPT_HEADER_COUNT; i++)
         exchange->headers[i] = kept_headers[i].token == BY_NAME
                                    ? copy_named(exchange, kept_headers[i].name)

@@ -8,6 +8,7 @@ enum { KEPT_HEADER_COUNT = 18 };
 struct http_exchange {
     struct connection *connection; /* NULL once the client has left */
     struct http_request request;
+    const char *version; /* NULL if libwebsockets stopped before the request line's end */
     const char *headers[KEPT_HEADER_COUNT];
     struct buf body;
     struct buf response_headers;

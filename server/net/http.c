@@ -79,7 +79,8 @@ static void handle(struct connection *connection)
     exchange->request.body = buf_str(&exchange->body);
     exchange->request.body_len = exchange->body.len;
     connection->incoming_bytes = 0;
-    connection->last_response = header_is(exchange, "connection", "close");
+    connection->last_response =
+        strcmp(exchange->version, "HTTP/1.1") != 0 || header_is(exchange, "connection", "close");
     enter(connection, HTTP_HANDLING);
     lws_rx_flow_control(connection->wsi, false);
     connection_account(connection);
@@ -117,6 +118,14 @@ static int check_body_length(const struct http_exchange *exchange, long limit, s
     return HTTP_STATUS_REQ_ENTITY_TOO_LARGE;
 }
 
+/* libwebsockets ends the URL at an encoded line break, which would drop the filters after it. */
+static bool check_url(const struct http_exchange *exchange, struct error *err)
+{
+    return exchange->version ||
+           error_set(err, ERR_UNSUPPORTED, "filter with the match operator and \\n",
+                     "a line break (%%0A or %%0D) in a URL is not supported");
+}
+
 bool http_connection_begin(struct connection *connection)
 {
     if (connection->phase != HTTP_IDLE)
@@ -126,6 +135,8 @@ bool http_connection_begin(struct connection *connection)
     struct error err;
     size_t len = 0;
     int refusal = check_body_length(exchange, settings->max_body_bytes, &len, &err);
+    if (!check_url(exchange, &err))
+        refusal = HTTP_STATUS_BAD_REQUEST;
     if (!cors_admit(settings, exchange, &err))
         refusal = HTTP_STATUS_FORBIDDEN;
     /* Closing with the body unread would reset the connection, and the answer could be lost. */
