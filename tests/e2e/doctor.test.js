@@ -1,0 +1,212 @@
+import assert from 'node:assert/strict';
+import { after, before, describe, test } from 'node:test';
+import {
+  JWT_SECRET,
+  alice,
+  bob,
+  createDatabase,
+  guardedTable,
+  openTable,
+  ownedTable,
+  runRowcast,
+  signToken,
+  startCluster,
+  startPgBouncer,
+  startServer,
+} from '../support/index.js';
+
+const schema = `
+  ${ownedTable('todos')}
+  CREATE INDEX ON todos (owner_id);
+  CREATE POLICY unflagged ON todos AS RESTRICTIVE USING (body <> 'flagged');
+  INSERT INTO todos VALUES (1, '${alice.sub}', 'milk'), (2, '${alice.sub}', 'flagged');
+  ${openTable('members', 'room int, who uuid, PRIMARY KEY (room, who)')}
+  INSERT INTO members VALUES (1, '${alice.sub}');
+  ${ownedTable('unindexed', 'id IN (SELECT room FROM members WHERE who = auth.uid())')}
+  ${ownedTable('unrouted', 'owner_id <> auth.uid()')}
+  ${ownedTable('timed', `owner_id = auth.uid() AND now() > '2000-01-01'`)}
+  ${ownedTable('forced')} ALTER TABLE forced FORCE ROW LEVEL SECURITY;
+  CREATE FUNCTION folded() RETURNS uuid LANGUAGE sql IMMUTABLE AS 'SELECT auth.uid()';
+  ${ownedTable('folding', 'owner_id = folded()')}
+  ${guardedTable('keyless', 'id int', 'true')}
+  ${ownedTable('ungranted')} REVOKE ALL ON ungranted FROM authenticated;
+  ${ownedTable('hidden_key')} REVOKE ALL ON hidden_key FROM authenticated;
+  GRANT SELECT (body) ON hidden_key TO authenticated;
+  ${ownedTable('closed')} DROP POLICY main ON closed; INSERT INTO closed VALUES (1);
+  ${ownedTable('failing', `id = (auth.jwt() ->> 'sub')::int`)} INSERT INTO failing VALUES (1);`;
+
+describe('rowcast doctor', () => {
+  let db;
+  before(async () => {
+    db = await createDatabase({ schema });
+    await db.superuser('CREATE ROLE reader LOGIN IN ROLE authenticated');
+  });
+  after(() => db.close());
+
+  const doctor = (args, env) =>
+    runRowcast(['doctor', ...args], {
+      env: {
+        DATABASE_URL: db.url,
+        ROWCAST_TABLES: 'todos',
+        ROWCAST_JWT_SECRET: JWT_SECRET,
+        ...env,
+      },
+    });
+
+  /** Checks the exit status, and that the report has each of `findings`. */
+  async function assertFinds(env, code, ...findings) {
+    const result = await doctor([], env);
+    for (const finding of findings) assert.match(result.stdout, finding);
+    assert.equal(result.code, code, result.stdout + result.stderr);
+  }
+
+  async function assertExplains(claims, args, ...findings) {
+    const token = claims ? ['--token', signToken(claims)] : [];
+    const { code, stdout, stderr } = await doctor([...token, ...args.split(' ')], {
+      ROWCAST_TABLES: 'public.*, members',
+    });
+    assert.equal(code, 0, stderr);
+    for (const finding of findings) assert.match(stdout, finding);
+  }
+
+  test('finds nothing wrong with a sound set-up, and changes nothing', async () => {
+    await assertFinds({}, 0, /capture is not set up on 1 table/, /0 problems, 0 warnings/);
+    assert.equal(await db.value(`SELECT to_regnamespace('rowcast')`), null);
+  });
+
+  test('names each fault of a table or policy, with its fix', async () => {
+    await assertFinds(
+      { ROWCAST_TABLES: 'public.*, members, absent' },
+      1,
+      /problem.*public.absent is skipped: it does not exist/,
+      /problem.*public.keyless is skipped.*\n +fix: ALTER TABLE .* ADD PRIMARY KEY/,
+      /problem.*role authenticated cannot subscribe to public.hidden_key/,
+      /warning.*public.members has no row-level security.*\n.*ENABLE ROW LEVEL SECURITY/,
+      /warning.*members by who.*\n +fix: CREATE INDEX ON members \(who\)/,
+      /warning.*policy main on public.unrouted cannot be routed/,
+      /warning.*cannot read every row of public.forced.*\n.*NO FORCE ROW LEVEL SECURITY/,
+      /warning.*public.folded\(\) is IMMUTABLE.*\n.*ALTER FUNCTION "public"."folded" STABLE/,
+      /warning.*no client role may read public.ungranted\n.*GRANT SELECT/,
+      /note.*no policy lets role authenticated see a row of public.closed/,
+      /note.*public.timed depends on the clock/,
+    );
+  });
+
+  test('names faults of the settings', async () => {
+    await assertFinds({ ROWCAST_JWT_SECRET: '' }, 1, /problem +token +no client could sign in/);
+    await assertFinds(
+      { ROWCAST_JWKS: '/no/such/keys.json', ROWCAST_JWT_AUDIENCE: 'app' },
+      1,
+      /problem +token .*keys.json/,
+    );
+    await assertFinds({ ROWCAST_ROLES: 'nobody' }, 1, /problem +role .*\n.*CREATE ROLE nobody/);
+    await assertFinds(
+      { DATABASE_URL: db.cluster.url('absent') },
+      1,
+      /problem +database .*"absent"/,
+    );
+    await assertFinds(
+      { DATABASE_URL: db.urlFor({ user: 'postgres' }) },
+      0,
+      /warning.*is a superuser/,
+    );
+    await assertFinds({ REALTIME_CDC: 'off' }, 0, /capture is off/);
+  });
+
+  test('finds a pooler where LISTEN must go', async (t) => {
+    const pooler = await startPgBouncer(db);
+    t.after(() => pooler.stop());
+    await assertFinds(
+      { DATABASE_URL: pooler.url },
+      1,
+      /transaction pooler.*\n.*DATABASE_DIRECT_URL/,
+    );
+    await assertFinds(
+      { DATABASE_URL: pooler.url, DATABASE_DIRECT_URL: db.url },
+      0,
+      /through a pooler/,
+      /0 warnings/,
+    );
+  });
+
+  test('finds a standby, and a server that cannot stream', async (t) => {
+    const cluster = await startCluster({ wal_level: 'replica' });
+    const other = await createDatabase({ schema: ownedTable('todos'), cluster });
+    const standby = await cluster.startStandby();
+    t.after(() => other.close().then(() => Promise.all([standby.crash(), cluster.crash()])));
+    await assertFinds(
+      { DATABASE_URL: other.urlFor({ port: standby.port }) },
+      1,
+      /problem.*leads to a standby/,
+    );
+    await assertFinds(
+      { DATABASE_URL: other.url, REALTIME_CDC: 'wal' },
+      0,
+      /wal_level is replica\n.*wal_level = logical/,
+    );
+  });
+
+  test('finds a slot that retains WAL', async (t) => {
+    await db.query(`SELECT pg_create_logical_replication_slot('rowcast_feed_x', 'pgoutput')`);
+    t.after(() => db.query(`SELECT pg_drop_replication_slot('rowcast_feed_x')`));
+    await assertFinds(
+      { REALTIME_CDC: 'wal' },
+      0,
+      /logical replication is available/,
+      /slot rowcast_feed_x is not in use/,
+      /set max_slot_wal_keep_size/,
+    );
+  });
+
+  test('says what keeps a row from a user', async () => {
+    const todo = '--table todos --key';
+    await assertExplains(null, `${todo} 1`, /cause: token/);
+    await assertExplains({ ...alice, exp: 1 }, `${todo} 1`, /expired/, /cause: token/);
+    await assertExplains({ ...alice, role: 'postgres' }, `${todo} 1`, /cause: role/);
+    await assertExplains(alice, '--table keyless --key 1', /no primary key/, /cause: table/);
+    await assertExplains(alice, '--table ungranted --key 1', /cause: grant/);
+    await assertExplains(alice, `${todo} 99`, /no row with the key 99/, /cause: row/);
+    await assertExplains(
+      bob,
+      `${todo} 1`,
+      /policy main refuses it: \(owner_id = auth.uid\(\)\)/,
+      /cause: policy/,
+    );
+    await assertExplains(alice, `${todo} 2`, /main admits/, /restrictive policy unflagged refuses/);
+    await assertExplains(alice, '--table closed --key 1', /no policy lets role/, /cause: policy/);
+    await assertExplains(alice, '--table failing --key 1', /invalid input/, /cause: policy/);
+    await assertExplains(alice, `${todo} 01 --filter body=eq.eggs`, /cause: filter/);
+    await assertExplains(alice, `--table members --key [1,"${alice.sub}"]`, /cause: capture/);
+  });
+
+  test('refuses a question that it cannot answer', async () => {
+    const token = ['--token', signToken(alice)];
+    for (const args of [
+      token,
+      ['--sql', ...token],
+      ['extra'],
+      [...token, '--table', 'todos', '--key', "1'; --"],
+    ]) {
+      const { code, stdout } = await doctor(args);
+      assert.deepEqual({ code, stdout }, { code: 2, stdout: '' }, args.join(' '));
+    }
+  });
+
+  test('prints SQL after which a login that owns nothing serves live queries', async (t) => {
+    const env = { DATABASE_URL: db.urlFor({ user: 'reader' }), ROWCAST_TABLES: 'todos' };
+    await assertFinds(env, 1, /problem.*writes to public.todos are not captured.*\n.*doctor --sql/);
+    await db.query((await doctor(['--sql'], env)).stdout);
+    await assertFinds(env, 0, /triggers announce writes to 1 table/);
+    await assertExplains(
+      alice,
+      '--table todos --key 1 --filter body=eq.milk',
+      /sees the row, and changes to it arrive/,
+    );
+
+    const server = await startServer(db, env);
+    t.after(() => server.stop());
+    const todos = await (await server.connect(bob)).subscribe('todos?select=id');
+    await db.query(`INSERT INTO todos VALUES (3, $1, 'tea')`, [bob.sub]);
+    await todos.becomes([{ id: 3 }]);
+  });
+});

@@ -1,0 +1,247 @@
+/* What the analysis concludes from a policy. tests/e2e/policies.test.js has PostgreSQL check
+ * routes. */
+#include "../support/policy_catalog.h"
+#include "base/buf.h"
+
+#include <setjmp.h>
+
+#include <cmocka.h>
+
+#define ME "current_setting('app.id')::integer"
+#define COMMENTED "EXISTS (SELECT FROM comments WHERE post_id = arg AND id = " ME ")"
+
+static void describe_route(struct buf *text, const struct route *route)
+{
+    if (route->kind == ROUTE_ALWAYS || route->kind == ROUTE_GATE) {
+        buf_add_str(text, route->kind == ROUTE_GATE ? "gate" : "*");
+    } else if (route->kind == ROUTE_MATCH) {
+        buf_printf(text, "%s%s", route->column ? route->column->name : "test",
+                   route->broad ? "~" : "");
+    } else {
+        buf_add_char(text, '(');
+        for (size_t i = 0; i < route->child_count; i++) {
+            buf_add_str(text, !i ? "" : route->kind == ROUTE_AND ? " & " : " | ");
+            describe_route(text, route->children[i]);
+        }
+        buf_add_char(text, ')');
+    }
+}
+
+/* `expected` has each watch, as "rows of posts: author_id", and then whatever else is of note. */
+static void assert_reach(struct definitions definitions, const char *query, const char *expected)
+{
+    static const char *const kinds[] = {"rows", "link", "result"};
+    static const char *const rechecks[] = {"", "seldom; ", "often; "};
+    struct catalog *catalog = policy_catalog_new(definitions);
+    struct error err;
+    struct plan *plan = plan_compile(catalog, &blog_settings, 0, query, PLAN_RESULT, &err);
+    assert_non_null(plan);
+    const struct reach *reach = reach_of(plan);
+    struct buf text = {0};
+    for (const struct watch *watch = reach->watches; watch < reach->watches + reach->watch_count;
+         watch++) {
+        assert_true(reach_needs_capture(catalog, watch->table));
+        buf_printf(&text, "%s of %s%s", kinds[watch->kind], watch->table->name,
+                   watch->route ? ": " : "");
+        if (watch->route)
+            describe_route(&text, watch->route);
+        buf_add_str(&text, "; ");
+    }
+    buf_printf(&text, "%s%s%s", rechecks[reach->recheck], reach->fresh_plans ? "fresh; " : "",
+               reach->shared ? "shared; " : "");
+    buf_truncate(&text, text.len - strlen("; "));
+    assert_string_equal(text.data, expected);
+    buf_fini(&text);
+    plan_free(plan);
+    catalog_unref(catalog);
+}
+
+static void assert_policy(const char *policy, const char *expected)
+{
+    assert_reach((struct definitions){.policy = policy}, "posts", expected);
+}
+
+static void assert_helper(enum function_language language, const char *body, const char *expected)
+{
+    assert_reach((struct definitions){"public.helper(id)", .body = body, .language = language},
+                 "posts", expected);
+}
+
+static void assert_view(const char *view, const char *expected)
+{
+    assert_reach((struct definitions){.view = view}, "post_stats?post_id=eq.1", expected);
+}
+
+static void routes_by_filter(void **state)
+{
+    (void)state;
+    struct definitions none = {0}, owned = {.policy = "author_id = " ME};
+    assert_reach(none, "posts", "rows of posts: *; shared");
+    assert_reach(none, "posts?editor_id=in.(1,2)&score=gt.1", "rows of posts: editor_id; shared");
+    assert_reach(owned, "posts?editor_id=eq.1", "rows of posts: (editor_id & author_id)");
+    assert_reach(owned, "posts?offset=5", "result of posts: author_id");
+    assert_reach(owned, "posts?created_at=lt.now", "rows of posts: author_id; often");
+}
+
+static void queries_that_differ_in_values_share_their_terms(void **state)
+{
+    (void)state;
+    struct catalog *catalog = policy_catalog_new((struct definitions){0});
+    struct error err;
+    struct plan *a =
+        plan_compile(catalog, &blog_settings, 0, "posts?title=in.(a,b)", PLAN_RESULT, &err);
+    struct plan *b =
+        plan_compile(catalog, &blog_settings, 0, "posts?title=in.(c,d,e')", PLAN_RESULT, &err);
+    assert_string_equal(reach_of(a)->terms_sql, reach_of(b)->terms_sql);
+    assert_string_equal(reach_of(b)->params[0], "{\"c\",\"d\",\"e'\"}");
+    plan_free(a);
+    plan_free(b);
+    catalog_unref(catalog);
+}
+
+static void an_embedded_table_brings_its_policys_tables(void **state)
+{
+    (void)state;
+    assert_reach(
+        (struct definitions){"public.helper(id)", .body = "SELECT EXISTS (SELECT FROM secrets)"},
+        "comments?select=id,posts(id)", "rows of comments: *; link of posts; result of secrets: *");
+}
+
+static void constants_decide_alone(void **state)
+{
+    (void)state;
+    assert_policy("true", "rows of posts: *");
+    assert_policy("false", "rows of posts: ()");
+    assert_policy("author_id = 0 OR done", "rows of posts: (author_id~ | test~)");
+    /* Some versions of the parser report every negative integer as 0. */
+    assert_helper(LANGUAGE_SQL, "SELECT arg = -1", "rows of posts: *");
+}
+
+static void two_tables_are_never_routed_by_each_other(void **state)
+{
+    (void)state;
+    assert_policy("EXISTS (SELECT FROM public.comments c, public.post_tags t"
+                  " WHERE c.post_id = t.post_id AND c.id = posts.id)",
+                  "rows of posts: (id~ | gate); result of comments: *; result of post_tags: *");
+    assert_policy("EXISTS (SELECT FROM public.comments c, public.post_tags t"
+                  " WHERE c.post_id = t.post_id AND c.id = posts.id AND t.tag_id = " ME ")",
+                  "rows of posts: id; result of post_tags: tag_id; result of comments: post_id");
+}
+
+static void a_table_read_twice_gets_both_routes(void **state)
+{
+    (void)state;
+    assert_policy("id IN (SELECT post_id FROM public.comments WHERE id = " ME ") OR "
+                  "id IN (SELECT post_id FROM public.comments WHERE parent_id = " ME ")",
+                  "rows of posts: (id | id); result of comments: (parent_id | id)");
+}
+
+static void what_cannot_be_captured_is_rechecked_often(void **state)
+{
+    (void)state;
+    static const char *const policies[] = {
+        "created_at < now()",
+        "created_at < CURRENT_TIMESTAMP(0)",
+        "created_at < ('today'::text)::date",
+        "random() < 0.5",
+        "id < (SELECT last_value FROM public.a_sequence)",
+        "EXISTS (SELECT FROM pg_roles WHERE rolname = title)",
+        "pg_has_role(title, 'member')",
+    };
+    for (size_t i = 0; i < COUNT_OF(policies); i++)
+        assert_policy(policies[i], "rows of posts: *; often");
+    assert_policy("author_id = " ME " AND created_at < now()", "rows of posts: author_id; often");
+    assert_helper(LANGUAGE_PLPGSQL, "BEGIN EXECUTE 'select from secrets'; END",
+                  "rows of posts: *; result of secrets: *; often");
+    assert_helper(LANGUAGE_OTHER, "plpy.execute('select from secrets')",
+                  "rows of posts: *; result of secrets: *; often");
+    assert_helper(LANGUAGE_COMPILED, "symbol", "rows of posts: *; often");
+    assert_helper(LANGUAGE_SQL, NULL, "rows of posts: *; often; fresh");
+}
+
+static void helpers_are_followed(void **state)
+{
+    (void)state;
+    const char *routed = "rows of posts: id; result of comments: id";
+    assert_helper(LANGUAGE_SQL, "SELECT " COMMENTED, routed);
+    assert_helper(LANGUAGE_PLPGSQL, "begin\r\n  return " COMMENTED "; -- secrets\r\nend", routed);
+    assert_helper(LANGUAGE_PLPGSQL,
+                  "BEGIN IF " COMMENTED " THEN RETURN true; END IF; RETURN false; END;", routed);
+    assert_helper(LANGUAGE_PLPGSQL,
+                  "BEGIN IF " COMMENTED " THEN RETURN false; END IF; RETURN true; END;",
+                  "rows of posts: *; result of comments: id");
+    assert_helper(LANGUAGE_PLPGSQL,
+                  "BEGIN RETURN " COMMENTED "; EXCEPTION WHEN others THEN RETURN true; END",
+                  "rows of posts: *; result of comments: id");
+    assert_helper(
+        LANGUAGE_SQL,
+        "WITH secrets AS (SELECT id FROM comments) SELECT arg IN (SELECT id FROM secrets)",
+        "rows of posts: *; result of comments: *");
+}
+
+static void what_cannot_be_followed_is_scanned(void **state)
+{
+    (void)state;
+    assert_helper(LANGUAGE_PLPGSQL,
+                  "BEGIN WHILE age < 3 LOOP PERFORM FROM \"secrets\"; RAISE 'users'; END LOOP; END",
+                  "rows of posts: *; result of secrets: *; seldom");
+    assert_policy("id IS SYNTAX FROM THE FUTURE (SELECT FROM public.secrets, other.users)",
+                  "rows of posts: *; result of secrets: *; seldom");
+    assert_helper(LANGUAGE_SQL, "SELECT helper(arg + 1) OR helper(arg + 2)",
+                  "rows of posts: *; seldom");
+}
+
+static void a_false_immutable_needs_fresh_plans(void **state)
+{
+    (void)state;
+    struct definitions definitions = {"public.helper(" ME ")", .immutable = true};
+    definitions.body = "SELECT arg > 0";
+    assert_reach(definitions, "posts", "rows of posts: gate");
+    definitions.body = "SELECT arg = " ME;
+    assert_reach(definitions, "posts", "rows of posts: gate; fresh");
+}
+
+static void a_definers_own_identity_is_not_lifted(void **state)
+{
+    (void)state;
+    struct definitions definitions = {"public.helper(id)",
+                                      .body = "SELECT arg = length(current_user)"};
+    assert_reach(definitions, "posts", "rows of posts: id");
+    definitions.security_definer = true;
+    assert_reach(definitions, "posts", "rows of posts: *");
+}
+
+static void a_filter_on_a_view_reaches_the_column_that_it_shows(void **state)
+{
+    (void)state;
+    const char *routed = "result of comments: parent_id; shared",
+               *not_routed = "result of comments: *; shared";
+    assert_view("SELECT c.parent_id, count(*) FROM public.comments c GROUP BY c.parent_id", routed);
+    assert_view("SELECT s.p, 1 FROM (SELECT id, parent_id AS p FROM public.comments) s", routed);
+    assert_view("SELECT parent_id + 1, 1 FROM public.comments", not_routed);
+    assert_view("SELECT parent_id, 1 FROM public.comments LIMIT 5", not_routed);
+    assert_view("SELECT parent_id, rank() OVER (ORDER BY id) FROM public.comments", not_routed);
+    assert_view("SELECT DISTINCT ON (post_id) parent_id, 1 FROM public.comments", not_routed);
+    assert_view("SELECT parent_id, count(*) FROM public.comments GROUP BY ROLLUP (parent_id)",
+                not_routed);
+    assert_view("SELECT id, " ME " FROM public.comments", "result of comments: id");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(routes_by_filter),
+        cmocka_unit_test(queries_that_differ_in_values_share_their_terms),
+        cmocka_unit_test(an_embedded_table_brings_its_policys_tables),
+        cmocka_unit_test(constants_decide_alone),
+        cmocka_unit_test(two_tables_are_never_routed_by_each_other),
+        cmocka_unit_test(a_table_read_twice_gets_both_routes),
+        cmocka_unit_test(what_cannot_be_captured_is_rechecked_often),
+        cmocka_unit_test(helpers_are_followed),
+        cmocka_unit_test(what_cannot_be_followed_is_scanned),
+        cmocka_unit_test(a_false_immutable_needs_fresh_plans),
+        cmocka_unit_test(a_definers_own_identity_is_not_lifted),
+        cmocka_unit_test(a_filter_on_a_view_reaches_the_column_that_it_shows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
