@@ -6,7 +6,7 @@ COPY scripts/lib scripts/lib
 RUN bash -c 'for part in common packages build; do source "scripts/lib/$part.sh"; done; \
              install_build_packages; install_packages dpkg-dev file'
 COPY . .
-RUN cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release && cmake --build build --target package
+RUN cmake -S . -B build -G Ninja && cmake --build build --target package
 
 FROM debian:12-slim
 RUN --mount=from=build,source=/src/build,target=/build \

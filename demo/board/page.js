@@ -81,7 +81,7 @@ class Pane {
 
     const button = this.part('.membership');
     button.hidden = members.length === 0;
-    if (isMember(GUEST)) {
+    if (button.classList.toggle('removes', isMember(GUEST))) {
       button.textContent = `Remove ${nameOf(GUEST)} from the team`;
       button.onclick = () => this.write('DELETE', `members?team=eq.${TEAM}&member=eq.${GUEST}`);
     } else {
