@@ -102,6 +102,14 @@ static void report_closed(struct watch_socket *socket, const char *why)
     socket->events->closed(socket->context, why);
 }
 
+static const char *explain(const char *failure)
+{
+    if (strstr(failure, "SSL") || strstr(failure, "cert"))
+        return "TLS failed, perhaps over the certificate; SSL_CERT_FILE names one to trust";
+    return strncmp(failure, "HS:", strlen("HS:")) == 0 ? "it did not accept a websocket at /live/v1"
+                                                       : failure;
+}
+
 static int on_event(struct lws *wsi, enum lws_callback_reasons reason, void *user, void *in,
                     size_t len)
 {
@@ -113,7 +121,7 @@ static int on_event(struct lws *wsi, enum lws_callback_reasons reason, void *use
     if (reason == LWS_CALLBACK_CLIENT_RECEIVE)
         return receive(socket, wsi, in, len);
     if (reason == LWS_CALLBACK_CLIENT_CONNECTION_ERROR)
-        report_closed(socket, in ? in : "no connection");
+        report_closed(socket, explain(in ? in : "no connection"));
     if (reason == LWS_CALLBACK_CLIENT_CLOSED)
         report_closed(socket, "the connection ended");
     return 0;
@@ -134,6 +142,8 @@ static bool start_library(struct watch_socket *socket, struct error *err)
         .port = CONTEXT_PORT_NO_LISTEN,
         .protocols = protocols,
         .options = socket->secure ? LWS_SERVER_OPTION_DO_SSL_GLOBAL_INIT : 0,
+        /* It would use http_proxy even for loopback, since it knows nothing of no_proxy. */
+        .http_proxy_address = "",
         .fd_limit_per_thread = 16,
         .uid = -1,
         .gid = -1,

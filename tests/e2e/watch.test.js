@@ -19,7 +19,11 @@ withServer('watch', { schema }, (app) => {
   const lines = (child) => child.stdout.split('\n').slice(0, -1);
 
   test('--once --results prints the result digit for digit, on one line', async () => {
-    const env = { ROWCAST_TOKEN: token, ROWCAST_LISTEN: app.server.env.ROWCAST_LISTEN };
+    const env = {
+      http_proxy: `127.0.0.1:${await support.freePort()}`,
+      ROWCAST_TOKEN: token,
+      ROWCAST_LISTEN: app.server.env.ROWCAST_LISTEN,
+    };
     const args = ['watch', 'todos?select=id,price,extra', '--once', '--results'];
     const { code, stdout, stderr } = await runRowcast(args, { env });
     assert.deepEqual([code, stdout, stderr], [0, `[${FIRST_ROW}]\n`, '']);
