@@ -82,6 +82,7 @@ const schema = [
   ...Object.values(CHANGES).map((change, i) => change(`changed_${i}`)[0]),
   ...Object.keys(BREAKS).map((_, i) => filled(`broken_${i}`)),
   filled('bystander'),
+  filled('reborn'),
   filled('ungranted'),
   'REVOKE ALL ON ungranted FROM authenticated;',
 ].join('');
@@ -145,6 +146,15 @@ inEachMode('schema changes', { schema, sideBySide: true }, (app) => {
       );
     });
   }
+
+  test('a table that is recreated as it was causes no patch', async () => {
+    const subscription = await watch(app, 'reborn?select=id');
+    const witness = await subscription.client.subscribe('reborn?select=id,body');
+    await app.db.query(`DROP TABLE reborn; ${filled('reborn')} UPDATE reborn SET body = 'new'`);
+    await witness.matches('SELECT id, body FROM reborn ORDER BY id');
+    await subscription.client.sync();
+    assert.ok(subscription.messages.every(({ type }) => type === 'rows'));
+  });
 
   test('a GRANT, and a new table that the wildcard matches, open queries', async () => {
     assert.equal((await (await app.connect(alice)).refused('ungranted')).code, 'permission_denied');

@@ -5,7 +5,9 @@ import { parseExact } from './json.js';
 import { claimsOf } from './tokens.js';
 
 const AUTH_HELPERS = fs.readFileSync(new URL('auth.sql', import.meta.url), 'utf8');
-const BECOME = `SELECT set_config('role', $1, true), set_config('request.jwt.claims', $2, true)`;
+// Without statistics, nested queries look costly enough for JIT, which then takes a second.
+const BECOME = `SELECT set_config('role', $1, true), set_config('request.jwt.claims', $2, true),
+                       set_config('jit', 'off', true)`;
 
 // Tests end backends on purpose. The query that was running still fails.
 const ignore = () => {};
