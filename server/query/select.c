@@ -4,20 +4,24 @@
 #include "query/refusal.h"
 #include "query/where.h"
 
+static void add_unguarded_rows(struct sql *sql, const struct node *node)
+{
+    sql_add(sql, "SELECT ");
+    select_add_row(sql, node);
+    sql_add(sql, " FROM ");
+    select_add_page(sql, node);
+    select_add_shape(sql, node);
+}
+
 static void add_embed(struct sql *sql, const struct node *embed)
 {
-    if (!embed->relationship.to_one) {
-        sql_add(sql, "array_to_json(ARRAY(");
+    bool to_one = embed->relationship.to_one;
+    sql_add(sql, to_one ? "(" : "array_to_json(ARRAY(");
+    if (to_one || node_is_total(embed))
+        add_unguarded_rows(sql, embed);
+    else
         select_add_rows(sql, embed);
-        sql_add(sql, "))");
-        return;
-    }
-    sql_add(sql, "(SELECT ");
-    select_add_row(sql, embed);
-    sql_add(sql, " FROM ");
-    select_add_page(sql, embed);
-    select_add_shape(sql, embed);
-    sql_add(sql, ")");
+    sql_add(sql, to_one ? ")" : "))");
 }
 
 static void add_cast(struct sql *sql, const char *type)
@@ -108,7 +112,7 @@ static void add_range(struct sql *sql, const struct node *node, long limit)
 
 static bool may_pass_row_limit(const struct sql *sql, const struct node *node)
 {
-    return !node->relationship.to_one &&
+    return !node->relationship.to_one && !node_is_total(node) &&
            (node->limit == NO_LIMIT || node->limit > sql->query->settings->max_rows);
 }
 
@@ -166,11 +170,8 @@ void select_add_rows(struct sql *sql, const struct node *node)
 {
     sql_add(sql, "SELECT ");
     refusal_add_guard(&sql->text, sql->query->settings, "g.doc", may_pass_row_limit(sql, node));
-    sql_add(sql, " FROM (SELECT ");
-    select_add_row(sql, node);
-    sql_add(sql, " FROM ");
-    select_add_page(sql, node);
-    select_add_shape(sql, node);
+    sql_add(sql, " FROM (");
+    add_unguarded_rows(sql, node);
     sql_add(sql, " OFFSET 0) g(doc)");
 }
 

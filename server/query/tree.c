@@ -1,5 +1,13 @@
 #include "query/tree.h"
 
+bool node_is_total(const struct node *node)
+{
+    for (const struct output *output = node->outputs; output; output = output->next)
+        if (!output->aggregate)
+            return false;
+    return node->grouped;
+}
+
 struct node *node_find_embed(const struct node *node, const char *name)
 {
     struct node *by_name = NULL;

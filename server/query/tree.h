@@ -155,6 +155,9 @@ static inline bool query_may_read(const struct query *query, const struct column
     return (column->readable_by >> query->role_index) & 1;
 }
 
+/* Whether it selects nothing but aggregates, and so always makes one row. */
+bool node_is_total(const struct node *node);
+
 /* The embedding that `name` refers to, by its alias or else by its own name; or NULL. */
 struct node *node_find_embed(const struct node *node, const char *name);
 

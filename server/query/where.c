@@ -83,20 +83,12 @@ static void add_comparison(struct sql *sql, const struct condition *test)
     sql_add(sql, test->quantifier ? ")" : "");
 }
 
-static bool has_groups(const struct node *node)
-{
-    for (const struct output *output = node->outputs; output; output = output->next)
-        if (!output->aggregate)
-            return true;
-    return false;
-}
-
-/* Whether the embedding shows a row. Aggregates without groups always make one. */
+/* Whether the embedding shows a row. */
 static void add_presence(struct sql *sql, const struct node *embed)
 {
     if (!embed->limit) {
         sql_add(sql, "false");
-    } else if (embed->grouped && !has_groups(embed)) {
+    } else if (node_is_total(embed)) {
         sql_add(sql, "true");
     } else {
         sql_add(sql, "EXISTS (SELECT");

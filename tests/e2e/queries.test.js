@@ -1,7 +1,7 @@
 // Every piece of the query syntax against hand-written SQL, through REST and as a live query.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { alice, bob, inEachMode, withServer } from '../support/index.js';
+import { alice, bob, guardedTable, inEachMode, withServer } from '../support/index.js';
 
 const schema = `
   CREATE TYPE mood AS ENUM ('sad', 'fine', 'glad');
@@ -258,5 +258,34 @@ inEachMode('every kind of query follows writes', { schema, env }, (app) => {
       for (const [i, [query, sql]] of cases.entries())
         if (query.includes('items') === write.includes('items')) await live[i].matches(sql);
     }
+  });
+});
+
+const keyedSchema = `
+  CREATE FUNCTION spares(n int) RETURNS boolean STABLE LANGUAGE plpgsql
+    AS 'BEGIN RETURN 1 / n IS NOT NULL; END';
+  ${guardedTable('single', 'id bigint PRIMARY KEY, n int', 'spares(n)')}
+  ${guardedTable('double', 'id bigint, n int, PRIMARY KEY (id, n)', 'spares(n)')}
+  INSERT INTO single VALUES (0, 0);
+  INSERT INTO double VALUES (0, 0);
+  CREATE TYPE size AS ENUM ('small', 'large');
+  CREATE DOMAIN shirt_size AS size;
+  ${guardedTable('shirts', 'size shirt_size PRIMARY KEY', 'true')}`;
+
+withServer('reading a changed row under row security', { schema: keyedSchema }, (app) => {
+  // The policy fails on row 0, which a scan of the table would bring to it.
+  test('looks at no other row', async () => {
+    const client = await app.connect(alice);
+    for (const table of ['single', 'double']) {
+      const live = await client.subscribe(`${table}?id=gt.0`);
+      await app.db.query(`INSERT INTO ${table} VALUES (1, 1)`);
+      await live.becomes([{ id: 1, n: 1 }]);
+    }
+  });
+
+  test('works for a key that no index can serve there', async () => {
+    const live = await (await app.connect(alice)).subscribe('shirts');
+    await app.db.query(`INSERT INTO shirts VALUES ('large')`);
+    await live.becomes([{ size: 'large' }]);
   });
 });
