@@ -37,7 +37,7 @@ static void refuse_for_database(struct rest_call *call, const struct error *err)
 {
     call->err = *err;
     if (err->code == ERR_UNKNOWN_COLUMN || err->code == ERR_UNKNOWN_TABLE)
-        capture_check_schema(hub_capture(call->rest->hub));
+        hub_check_schema(call->rest->hub);
     /* Only PostgreSQL parses the whole body. */
     if (call->request.body && strcmp(err->sqlstate, "22P02") == 0 &&
         strstr(err->message, "for type json"))

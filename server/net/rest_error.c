@@ -1,7 +1,4 @@
 /* Errors as PostgREST gives them: its statuses, and a body with code, details, hint and message. */
-#include "base/metrics.h"
-#include "base/quote.h"
-#include "base/utf8.h"
 #include "net/rest_call.h"
 
 enum { HTTP_UNAUTHORIZED = 401, HTTP_UNSUPPORTED_MEDIA_TYPE = 415 };
@@ -57,33 +54,14 @@ static int status_of(const struct error *err, const char *code)
     return error_kinds[err->code].http_status;
 }
 
-/* A message may quote a header, which can hold any bytes. */
-static void add_member(struct buf *body, const char *name, const char *text)
-{
-    buf_printf(body, "%c\"%s\":", body->len ? ',' : '{', name);
-    if (!*text)
-        buf_add_str(body, "null");
-    else
-        quote_json_str(body, utf8_is_valid(text, strlen(text)) ? text : "a header is not UTF-8");
-}
-
 static void respond(struct http_exchange *exchange, const struct error *err, const char *code,
                     int status)
 {
-    struct buf body = {0};
-    add_member(&body, "code", code);
-    add_member(&body, "details", err->detail);
-    add_member(&body, "hint", err->hint);
-    add_member(&body, "message", err->message);
-    buf_add_char(&body, '}');
-
     bool bad_token = err->code == ERR_INVALID_TOKEN || err->code == ERR_TOKEN_EXPIRED;
     if (status == HTTP_UNAUTHORIZED)
         http_add_header(exchange, "WWW-Authenticate",
                         bad_token ? "Bearer error=\"invalid_token\"" : "Bearer");
-    metric_count_error(err->code);
-    http_respond(exchange, status, "application/json; charset=utf-8", body.data, body.len);
-    buf_fini(&body);
+    http_refuse(exchange, status, code, err);
 }
 
 void rest_refuse(struct http_exchange *exchange, const struct error *err)

@@ -44,7 +44,8 @@ static bool check_aim(struct query *query, const char *verb)
 
 static bool sets(const struct mutation *mutation, const struct column *column)
 {
-    return mutation->payload.sources[column - mutation->table->columns] != SOURCE_NONE;
+    const enum source *sources = mutation->payload.sources;
+    return sources && sources[column - mutation->table->columns] != SOURCE_NONE;
 }
 
 /* RETURNING gives only a row's new key. */

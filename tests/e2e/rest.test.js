@@ -137,6 +137,19 @@ withServer('REST', { schema, env }, (app) => {
     assertRefused(await call('POST', 'things', { name: 'too long' }), 400, '22001');
   });
 
+  test('a filter value is the same text over HTTP and on a socket', async () => {
+    const client = await app.connect(alice);
+    const values = ['http://a//b/../c?d=e&f;g#h', '/./', '50% + 1=2', '%41', ' a\tb ', '😀\\', ''];
+    for (const [n, value] of values.entries()) {
+      await app.db.query('INSERT INTO parts VALUES (1, $1, $2)', [n, value]);
+      const query = `parts?${new URLSearchParams({ select: 'n', body: `eq.${value}` })}`;
+      assert.deepEqual((await get(query)).json, [{ n }], query);
+      assert.deepEqual((await client.subscribe(query)).rows, [{ n }], query);
+    }
+    assertRefused(await get('parts?body=eq.%FF'), 400, 'PGRST100', /UTF-8/);
+    assertRefused(await get('parts', { accept: 'text/\xff' }), 406, 'PGRST107');
+  });
+
   test('columns picks the keys, and missing ones are NULL or the default', async () => {
     const query = 'things?columns=name,qty&select=name,qty';
     const rows = (a, b) => [{ name: a, qty: 1, stray: true }, { name: b }];
