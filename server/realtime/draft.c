@@ -76,9 +76,9 @@ static struct reading read_rows(struct draft *draft, const struct plan *plan, co
 
 /* Pairs the result's row `at` with what was read for it, if anything was. */
 static struct draft_row *pair_up(const struct reading *reading, const struct result *result,
-                                 size_t at)
+                                 size_t at, uint64_t hash)
 {
-    struct draft_row *row = *slot_for(reading, result->rows[at]->posting.hash);
+    struct draft_row *row = *slot_for(reading, hash);
     if (row) {
         row->held = result->rows[at];
         row->held_at = at;
@@ -90,8 +90,12 @@ void draft_from_all(struct draft *draft, const struct result *result, const stru
                     const PGresult *rows)
 {
     struct reading reading = read_rows(draft, plan, rows);
-    for (size_t at = 0; at < result->count; at++)
-        pair_up(&reading, result, at);
+    for (size_t at = 0; at < result->count; at++) {
+        /* Hashed anew, because the table may have been replaced by one of the same name. */
+        const struct held_row *held = result->rows[at];
+        pair_up(&reading, result, at,
+                key_hash(plan->table->oid, held->key_and_place, held->key_len));
+    }
     draft->rows = reading.rows;
     draft->count = reading.count;
 }
@@ -156,7 +160,7 @@ static void keep_unmoved(struct draft *draft, const struct result *result,
 {
     for (size_t at = 0; at < result->count; at++) {
         struct held_row *held = result->rows[at];
-        const struct draft_row *row = pair_up(reading, result, at);
+        const struct draft_row *row = pair_up(reading, result, at, held->posting.hash);
         if (row && stays_in_place(row))
             draft->rows[draft->count++] = *row;
         else if (!row &&
