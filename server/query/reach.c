@@ -78,10 +78,33 @@ bool reach_is_mislabelled(const struct catalog *catalog, const struct function *
     return function_folds_identity(catalog, function);
 }
 
-static const struct route *filter_route(struct builder *builder, const struct read *read)
+/*
+ * With `room=eq.5`, only room 5 matters of the user's rooms. Asking for just that one holds fewer
+ * tokens, and lets PostgreSQL use the index that the policy itself does.
+ */
+static const struct route *narrow_terms(struct arena *arena, const struct route *route,
+                                        const struct route *filter)
+{
+    struct route copy = *route;
+    const struct route **children = ARENA_NEW(arena, const struct route *, route->child_count);
+    for (size_t i = 0; i < route->child_count; i++)
+        children[i] = narrow_terms(arena, route->children[i], filter);
+    copy.children = children;
+    const struct term *term = route->source;
+    if (term && term->narrowing && term->spelling == filter->source->spelling &&
+        strcmp(route->facet_sql, filter->facet_sql) == 0) {
+        struct term *narrowed = arena_copy(arena, term, sizeof *term);
+        narrowed->filter = filter->source->filter;
+        copy.source = narrowed;
+    }
+    return arena_copy(arena, &copy, sizeof copy);
+}
+
+static const struct route *filtered_route(struct builder *builder, const struct read *read)
 {
     const struct plan *plan = builder->plan;
-    const struct route *route = &route_always;
+    struct arena *scratch = &builder->scratch;
+    const struct route *filters = &route_always, *route = read->route;
     for (size_t i = 0; read->shown && i < plan->equality_count; i++) {
         const struct equality *equality = &plan->equalities[i];
         const struct column *column = read->shown[equality->column - plan->table->columns];
@@ -90,14 +113,14 @@ static const struct route *filter_route(struct builder *builder, const struct re
         struct facet facet = facet_of_column(&builder->plan->arena, column);
         if (!facet.sql)
             continue;
-        struct term term = {facet.spelling->term, .filter = equality};
+        struct term term = {.spelling = facet.spelling, .filter = equality};
         struct route match = {ROUTE_MATCH, facet.sql, .broad = facet.spelling->few_values,
-                              .column = column,
-                              .source = arena_copy(&builder->scratch, &term, sizeof term)};
-        route = route_join(&builder->scratch, ROUTE_AND, route,
-                           arena_copy(&builder->scratch, &match, sizeof match));
+                              .column = column, .source = arena_copy(scratch, &term, sizeof term)};
+        filters =
+            route_join(scratch, ROUTE_AND, filters, arena_copy(scratch, &match, sizeof match));
+        route = narrow_terms(scratch, route, &match);
     }
-    return route;
+    return route_join(scratch, ROUTE_AND, filters, route);
 }
 
 static void add_result_watch(struct builder *builder, const struct table *table,
@@ -135,9 +158,7 @@ static void add_table(struct builder *builder, const struct table *table, const 
     bool by_key = is_captured_by_key(table) && is_captured_by_key(plan->table) &&
                   (link ? link->roots_sql : plan->keyed_sql);
     for (const struct read *read = reads->items; read < reads->items + reads->count; read++) {
-        const struct route *route = read->route;
-        if (!link)
-            route = route_join(&builder->scratch, ROUTE_AND, filter_route(builder, read), route);
+        const struct route *route = link ? read->route : filtered_route(builder, read);
         if (!by_key || read != reads->items)
             add_result_watch(builder, read->table, route);
         else if (link)
@@ -189,14 +210,18 @@ static const char *array_of(struct builder *builder, const struct equality *filt
 }
 
 /* A filter's values are a parameter, and PostgreSQL spells them. */
-static const char *filter_sql(struct builder *builder, const struct term *term)
+static const char *filtered_term_sql(struct builder *builder, const struct term *term)
 {
+    struct arena *scratch = &builder->scratch;
     bool is_list = term->filter->value_count != 1;
     VEC_PUSH(&builder->params, is_list ? array_of(builder, term->filter) : term->filter->values[0]);
-    const char *value =
-        arena_printf(&builder->scratch, is_list ? "pg_catalog.unnest($%zu::%s[])" : "$%zu::%s",
-                     builder->params.count, term->filter->column->type_sql);
-    return arena_printf(&builder->scratch, term->sql, value);
+    const char *param = arena_printf(scratch, "$%zu::%s%s", builder->params.count,
+                                     term->filter->column->type_sql, is_list ? "[]" : "");
+    if (term->sql)
+        return arena_printf(scratch, "%s%s = %s(%s)", term->sql, term->narrowing,
+                            is_list ? "ANY " : "", param);
+    return arena_printf(scratch, term->spelling->term,
+                        is_list ? arena_printf(scratch, "pg_catalog.unnest(%s)", param) : param);
 }
 
 static const char *terms_sql(struct builder *builder, bool as_login)
@@ -206,7 +231,7 @@ static const char *terms_sql(struct builder *builder, bool as_login)
         const struct term *term = builder->terms.items[i];
         if (term->as_login == as_login)
             buf_printf(&sql, "%s(SELECT %zu, %s)", sql.len ? " UNION ALL " : "", i,
-                       term->filter ? filter_sql(builder, term) : term->sql);
+                       term->filter ? filtered_term_sql(builder, term) : term->sql);
     }
     return keep_sql(builder, &sql);
 }

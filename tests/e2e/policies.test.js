@@ -1,7 +1,7 @@
 // Each shape of policy gives the right rows, and those that can be routed cost only their audience.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { withServer } from '../support/index.js';
+import { runRowcast, withServer } from '../support/index.js';
 import { BY_CLAIMS, BY_LOOKUP, BY_TABLES, TRAPS, policiesOn } from './policies/shapes.js';
 import { MEMBER_TABLES, WORLD, docOf, docsTable, insertSql, person } from './policies/world.js';
 
@@ -97,6 +97,27 @@ withServer('policies', { schema }, (app) => {
     const subscriptions = await watchAll('picky?select=id');
     await write(subscriptions, 'picky', insertSql('picky', docOf(3, 1)));
     assert.deepEqual(audienceOf(subscriptions), [3]);
+  });
+
+  test('a filter and a policy on one column route together', async () => {
+    const table = tableOf(BY_TABLES[0]);
+    for (const [id, filter] of ['eq.3', 'in.(3,2)'].entries()) {
+      await app.db.query(`DELETE FROM ${table}`);
+      const subscriptions = await watchAll(`${table}?select=id&room=${filter}`);
+      assert.equal(await write(subscriptions, table, insertSql(table, docOf(3, id))), 1);
+      assert.deepEqual(audienceOf(subscriptions), [3]);
+      app.server.closeClients();
+    }
+  });
+
+  test("Rowcast's own helpers are routed, and need no recheck", async () => {
+    await app.db.query(
+      docsTable('own_helpers', `owner::text = rowcast.uid() OR org = rowcast.jwt() ->> 'org'`),
+    );
+    const env = { ...app.server.env, ROWCAST_TABLES: 'own_helpers' };
+    const { stdout } = await runRowcast(['doctor'], { env });
+    assert.match(stdout, /looks up own_helpers by owner/);
+    assert.doesNotMatch(stdout, /routing|recheck/);
   });
 
   test('a user in 20,000 rooms is routed', async () => {

@@ -39,4 +39,4 @@ join schemas s on s.oid = f.pronamespace
 join pg_language l on l.oid = f.prolang
 left join owners o on f.prosecdef and o.oid = f.proowner
 where f.prorettype not in ('trigger'::regtype, 'event_trigger'::regtype)
-order by f.proname::text collate "C", f.oid
+order by convert_to(f.proname, 'UTF8'), f.oid

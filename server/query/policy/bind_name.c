@@ -17,7 +17,8 @@ static const struct expr *derived_column(struct binder *binder, struct source *s
 {
     return expr_new(binder->arena,
                     (struct expr){EXPR_COLUMN, name ? arena_strdup(binder->arena, name) : NULL,
-                                  .traits = source->item->traits & (LOOSE_EQUALITY | FOREIGN_TYPE),
+                                  .traits = HAS_COLUMN | (source->item->traits &
+                                                          (LOOSE_EQUALITY | FOREIGN_TYPE)),
                                   .readers = AS_TERM, .source = source});
 }
 
@@ -31,7 +32,8 @@ const struct expr *source_column(struct binder *binder, struct source *source, c
         return NULL;
     bool granted = role_set_has(column->readable_by, binder->analysis->role_index);
     return expr_new(binder->arena,
-                    (struct expr){EXPR_COLUMN, column->name, column->type, traits_of_type(column),
+                    (struct expr){EXPR_COLUMN, column->name, column->type,
+                                  HAS_COLUMN | traits_of_type(column),
                                   .readers = granted ? AS_ANYONE : AS_LOGIN | AS_FACET,
                                   .source = source, .column = column});
 }

@@ -112,14 +112,14 @@ static const struct route *route_through_operand(struct router router, const str
 
 static bool is_constant(const struct expr *expr, const char *text)
 {
-    return expr_is(expr_uncast(expr), EXPR_CONSTANT, text);
+    return expr_is(expr, EXPR_CONSTANT, text);
 }
 
 /* `count(...) > 0`, given the query that counts. */
-static bool counts_some(const struct expr *test, const struct select *select)
+static bool counts_some(const struct expr *test, const struct expr *count,
+                        const struct select *select)
 {
-    const struct expr *count = test->args.items[0], *least = test->args.items[1];
-    count = expr_uncast(count->select == select ? select->targets.items[0] : count);
+    const struct expr *least = test->args.items[1];
     return !select->grouped && expr_is(count, EXPR_BUILTIN, "count") &&
            ((is_among(" > <> ", test->name) && is_constant(least, "0")) ||
             (is_among(" = >= ", test->name) && is_constant(least, "1")));
@@ -133,7 +133,8 @@ static const struct route *route_true_row(struct router router, const struct sel
     const struct expr *target = select->targets.items[0];
     if (gives_its_rows(select))
         return route_some_row(router, select, target);
-    bool counts = target->kind == EXPR_OPERATOR && select->sources && counts_some(target, select);
+    bool counts =
+        target->kind == EXPR_OPERATOR && counts_some(target, target->args.items[0], select);
     return counts ? route_some_row(router, select, NULL) : &route_always;
 }
 
@@ -205,7 +206,8 @@ static const struct route *route_operator(struct router router, const struct exp
         route = route_by_operands(router, *test->name == '<' ? "@>" : test->name, b, a);
     if (route)
         return route;
-    if (a->select && a->select->targets.count == 1 && counts_some(test, a->select))
+    if (a->select && a->select->targets.count == 1 &&
+        counts_some(test, a->select->targets.items[0], a->select))
         return route_some_row(router, a->select, NULL);
     return route_join(router.arena, ROUTE_AND, route_through_operand(router, test, 0),
                       route_through_operand(router, test, 1));

@@ -29,13 +29,23 @@ static bool add_column(struct output *out, const struct expr *column)
     return alias != 0;
 }
 
+/* In `who = auth.uid()`, a scan would parse the claims for each row; a subquery runs once. */
+static bool is_worth_one_evaluation(const struct expr *parent, const struct expr *operand)
+{
+    return parent->kind == EXPR_OPERATOR && (parent->traits & HAS_COLUMN) && !operand->select &&
+           (operand->traits & (READS_CLAIMS | HAS_COLUMN)) == READS_CLAIMS;
+}
+
 static bool add_parts(struct output *out, const struct expr *expr)
 {
     buf_add_str(&out->sql, expr->before ? expr->before : "");
     for (size_t i = 0; i < expr->args.count; i++) {
         buf_add_str(&out->sql, i && expr->between ? expr->between : "");
+        bool once = is_worth_one_evaluation(expr, expr->args.items[i]);
+        buf_add_str(&out->sql, once ? "(SELECT " : "");
         if (!add_expr(out, expr->args.items[i]))
             return false;
+        buf_add_str(&out->sql, once ? ")" : "");
     }
     buf_add_str(&out->sql, expr->after ? expr->after : "");
     return true;

@@ -139,7 +139,8 @@ static void collect(struct collector *collector)
 
 static const struct policy *find_unrouted(struct collector *collector, struct source *root)
 {
-    if (!root->each_policy || collector->reads.items[0].route->kind != ROUTE_ALWAYS)
+    const struct read *own = collector->reads.items;
+    if (!root->each_policy || !own || own->route->kind != ROUTE_ALWAYS)
         return NULL;
     struct router router = {&collector->analysis->arena, root, .steps = &collector->steps};
     for (size_t i = 0; i < root->table->policy_count; i++) {

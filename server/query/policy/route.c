@@ -101,6 +101,7 @@ const struct route *route_copy(struct arena *arena, const struct route *route)
     if (route->source) {
         struct term term = *route->source;
         term.sql = arena_strdup(arena, term.sql);
+        term.narrowing = term.narrowing ? arena_strdup(arena, term.narrowing) : NULL;
         copy->source = arena_copy(arena, &term, sizeof term);
     }
     return copy;

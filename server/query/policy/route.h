@@ -4,9 +4,12 @@
 #include "query/reach.h"
 
 struct term {
-    const char *sql; /* a query for its tokens, without the word SELECT */
+    const char *sql; /* a query for its tokens, without the word SELECT; NULL for a filter's */
     bool as_login;
-    const struct equality *filter; /* if its values are the tokens; `sql` is then their spelling */
+    const struct spelling *spelling;
+    /* " AND value" or " WHERE value": with a comparison after it, it narrows `sql`. May be NULL. */
+    const char *narrowing;
+    const struct equality *filter; /* its values are the tokens, or narrow them; may be NULL */
 };
 
 bool term_equals(const struct term *a, const struct term *b);

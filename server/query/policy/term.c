@@ -117,6 +117,14 @@ static const char *clauses(const struct lifting *lifting, const char *last_item)
     return sql;
 }
 
+static bool has_condition(const struct lifting *lifting)
+{
+    for (size_t i = 0; i < lifting->part_count; i++)
+        if (lifting->parts[i].taken && !lifting->parts[i].is_item)
+            return true;
+    return false;
+}
+
 static struct route *leaf(const struct router *router, enum route_kind kind, enum reader reader,
                           const char *term_sql)
 {
@@ -128,8 +136,18 @@ static struct route *leaf(const struct router *router, enum route_kind kind, enu
 /* A term's query in two pieces, and the traits of all that is in it. */
 struct tokens {
     const char *token, *clauses;
+    const char *narrowing; /* see struct term */
     unsigned traits;
 };
+
+/* What `?` looks among: an array's elements, an object's keys, or a string itself. */
+static const char json_keys[] =
+    "pg_catalog.jsonb_path_query(%s, '$[*]') j (v), pg_catalog.jsonb_path_query(j.v, CASE "
+    "pg_catalog.jsonb_typeof(j.v) WHEN 'object' THEN '$.keyvalue().key' ELSE '$' END::jsonpath) e "
+    "(v)";
+static const char json_token[] =
+    "CASE pg_catalog.jsonb_typeof(e.v) WHEN 'number' "
+    "THEN pg_catalog.trim_scale(e.v::numeric)::text ELSE e.v #>> '{}' END";
 
 static bool lift_tokens(struct lifting *lifting, const struct spelling *spelling,
                         const struct expr *value, enum holding holding, struct tokens *tokens)
@@ -139,10 +157,7 @@ static bool lift_tokens(struct lifting *lifting, const struct spelling *spelling
         [HOLDS_ROWS] = "LATERAL %s e (v)",
         /* In lax mode, [*] takes an array apart and leaves anything else as it is. */
         [HOLDS_JSON_ELEMENTS] = "pg_catalog.jsonb_path_query(%s, '$[*]') e (v)",
-        [HOLDS_JSON_KEYS] =
-            "pg_catalog.jsonb_path_query(%s, '$[*]') j (v), pg_catalog.jsonb_path_query("
-            "j.v, CASE pg_catalog.jsonb_typeof(j.v) WHEN 'object' THEN '$.keyvalue().key' ELSE '$' "
-            "END::jsonpath) e (v)",
+        [HOLDS_JSON_KEYS] = json_keys,
     };
     struct arena *arena = lifting->printer.arena;
     const char *sql = print_expr(&lifting->printer, value);
@@ -152,9 +167,12 @@ static bool lift_tokens(struct lifting *lifting, const struct spelling *spelling
     tokens->clauses =
         clauses(lifting, items[holding] ? arena_printf(arena, items[holding], sql) : NULL);
     tokens->token = arena_printf(arena, spelling->term, items[holding] ? "e.v" : sql);
+    tokens->narrowing = NULL;
     if (holding == HOLDS_JSON_KEYS || holding == HOLDS_JSON_ELEMENTS)
-        tokens->token = "CASE pg_catalog.jsonb_typeof(e.v) WHEN 'number' "
-                        "THEN pg_catalog.trim_scale(e.v::numeric)::text ELSE e.v #>> '{}' END";
+        tokens->token = json_token;
+    else if ((items[holding] || value->kind == EXPR_COLUMN) && !(tokens->traits & FOREIGN_TYPE))
+        tokens->narrowing = arena_printf(arena, " %s %s", has_condition(lifting) ? "AND" : "WHERE",
+                                         items[holding] ? "e.v" : sql);
     return true;
 }
 
@@ -170,6 +188,10 @@ static const struct route *match(const struct router *router, struct facet facet
     route->facet_sql = facet.sql;
     route->column = facet.column;
     route->broad = is_common || facet.spelling->few_values;
+    struct term *term = (struct term *)route->source;
+    term->spelling = facet.spelling;
+    if (!is_capped && reader == AS_CLIENT && (tokens.traits & READS_TABLES))
+        term->narrowing = tokens.narrowing;
     if (!is_capped)
         return route;
     const char *overflow =

@@ -25,6 +25,7 @@ enum trait {
     FOREIGN_TYPE = 1 << 9,   /* a type whose operators are not built in */
     MAY_AGGREGATE = 1 << 10,
     ACROSS_ROWS = 1 << 11, /* a window function or a grouping set */
+    HAS_COLUMN = 1 << 12,
 };
 
 /* Where a node, lifted out of its place, still means the same and is allowed to run. */

@@ -6,7 +6,11 @@ const definer = 'STABLE SECURITY DEFINER SET search_path = public';
 export const WORLD = `
   CREATE EXTENSION citext;
   CREATE TYPE level AS ENUM ('l0', 'l1', 'l2', 'l3', 'l4', 'l5');
-  CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+  DO $$ BEGIN
+    CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+  EXCEPTION WHEN feature_not_supported THEN -- a PostgreSQL without ICU
+    CREATE COLLATION folded FROM "C";
+  END $$;
 
   CREATE TABLE members (room int, who uuid, role text DEFAULT 'admin', PRIMARY KEY (room, who));
   CREATE TABLE rooms (id int PRIMARY KEY, owner uuid, team int, is_public bool DEFAULT false);
