@@ -116,11 +116,22 @@ static void add_condition(struct sql *sql, const struct condition *condition)
     sql_add(sql, ")");
 }
 
+/* PostgreSQL compiles a regular expression at the first row. A bad one must fail without rows. */
+static void add_regex_check(struct sql *sql, const struct condition *condition)
+{
+    if (condition->kind != CONDITION_TEST || condition->op->sql[0] != '~' || condition->quantifier)
+        return;
+    sql_add(sql, " AND ('' ~ ");
+    sql_add_param(sql, condition->value);
+    sql_add(sql, ") IS NOT NULL");
+}
+
 void where_add_conditions(struct sql *sql, const struct condition *conditions)
 {
     for (const struct condition *condition = conditions; condition; condition = condition->next) {
         sql_add(sql, " AND ");
         add_condition(sql, condition);
+        add_regex_check(sql, condition);
     }
 }
 
