@@ -1,0 +1,317 @@
+// The transport: HTTP/1.1, origins, static files, TLS, addresses and stopping.
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import https from 'node:https';
+import net from 'node:net';
+import { test } from 'node:test';
+import WebSocket from 'ws';
+import {
+  alice,
+  freePort,
+  guardedTable,
+  openTable,
+  run,
+  signToken,
+  startServer,
+  tempDir,
+  until,
+  withServer,
+} from '../support/index.js';
+
+const schema = `
+  ${openTable('words', 'id int PRIMARY KEY, word text')}
+  ${guardedTable('slow', 'id int PRIMARY KEY', 'pg_sleep(0.5) IS NOT NULL')}
+  INSERT INTO slow VALUES (1)`;
+
+const folder = tempDir();
+fs.mkdirSync(`${folder}/site/sub`, { recursive: true });
+fs.writeFileSync(`${folder}/site/index.html`, '<p>home');
+fs.writeFileSync(`${folder}/site/sub/app one.JS`, 'x'.repeat(3_000_000));
+fs.writeFileSync(`${folder}/site/.env`, 'secret');
+fs.writeFileSync(`${folder}/site-private`, 'secret');
+fs.symlinkSync(`${folder}/site-private`, `${folder}/site/link`);
+
+const env = {
+  ROWCAST_TABLES: 'words, slow',
+  ROWCAST_WEB_ROOT: `${folder}/site`,
+  ROWCAST_MAX_BODY_BYTES: '1MB',
+};
+
+const authorization = `Bearer ${signToken(alice)}`;
+const head = (line, ...headers) =>
+  [`${line} HTTP/1.1`, 'Host: test', `Authorization: ${authorization}`, ...headers, '', ''].join(
+    '\r\n',
+  );
+
+/** A connection that sends bytes as they are, and gathers the answer in `text`. */
+function connect(t, server, text) {
+  const socket = net.connect(server.port, '127.0.0.1').on('error', () => {});
+  t.after(() => socket.destroy());
+  socket.text = '';
+  socket.on('data', (data) => (socket.text += data));
+  socket.gets = (pattern) => until(() => pattern.test(socket.text), `${pattern} on the socket`);
+  socket.write(text);
+  return socket;
+}
+
+/** The status with which an upgrade is answered. */
+function upgrade(url, options) {
+  return new Promise((resolve, reject) => {
+    const socket = new WebSocket(url, options).on('error', reject);
+    socket.on('open', () => (socket.close(), resolve(101)));
+    socket.on('unexpected-response', (_, response) => resolve(response.resume().statusCode));
+  });
+}
+
+const isSleeping = (db) =>
+  db.value(`SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'PgSleep'`);
+
+withServer('HTTP', { schema, env }, (app) => {
+  /** Starts a server that must refuse to, and gives its exit status and log. */
+  const failedStart = async (settings) =>
+    (await startServer(app.db, { ...env, ...settings }, { ready: false })).wait();
+
+  test('one connection carries many requests, with and without bodies', async (t) => {
+    const socket = connect(t, app.server, '');
+    const body = '{"id":1,"word":"a"}';
+    const json = 'Content-Type: application/json';
+    const exchanges = [
+      [head('GET /healthz'), /^HTTP\/1.1 200 OK.*\r\n\r\nok\n$/s],
+      [head('POST /rest/v1/words', json, `Content-Length: ${body.length}`) + body, /^\S+ 201 /],
+      [head('HEAD /'), /Content-Length: 7\r\n\r\n$/],
+      [head('POST /nowhere', 'Content-Length: 0'), /^\S+ 404 .*}$/s],
+      [head('GET /rest/v1/words'), /"word":"a"}]$/],
+      [head('DELETE /rest/v1/words?id=eq.1'), /^\S+ 204 /],
+      [head('GET /live/v1', 'Connection: close'), /^\S+ 426 .*websockets only/s],
+    ];
+    for (const [request, response] of exchanges) {
+      socket.text = '';
+      socket.write(request);
+      await socket.gets(response);
+    }
+    await until(() => socket.closed);
+  });
+
+  test('a pipelined request is left for the client to send again', async (t) => {
+    const post = `${head('POST /rest/v1/words', 'Content-Length: 9')}{"id":99}`;
+    const socket = connect(t, app.server, head('GET /healthz') + post + post);
+    await until(() => socket.closed);
+    assert.deepEqual(socket.text.match(/HTTP\/1.1 \d+/g), ['HTTP/1.1 200']);
+    assert.deepEqual(await app.db.query('SELECT FROM words WHERE id = 99'), []);
+  });
+
+  test('query strings reach REST as they were meant', async () => {
+    const words = ['a+b', 'a b', 'a&b=c', 'a;b', '100%', '%41', '/../a//b', 'a?b#c', 'é\t"'];
+    const rows = words.map((word, i) => ({ id: 100 + i, word }));
+    await app.server.rest('POST', 'words', { as: alice, body: rows });
+    const find = async (query) =>
+      (await app.server.rest('GET', `words?${query}`, { as: alice })).json;
+    for (const row of rows)
+      assert.deepEqual(await find(new URLSearchParams({ word: `eq.${row.word}` })), [row]);
+    assert.deepEqual(await find('&word=eq./../a//b&&'), [rows[6]]);
+    assert.deepEqual(await find('word=eq.a+b;id=gt.0'), [rows[1]]);
+
+    const ids = Array.from({ length: 10_000 }, (_, i) => 108 + i);
+    assert.deepEqual(await find(`id=in.(${ids})`), [rows[8]]);
+    const filters = Array.from({ length: 60 }, (_, i) => `id=neq.${160 - i}`);
+    assert.deepEqual(await find(`id=gte.100&${filters.join('&')}`), [rows[0]]);
+  });
+
+  test('a line break in a URL is refused, never cut off with the filters after it', async () => {
+    await app.db.query(`INSERT INTO words VALUES (50, 'one'), (51, E'one\\ntwo')`);
+    for (const rest of ['%0Atwo', '%0D%0Atwo', '%0D', '%0A:']) {
+      const query = `words?word=eq.one${rest}&id=eq.51`;
+      const { status, json } = await app.server.rest('DELETE', query, { as: alice });
+      assert.deepEqual([status, json.code], [400, 'unsupported']);
+    }
+    const query = 'words?select=id&word=match.^one(%5Cntwo)?$&order=id';
+    const { json } = await app.server.rest('GET', query, { as: alice });
+    assert.deepEqual(json, [{ id: 50 }, { id: 51 }]);
+  });
+
+  test('Expect: 100-continue is answered before the body is sent', async (t) => {
+    const headers = ['Expect: 100-continue', 'Content-Length: 8', 'Content-Type: application/json'];
+    const socket = connect(t, app.server, head('POST /rest/v1/words', ...headers));
+    await socket.gets(/^HTTP\/1.1 100 Continue\r\n\r\n$/);
+    socket.write('{"id":2}');
+    await socket.gets(/HTTP\/1.1 201 /);
+  });
+
+  test('a body without a usable length is refused at once', async (t) => {
+    const refusals = [
+      [[], /^\S+ 411 .*Content-Length header/s],
+      [['Transfer-Encoding: chunked'], /^\S+ 411 /],
+      [['Transfer-Encoding: chunked', 'Content-Length: 2'], /^\S+ 411 /],
+      [['Content-Length: -1'], /^\S+ 400 /],
+      [['Content-Length: 2', 'Content-Length: 3'], /^\S+ 400 /],
+      [['Content-Length: 99999999999', 'Expect: 100-continue'], /^\S+ 413 /],
+    ];
+    for (const [headers, response] of refusals)
+      await connect(t, app.server, head('POST /rest/v1/words', ...headers)).gets(response);
+  });
+
+  test('a body over the limit is refused by name, and one at the limit is taken', async () => {
+    const post = (id, size) => {
+      const body = JSON.stringify({ id }).padEnd(size);
+      return app.server.rest('POST', 'words', { as: alice, body });
+    };
+    assert.equal((await post(3, 2 ** 20)).status, 201);
+    const { status, json, headers } = await post(4, 2 ** 23);
+    assert.deepEqual([status, json.code], [413, 'message_too_large']);
+    assert.equal(headers.get('access-control-allow-origin'), '*');
+  });
+
+  test('odd requests and clients that leave do no harm', async (t) => {
+    const odd = [
+      head('CONNECT test:80'),
+      head('BREW /'),
+      head('GET /?a=%00'),
+      head('GET /%zz'),
+      head(`GET /${'a'.repeat(70_000)}`),
+      head('GET /', 'Upgrade: h2c', 'Connection: Upgrade', 'HTTP2-Settings: AAMAAABk'),
+      head('GET /live/v1', 'Upgrade: websocket', 'Connection: Upgrade'),
+    ];
+    const sockets = odd.map((text) => connect(t, app.server, text));
+    await until(() => sockets.every((socket) => socket.closed));
+    const reused = connect(t, app.server, head('GET /healthz'));
+    await reused.gets(/ok\n/);
+    reused.write(head('GET /', 'Upgrade: nonsense'));
+    await until(() => reused.closed);
+
+    connect(t, app.server, `${head('POST /rest/v1/words', 'Content-Length: 9')}{`).end();
+    const waiting = connect(t, app.server, head('GET /rest/v1/slow'));
+    await until(() => isSleeping(app.db));
+    waiting.resetAndDestroy();
+    await until(async () => !(await isSleeping(app.db)));
+    assert.ok(await app.server.isReady());
+  });
+
+  test('any page may call when no origins are listed', async () => {
+    const { status, headers } = await fetch(`${app.server.url}/rest/v1/words`, {
+      method: 'OPTIONS',
+      headers: { origin: 'https://a.test', 'access-control-request-headers': 'apikey,prefer' },
+    });
+    assert.equal(status, 204);
+    assert.equal(headers.get('access-control-allow-origin'), '*');
+    assert.equal(headers.get('access-control-allow-headers'), 'apikey,prefer');
+    assert.match(headers.get('access-control-allow-methods'), /PATCH/);
+    assert.match(headers.get('access-control-expose-headers'), /Content-Range/);
+    assert.equal(await upgrade(`${app.server.wsUrl}/live/v1`, { origin: 'https://a.test' }), 101);
+    assert.equal(await upgrade(`${app.server.wsUrl}/elsewhere`), 404);
+  });
+
+  test('the admin address is for its own pages, and /metrics is only there', async () => {
+    const { adminUrl, url } = app.server;
+    const live = `${adminUrl.replace('http', 'ws')}/live/v1`;
+    assert.equal(await upgrade(live, { origin: adminUrl }), 101);
+    assert.equal(await upgrade(live, { origin: 'https://a.test' }), 403);
+    const { headers } = await fetch(`${adminUrl}/readyz`);
+    assert.equal(headers.get('access-control-allow-origin'), null);
+    assert.equal((await fetch(`${url}/metrics`)).status, 404);
+  });
+
+  test('static files are served, and nothing outside their folder', async (t) => {
+    const home = await fetch(`${app.server.url}/?x=1`);
+    assert.equal(await home.text(), '<p>home');
+    assert.match(home.headers.get('content-type'), /^text\/html/);
+    const script = await fetch(`${app.server.url}/sub/app%20one.JS`);
+    assert.equal((await script.text()).length, 3_000_000);
+    assert.match(script.headers.get('content-type'), /^text\/javascript/);
+    const outside = ['/../site-private', '/%2e%2e%2fsite-private', '/link', '/.env', '/sub', '/..'];
+    for (const path of outside) {
+      const socket = connect(t, app.server, head(`GET ${path}`, 'Connection: close'));
+      await until(() => socket.closed);
+      assert.doesNotMatch(socket.text, /secret/, path);
+    }
+  });
+
+  test('with TLS and a list of origins', async (t) => {
+    const [cert, key] = [`${folder}/cert.pem`, `${folder}/key.pem`];
+    const kind = '-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'.split(' ');
+    const name = ['-subj', '/CN=test', '-addext', 'subjectAltName=IP:127.0.0.1'];
+    await run('openssl', ['req', ...kind, ...name, '-out', cert, '-keyout', key]);
+    const refused = await failedStart({ ROWCAST_TLS_CERT: cert, ROWCAST_TLS_KEY: cert });
+    assert.equal(refused.code, 2);
+    assert.match(refused.stderr, /ROWCAST_TLS_KEY: no key/);
+
+    const settings = {
+      ROWCAST_TLS_CERT: cert,
+      ROWCAST_TLS_KEY: key,
+      ROWCAST_ALLOWED_ORIGINS: 'https://App.test/, http://localhost:5173',
+    };
+    const server = await startServer(app.db, { ...env, ...settings }, { ready: false });
+    t.after(() => server.stop());
+    await until(async () => (await fetch(`${server.adminUrl}/readyz`)).ok);
+    const ca = fs.readFileSync(cert);
+    const address = server.env.ROWCAST_LISTEN;
+    const ask = async (path, headers, body) => {
+      const method = body ? 'POST' : 'GET';
+      const request = https.request(`https://${address}${path}`, { ca, headers, method }).end(body);
+      const [response] = await once(request, 'response');
+      return Object.assign(response, { body: Buffer.concat(await response.toArray()) });
+    };
+
+    const allowed = await ask('/sub/app%20one.JS', { origin: 'https://app.test' });
+    assert.equal(allowed.body.length, 3_000_000);
+    assert.equal(allowed.headers['access-control-allow-origin'], 'https://app.test');
+    const row = JSON.stringify({ id: 5, word: 'x'.repeat(900_000) });
+    const json = { authorization, 'content-type': 'application/json' };
+    assert.equal((await ask('/rest/v1/words', json, row)).statusCode, 201);
+    for (const origin of ['https://app.test.evil.test', 'http://localhost:517', 'null']) {
+      assert.match(String((await ask('/healthz', { origin })).body), /origin_not_allowed/);
+      assert.equal(await upgrade(`wss://${address}/live/v1`, { ca, origin }), 403);
+    }
+
+    const socket = new WebSocket(`wss://${address}/live/v1`, { ca, origin: 'https://app.test' });
+    const messages = [];
+    await once(
+      socket.on('message', (data) => messages.push(JSON.parse(data))),
+      'open',
+    );
+    socket.send(JSON.stringify({ type: 'auth', token: signToken(alice), pad: 'x'.repeat(50_000) }));
+    socket.send(JSON.stringify({ type: 'subscribe', id: 'a', query: 'words?id=eq.5' }));
+    await until(() => messages.length === 2);
+    assert.deepEqual(messages[1].rows[0].row, JSON.parse(row));
+    const plain = connect(t, server, head('GET /healthz'));
+    await until(() => plain.closed);
+    const [[code]] = await Promise.all([once(socket, 'close'), server.kill('SIGTERM')]);
+    assert.equal(code, 1001);
+  });
+
+  test('a start that cannot serve says why', async () => {
+    const taken = await failedStart({ ROWCAST_LISTEN: app.server.env.ROWCAST_LISTEN });
+    assert.equal(taken.code, 1);
+    assert.match(taken.stderr, /ROWCAST_LISTEN: cannot listen on .*already in use/);
+    const wrong = { DATABASE_URL: '', ROWCAST_TABLES: '', ROWCAST_WEB_ROOT: `${folder}/none` };
+    for (const [name, value] of Object.entries(wrong)) {
+      const { code, stderr } = await failedStart({ [name]: value });
+      assert.equal(code, 2);
+      assert.match(stderr, new RegExp(name));
+    }
+  });
+
+  test('it listens on IPv6', async (t) => {
+    const probe = net.createServer().listen(0, '::1');
+    if (await once(probe, 'listening').then(() => !probe.close(), Boolean))
+      return t.skip('no IPv6');
+    const server = await startServer(app.db, { ROWCAST_LISTEN: `[::1]:${await freePort()}` });
+    await server.stop();
+    assert.match(server.log, /listening on http:\/\/\[::1\]/);
+  });
+
+  test('SIGTERM finishes requests, closes sockets with 1001 and exits with 0', async (t) => {
+    const server = await startServer(app.db, { ...env, ROWCAST_DRAIN_TIMEOUT: '2s' });
+    const [client, deaf] = [await server.connect(alice), await server.connect(alice)];
+    await client.subscribe('words?id=eq.1');
+    deaf.socket.pause();
+    const idle = connect(t, server, '');
+    const request = server.rest('GET', 'slow', { as: alice });
+    await until(() => isSleeping(app.db));
+    assert.equal((await server.kill('SIGTERM')).code, 0);
+    assert.deepEqual((await request).json, [{ id: 1 }]);
+    await until(() => client.closed && idle.closed);
+    assert.equal(client.closed.code, 1001);
+    deaf.close();
+  });
+});
