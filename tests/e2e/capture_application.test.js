@@ -22,7 +22,7 @@ const watch = async (server, query) => (await server.connect(alice)).subscribe(q
 for (const mode of MODES) {
   const env = { REALTIME_CDC: mode, ROWCAST_TABLES: 't' };
 
-  describe(`the application keeps working (${mode})`, () => {
+  describe(`the application keeps working (${mode})`, { concurrency: true }, () => {
     test('through migrations, while Rowcast runs and while it is stopped', async (t) => {
       const { db, serve } = await ownDatabase(t, { schema: table });
       const writer = await db.session();
@@ -101,7 +101,7 @@ for (const mode of MODES) {
   });
 }
 
-describe('the application keeps working (triggers)', () => {
+describe('the application keeps working (triggers)', { concurrency: true }, () => {
   const env = { ROWCAST_TABLES: 't' };
 
   test('a start repairs a function that was changed, and lost objects fail no write', async (t) => {

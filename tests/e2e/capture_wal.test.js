@@ -13,7 +13,7 @@ const schema = `
   ${openTable('parts', columns, 'PARTITION BY RANGE (id)')}
   CREATE TABLE parts_low PARTITION OF parts FOR VALUES FROM (0) TO (5);
   CREATE TABLE parts_high PARTITION OF parts DEFAULT;
-  ${openTable('long_key', 'id text COLLATE "C" PRIMARY KEY, n int')}
+  ${openTable('long_key', 'id text PRIMARY KEY, n int')}
   ALTER TABLE long_key ALTER id SET STORAGE EXTERNAL;
 
   ${openTable('other_index', `${columns} UNIQUE`)}
@@ -29,7 +29,7 @@ const env = { ROWCAST_TABLES: [...published, ...triggered].join() };
 const postgres = { logical_decoding_work_mem: '64kB' };
 
 withServer('WAL capture', { mode: 'wal', schema, env, postgres }, (app) => {
-  const fullReads = async () => (await app.server.metrics()).full_reads_total;
+  const changes = async () => (await app.server.metrics()).changes_total;
 
   test('tables that cannot be published safely get triggers', async () => {
     assert.deepEqual(await publishedTables(app.db), published);
@@ -40,17 +40,17 @@ withServer('WAL capture', { mode: 'wal', schema, env, postgres }, (app) => {
     test(`the old and the new keys of ${table} arrive`, async () => {
       const rows = await (await app.connect(alice)).subscribe(table);
       const key = (n) => (table === 'long_key' ? `repeat('${n}', 2500)` : n);
-      const before = await fullReads();
+      const before = await changes();
       for (const sql of [
-        `INSERT INTO ${table} VALUES (${key(1)}, 1), (${key(2)}, 2)`,
-        `UPDATE ${table} SET n = 3 WHERE n = 1`,
-        `UPDATE ${table} SET id = ${key(7)} WHERE n = 3`,
-        `DELETE FROM ${table} WHERE n = 2`,
+        `INSERT INTO ${table} VALUES (${key(1)}, 1), (${key(2)}, 2), (${key(3)}, 3)`,
+        `UPDATE ${table} SET n = n + 4 WHERE n < 3`,
+        `UPDATE ${table} SET id = ${key(7)} WHERE n = 5`,
+        `DELETE FROM ${table} WHERE n <> 5`,
       ]) {
         await app.db.query(sql);
         await rows.matches(`SELECT * FROM ${table} ORDER BY id`);
       }
-      assert.equal(await fullReads(), before);
+      assert.equal((await changes()) - before, 9, 'a change to the whole table counts as one');
     });
   }
 
