@@ -54,6 +54,11 @@ void backlog_fini(struct backlog *backlog)
     snapshot_fini(&backlog->last_cut);
 }
 
+void backlog_forget_last_cut(struct backlog *backlog)
+{
+    backlog->last_cut.xmax = 0;
+}
+
 static void wake(const struct backlog *backlog, Oid table)
 {
     if (!backlog->cutting)
@@ -152,6 +157,8 @@ void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum ch
         metric_add(METRIC_ECHOES, (int64_t)keys->count); /* the echo came first */
         return;
     }
+    if (origin == FROM_WAL && snapshot_sees(&backlog->last_cut, transaction))
+        return; /* that cut did not wait for it, and gave everything */
     struct backlog_entry entry = {
         .change = hold(backlog, change_new(table, kind, transaction, keys)),
         .from_api = origin == FROM_API,
@@ -169,6 +176,12 @@ void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum ch
 void backlog_doubt(struct backlog *backlog, Oid table)
 {
     backlog_add(backlog, FROM_ANNOUNCEMENT, table, CHANGE_EVERYTHING, 0, NULL);
+}
+
+/* PostgreSQL's bootstrap transaction is seen by every snapshot. */
+void backlog_doubt_this_cut(struct backlog *backlog)
+{
+    backlog_add(backlog, FROM_ANNOUNCEMENT, ALL_TABLES, CHANGE_EVERYTHING, 1, NULL);
 }
 
 bool backlog_settle(struct backlog *backlog, const struct snapshot *snapshot)

@@ -42,12 +42,18 @@ struct backlog {
 
 void backlog_fini(struct backlog *backlog);
 
+/* After an outage, transaction ids that the last cut saw may be given out again. */
+void backlog_forget_last_cut(struct backlog *backlog);
+
 /* `keys` is ignored with CHANGE_EVERYTHING. */
 void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum change_kind kind,
                  uint64_t transaction, const struct key_list *keys);
 
 /* Anything committed so far may have changed `table`, which can be ALL_TABLES. */
 void backlog_doubt(struct backlog *backlog, Oid table);
+
+/* The cut under way will end before all that it sees has been added. */
+void backlog_doubt_this_cut(struct backlog *backlog);
 
 /* Takes note of any recent snapshot. True while some change still waits for a later one. */
 bool backlog_settle(struct backlog *backlog, const struct snapshot *snapshot);

@@ -27,6 +27,7 @@ static void close_link(struct capture *capture)
     capture->channel = NULL;
     capture->wal = NULL;
     wal_keys_reset(&capture->wal_keys);
+    backlog_forget_last_cut(&capture->backlog);
     capture->state = LINK_DOWN;
 }
 
@@ -111,7 +112,7 @@ static bool on_wal_received(void *context, const char *data, size_t len, uint64_
 
 static void on_wal_advanced(void *context)
 {
-    cut_proceed(context);
+    cut_follow_wal(context);
 }
 
 static void on_wal_lost(void *context, const struct error *err, bool refused)

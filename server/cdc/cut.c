@@ -14,9 +14,18 @@
 /* Dead links are found sooner. This is for a stream that flows but cannot keep up. */
 static const double PATIENCE_S = 15;
 
+/* A bulk write can keep the WAL stream busy for seconds. Reading everything is sooner done. */
+enum { BULK_PATIENCE_US = 300000 };
+
 static bool is_behind_in_wal(const struct capture *capture)
 {
     return capture->wal && wal_stream_position(capture->wal) < capture->cut.wal_position;
+}
+
+static bool has_waited_out_bulk(const struct capture *capture)
+{
+    return wal_keys_in_bulk(&capture->wal_keys) &&
+           clock_us() - capture->cut.snapshot_us > BULK_PATIENCE_US;
 }
 
 static void end_cut(struct capture *capture, struct change *changes, const struct error *err)
@@ -39,10 +48,21 @@ void cut_proceed(struct capture *capture)
         struct error failure = cut->failure;
         backlog_doubt(&capture->backlog, ALL_TABLES);
         end_cut(capture, NULL, &failure);
-    } else if (!cut->awaits_mark && !is_behind_in_wal(capture)) {
+    } else if (!cut->awaits_mark && (!is_behind_in_wal(capture) || has_waited_out_bulk(capture))) {
+        if (is_behind_in_wal(capture))
+            backlog_doubt_this_cut(&capture->backlog);
         metric_set(METRIC_CAPTURE_LAG_US, clock_us() - cut->snapshot_us);
         end_cut(capture, backlog_take(&capture->backlog, buf_str(&cut->snapshot)), NULL);
     }
+}
+
+/* Commits behind a bulk write go unheard, so cuts are asked for as if there were some. */
+void cut_follow_wal(struct capture *capture)
+{
+    if (capture->cut.on_cut)
+        cut_proceed(capture);
+    else if (has_waited_out_bulk(capture))
+        capture->events->wake(capture->context, ALL_TABLES);
 }
 
 void cut_fail(struct capture *capture, const struct error *err)

@@ -57,4 +57,5 @@ void capture_set_timer(struct capture *capture, double after_s);
 
 /* Ends the cut under way, if it has all that it waits for. */
 void cut_proceed(struct capture *capture);
+void cut_follow_wal(struct capture *capture);
 void cut_fail(struct capture *capture, const struct error *err);

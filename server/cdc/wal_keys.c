@@ -109,6 +109,8 @@ static void read_row(struct wal_keys *keys, const struct coverage *coverage, enu
     keys->key_bytes += list->text.len - before;
     if (!known || ++write->rows > MAX_LISTED_ROWS || keys->key_bytes > MAX_KEY_BYTES)
         drop_keys(keys, write);
+    if (write->rows > MAX_LISTED_ROWS)
+        report(keys, write); /* now, so that its commit is noticed before the stream gets there */
 }
 
 static void read_truncate(struct wal_keys *keys, const struct coverage *coverage,
@@ -187,4 +189,12 @@ bool wal_keys_read(struct wal_keys *keys, const struct coverage *coverage, const
         return false;
     read_message(keys, coverage, &message, position);
     return true;
+}
+
+bool wal_keys_in_bulk(const struct wal_keys *keys)
+{
+    VEC_EACH (write, &keys->writes)
+        if ((*write)->rows > MAX_LISTED_ROWS)
+            return true;
+    return false;
 }

@@ -29,3 +29,6 @@ void wal_keys_reset(struct wal_keys *keys);
 /* After a commit, sets `position` to where it ends. */
 MUST_CHECK bool wal_keys_read(struct wal_keys *keys, const struct coverage *coverage,
                               const char *data, size_t len, uint64_t *position, struct error *err);
+
+/* Whether the stream is in the middle of a transaction with too many rows to list. */
+bool wal_keys_in_bulk(const struct wal_keys *keys);

@@ -8,8 +8,14 @@
 
 #include <stdio.h>
 
+/* A transaction is sent in pieces once it outgrows the decoding memory. */
+#define SENDER_SETTINGS                                                 \
+    "SET lock_timeout = 0; SET wal_sender_timeout = '10s';"             \
+    " SELECT set_config(name, least(setting::int, 16384)::text, false)" \
+    " FROM pg_settings WHERE name = 'logical_decoding_work_mem'"
+
 /* A busy sender answers only every half of wal_sender_timeout. */
-enum { SENDER_TIMEOUT_S = 10, MAX_SILENT_TICKS = 8 };
+enum { MAX_SILENT_TICKS = 8 };
 
 enum stage { DIALING, CONFIGURING, CREATING_SLOT, STARTING, STREAMING };
 
@@ -47,10 +53,7 @@ static bool enter_next_stage(struct wal_stream *stream, struct error *err)
     char command[512];
     stream->stage++;
     if (stream->stage == CONFIGURING)
-        snprintf(
-            command, sizeof command,
-            PORTABLE_OUTPUT_SETTINGS("; ") "SET lock_timeout = 0; SET wal_sender_timeout = '%ds'",
-            SENDER_TIMEOUT_S);
+        snprintf(command, sizeof command, "%s", PORTABLE_OUTPUT_SETTINGS("; ") SENDER_SETTINGS);
     else if (stream->stage == CREATING_SLOT)
         snprintf(
             command, sizeof command,
@@ -70,7 +73,8 @@ static bool take_result(struct wal_stream *stream, const PGresult *result, struc
     case PGRES_COMMAND_OK:
         return true;
     case PGRES_TUPLES_OK:
-        return (PQntuples(result) == 1 && PQnfields(result) > 1 &&
+        return stream->stage != CREATING_SLOT ||
+               (PQntuples(result) == 1 && PQnfields(result) > 1 &&
                 lsn_parse(PQgetvalue(result, 0, 1), &stream->position)) ||
                error_set(err, ERR_FAILED, NULL, "the new replication slot has no position");
     case PGRES_COPY_BOTH:

@@ -98,6 +98,18 @@ static void wal_commit_waits_until_it_is_visible(void **state)
     snapshot_fini(&snapshot);
 }
 
+static void cut_that_did_not_wait_covers_what_comes_late(void **state)
+{
+    struct fixture *fixture = *state;
+    backlog_begin_cut(&fixture->backlog);
+    backlog_doubt_this_cut(&fixture->backlog);
+    assert_string_equal(finish_cut(fixture, "20:20:"), "0:* ");
+    add(fixture, FROM_WAL, 1, 12, "covered");
+    backlog_forget_last_cut(&fixture->backlog);
+    add(fixture, FROM_WAL, 1, 12, "reused");
+    assert_string_equal(cut(fixture, "13:13:"), "1:reused ");
+}
+
 static void echo_matches_transaction_table_and_key(void **state)
 {
     struct fixture *fixture = *state;
@@ -182,6 +194,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(cut_takes_what_its_snapshot_sees, set_up, tear_down),
         cmocka_unit_test_setup_teardown(wal_commit_waits_until_it_is_visible, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(cut_that_did_not_wait_covers_what_comes_late, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(echo_matches_transaction_table_and_key, set_up, tear_down),
         cmocka_unit_test_setup_teardown(flood_costs_only_its_table_its_keys, set_up, tear_down),
         cmocka_unit_test(announcement_keeps_any_key),
