@@ -1,5 +1,4 @@
-/* Joins what reach_prepare() found out about each listed table with one query's filter and links.
- */
+/* Joins what reach_prepare() found out about the tables with one query's filter and links. */
 #include "query/reach.h"
 
 #include "base/hash.h"

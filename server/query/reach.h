@@ -5,6 +5,9 @@
  * the identity, such as its user id or its rooms. Both give text *tokens*, spelled so that values
  * that PostgreSQL calls equal have equal tokens. A *route* combines the two into a condition that
  * holds for every row that matters; it may hold for others too. What is not understood is ALWAYS.
+ *
+ * The analysis is in policy/: binder.h makes a tree of a table's policies and all that they run,
+ * condition.h turns a condition into a route, and reads.h gives one route for each table met.
  */
 #pragma once
 

@@ -100,6 +100,21 @@ withServer('the list of tables', { schema, env: { ROWCAST_TABLES } }, (app) => {
     await frozen.becomes([{ id: 1 }]);
   });
 
+  test('a change to a type re-reads only the tables that are made of it', async () => {
+    await app.db.query(`
+      CREATE TYPE mood AS ENUM ('low'); CREATE TYPE entry AS (moods mood[]);
+      ${guardedTable('diary', 'id int PRIMARY KEY, entry entry', 'true')}
+      INSERT INTO diary VALUES (1, ROW('{low}'))`);
+    await eventually(async () => assert.ok(await isOpen('diary')));
+    const client = await app.connect(alice);
+    const [diary] = await Promise.all(['diary', 'notes'].map((table) => client.subscribe(table)));
+    const earlier = (await app.server.metrics()).full_reads_total;
+    await app.db.query(`ALTER TYPE mood RENAME VALUE 'low' TO 'high'`);
+    await diary.becomes([{ id: 1, entry: { moods: ['high'] } }]);
+    await client.sync();
+    assert.equal((await app.server.metrics()).full_reads_total, earlier + 1);
+  });
+
   test('a migration that holds one table keeps no other change from being seen', async () => {
     const migration = await app.db.session();
     await migration.query('BEGIN; LOCK notes');
