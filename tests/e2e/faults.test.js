@@ -11,6 +11,8 @@ const CHECK_FEED_EVERY = 25;
 
 /** Every quick fault in a random order, again and again, with a slow one after each pass. */
 function* faultNames(random) {
+  const chosen = Object.keys(FAULTS).filter((name) => name.includes(process.env.ROWCAST_FAULT));
+  while (chosen.length) yield random.pick(chosen);
   for (;;) yield* [...random.shuffled(QUICK_FAULTS), random.pick(SLOW_FAULTS)];
 }
 
