@@ -5,6 +5,8 @@ import { listenTo, triggeredTables } from '../support/capture.js';
 import { alice, guardedTable, keepDoing, openTable, until, withServer } from '../support/index.js';
 
 const schema = `
+  ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO authenticated;
+  ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO PUBLIC;
   ${openTable('items', 'id int PRIMARY KEY, body text')}
   ${openTable('words', 'id text PRIMARY KEY')}
   ${openTable('pairs', 'a int, b text, PRIMARY KEY (a, b)')}
