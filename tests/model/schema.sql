@@ -9,6 +9,14 @@ BEGIN
     RETURN NEW;
 END $$;
 
+-- An order that differs from the bytes', where PostgreSQL was built with ICU.
+DO $$
+BEGIN
+    CREATE COLLATION human FROM "und-x-icu";
+EXCEPTION WHEN undefined_object THEN
+    CREATE COLLATION human FROM "C";
+END $$;
+
 CREATE TABLE people (id uuid PRIMARY KEY, name text, karma int);
 CREATE TABLE tags (id int PRIMARY KEY, name text);
 CREATE TABLE rooms (id int PRIMARY KEY, name text, open boolean, mark text);
@@ -24,7 +32,7 @@ CREATE TABLE messages (
     id int PRIMARY KEY,
     room_id int REFERENCES rooms ON DELETE CASCADE,
     author_id uuid REFERENCES people ON DELETE SET NULL,
-    title text COLLATE "und-x-icu",
+    title text COLLATE human,
     score int,
     price numeric(8, 2),
     pinned boolean,
