@@ -43,6 +43,7 @@ struct settings {
     const char *tls_key;
     struct text_list allowed_origins;
     const char *web_root;
+    long ping_interval_ms;
     long drain_timeout_ms;
 
     const char *jwt_secret;

@@ -34,6 +34,8 @@ const struct setting setting_table[] = {
      .help = "Origins whose pages may connect. Unset allows all."},
     {"ROWCAST_WEB_ROOT", FIELD(TEXT, web_root), .example = "/srv/app",
      .help = "A folder of static files to serve on the address for clients."},
+    {"ROWCAST_PING_INTERVAL", FIELD(DURATION, ping_interval_ms), .fallback = "25s",
+     .help = "How long a socket may be silent before it is pinged. It has twice that to answer."},
     {"ROWCAST_DRAIN_TIMEOUT", FIELD(DURATION, drain_timeout_ms), .fallback = "5s",
      .help = "How long a stopping server waits for requests to end and sockets to close."},
 

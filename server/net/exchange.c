@@ -83,6 +83,10 @@ static void copy_arguments(struct http_exchange *exchange)
         next += len + 1;
         room -= len + 1;
     }
+    /* That is what it makes of the nothing after a final ? or &. */
+    size_t *count = &exchange->request.argument_count;
+    if (*count && strcmp(arguments[*count - 1], "/") == 0)
+        (*count)--;
 }
 
 struct http_exchange *exchange_new(struct connection *connection)

@@ -5,8 +5,6 @@
 #include <math.h>
 
 enum {
-    PING_AFTER_SECONDS = 25,
-    DEAD_AFTER_SECONDS = 75,
     CLOSING_SECONDS = 30,
     /* A client may send this many seconds' worth of messages at once. */
     BURST_SECONDS = 4,
@@ -44,7 +42,7 @@ struct socket {
     ev_tstamp allowance_at, flooding_since, throttled_at;
     ev_timer throttle;
 
-    ev_tstamp heard_at, unidentified_since;
+    ev_tstamp silent_since, unidentified_since;
     bool pinged;
 };
 
@@ -188,7 +186,7 @@ static void read_inbox(struct socket *socket)
 
 void socket_heard(struct socket *socket)
 {
-    socket->heard_at = connection_now(socket->connection);
+    socket->silent_since = connection_now(socket->connection);
     socket->pinged = false;
 }
 
@@ -299,33 +297,44 @@ bool socket_write(struct socket *socket)
     return false;
 }
 
-static void refuse_unidentified(struct socket *socket, long timeout_ms)
+static void check_identity(struct socket *socket, ev_tstamp now)
 {
+    long timeout_ms = transport_of(socket)->settings->auth_timeout_ms;
+    if ((now - socket->unidentified_since) * 1000 <= (double)timeout_ms ||
+        socket->keys == KEYS_AWAITED)
+        return;
     struct error err;
     error_fill(&err, ERR_AUTH_TIMEOUT, "send a token sooner, or raise ROWCAST_AUTH_TIMEOUT",
                "the socket had no valid token for %ld ms", timeout_ms);
     socket_refuse(socket, &err);
 }
 
+/* The wait for a pong starts at the ping, so a server that was suspended drops nobody. */
+static void check_pulse(struct socket *socket, ev_tstamp now)
+{
+    double interval = (double)transport_of(socket)->settings->ping_interval_ms / 1000;
+    if (now - socket->silent_since <= (socket->pinged ? 2 * interval : interval) || is_held(socket))
+        return;
+    if (socket->pinged) {
+        connection_drop_soon(socket->connection);
+        return;
+    }
+    socket->silent_since = now;
+    socket->pinged = true;
+    /* A pong repeats the payload, and libwebsockets does not report an empty one. */
+    struct buf *payload = socket_compose(socket);
+    buf_add_char(payload, '?');
+    outbox_add_frame(&socket->connection->outbox, FRAME_PING, payload);
+    connection_flush_soon(socket->connection);
+}
+
 void socket_sweep(struct socket *socket)
 {
-    if (!socket_is_open(socket))
-        return;
-    struct connection *connection = socket->connection;
-    ev_tstamp now = connection_now(connection);
-    long timeout_ms = connection->transport->settings->auth_timeout_ms;
-    if ((now - socket->unidentified_since) * 1000 > (double)timeout_ms &&
-        socket->keys != KEYS_AWAITED) {
-        refuse_unidentified(socket, timeout_ms);
-    } else if (now - socket->heard_at > DEAD_AFTER_SECONDS && socket->pinged) {
-        connection_drop_soon(connection);
-    } else if (now - socket->heard_at > PING_AFTER_SECONDS && !socket->pinged) {
-        /* The wait starts now, so that a server that was suspended drops nobody. */
-        socket->heard_at = now - PING_AFTER_SECONDS;
-        socket->pinged = true;
-        outbox_add_frame(&connection->outbox, FRAME_PING, &(struct buf){0});
-        connection_flush_soon(connection);
-    }
+    ev_tstamp now = connection_now(socket->connection);
+    if (socket_is_open(socket))
+        check_identity(socket, now);
+    if (socket_is_open(socket))
+        check_pulse(socket, now);
 }
 
 void socket_tell(struct socket *socket)

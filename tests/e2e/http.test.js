@@ -81,7 +81,7 @@ withServer('HTTP', { schema, env }, (app) => {
       [head('POST /rest/v1/words', json, `Content-Length: ${body.length}`) + body, /^\S+ 201 /],
       [head('HEAD /'), /Content-Length: 7\r\n\r\n$/],
       [head('POST /nowhere', 'Content-Length: 0'), /^\S+ 404 .*}$/s],
-      [head('GET /rest/v1/words'), /"word":"a"}]$/],
+      [head('GET /rest/v1/words?'), /"word":"a"}]$/],
       [head('DELETE /rest/v1/words?id=eq.1'), /^\S+ 204 /],
       [head('GET /live/v1', 'Connection: close'), /^\S+ 426 .*websockets only/s],
     ];
@@ -110,6 +110,7 @@ withServer('HTTP', { schema, env }, (app) => {
     for (const row of rows)
       assert.deepEqual(await find(new URLSearchParams({ word: `eq.${row.word}` })), [row]);
     assert.deepEqual(await find('&word=eq./../a//b&&'), [rows[6]]);
+    assert.deepEqual(await find('id=eq.100&'), [rows[0]]);
     assert.deepEqual(await find('word=eq.a+b;id=gt.0'), [rows[1]]);
 
     const ids = Array.from({ length: 10_000 }, (_, i) => 108 + i);

@@ -180,6 +180,19 @@ withServer('the live protocol', { schema }, (app) => {
     assert.equal((await rest).status, 200);
   });
 
+  test('a client that only answers pings stays, and one that does not is dropped', async (t) => {
+    const server = await startServer(app.db, { ROWCAST_PING_INTERVAL: '700ms' });
+    t.after(() => server.stop());
+    const [background, gone] = [await server.connect(alice), await server.connect(alice)];
+    let pings = 0;
+    background.socket.on('ping', () => pings++);
+    await background.subscribe('todos');
+    await gone.subscribe('todos');
+    gone.socket.pause();
+    await until(async () => pings >= 3 && (await server.metrics()).subscriptions === 1);
+    await background.sync();
+  });
+
   test('a server without its database listens, and says that it is not live', async (t) => {
     const env = { DATABASE_URL: `postgres://nobody@127.0.0.1:${await freePort()}/none` };
     const server = await startServer(app.db, env, { ready: false });

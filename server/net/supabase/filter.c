@@ -132,14 +132,15 @@ static bool is_operator(const char *name)
 static bool add_term(struct buf *query, char *term, struct error *err)
 {
     static const char negation[] = "not.";
-    char *column = trim(strsep(&term, "="));
-    bool negated = term && strncmp(term, negation, strlen(negation)) == 0;
-    if (negated)
-        term += strlen(negation);
-    const char *op = strsep(&term, ".");
-    if (!term || !*column)
+    char *equals = strchrnul(term, '=');
+    char *op = equals + (*equals != '\0');
+    bool negated = strncmp(op, negation, strlen(negation)) == 0;
+    op += negated ? strlen(negation) : 0;
+    char *value = strchr(op, '.');
+    if (!value || equals == term)
         return error_set(err, ERR_BAD_QUERY, "write id=eq.7, and join terms with commas",
                          "a term of the filter is not column=operator.value");
+    *equals = *value++ = '\0';
     if (!is_operator(op))
         return error_set(err, ERR_BAD_QUERY,
                          "use eq, neq, lt, lte, gt, gte, in, like, ilike, match, imatch, is or "
@@ -147,14 +148,14 @@ static bool add_term(struct buf *query, char *term, struct error *err)
                          "the filter has the unknown operator \"%s\"", op);
 
     buf_add_char(query, '&');
-    filter_add_quoted(query, plain_or_quoted(column));
+    filter_add_quoted(query, plain_or_quoted(trim(term)));
     buf_printf(query, "=%s%s.", negated ? negation : "", op);
     if (strcmp(op, "in") == 0)
-        return add_list(query, term, err);
+        return add_list(query, value, err);
     if (strstr(op, "like"))
-        add_pattern(query, plain_or_quoted(term));
+        add_pattern(query, plain_or_quoted(value));
     else
-        url_encode(query, plain_or_quoted(term), "");
+        url_encode(query, plain_or_quoted(value), "");
     return true;
 }
 
