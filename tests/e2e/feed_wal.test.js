@@ -1,0 +1,189 @@
+// What is particular to a feed from the WAL.
+import assert from 'node:assert/strict';
+import { before, describe, test } from 'node:test';
+import {
+  Feed, apply, assertSameRows, caughtUpFeed, changesIn, outline, parseEvents, toasted, written,
+} from '../support/feed.js';
+import { createDatabase, startCluster, startPgBouncer, until } from '../support/index.js';
+
+describe('a WAL feed', () => {
+  let db;
+  let made = 0;
+  before(async () => {
+    const cluster = await startCluster({ wal_sender_timeout: '300ms', max_wal_size: '64MB' });
+    db = await createDatabase({ cluster });
+  });
+
+  async function follow(columns = 'id int PRIMARY KEY') {
+    const table = `t${++made}`;
+    await db.query(`CREATE TABLE ${table} (${columns})`);
+    return [table, await caughtUpFeed(db, 'wal', table)];
+  }
+
+  test('marks what the WAL does not carry as unavailable, and apply keeps it', async () => {
+    const columns = 'id int PRIMARY KEY, twice int GENERATED ALWAYS AS (n * 2) STORED, n int, body text NOT NULL';
+    const [table, feed] = await follow(columns);
+    await db.query(`INSERT INTO ${table} (id, n, body) SELECT id, 1, ${toasted('id', 204_800)}
+                    FROM generate_series(1, 2) id`);
+    await db.query(`UPDATE ${table} SET n = 2 WHERE id = 1; UPDATE ${table} SET id = 3 WHERE id = 1;
+                    DELETE FROM ${table} WHERE id = 2`);
+    const text = await feed.text();
+    const [, , update, removal, moved, deletion] = changesIn(parseEvents(text));
+    const publishesGenerated = db.cluster.version >= 18;
+    assert.deepEqual(update.after, { id: 1, n: 2, ...(publishesGenerated && { twice: 4 }) });
+    assert.deepEqual(update.unavailable, publishesGenerated ? ['body'] : ['twice', 'body']);
+    assert.equal(update.before, null);
+    assert.deepEqual([removal.moved_to, moved.moved_from], [{ id: 3 }, { id: 1 }]);
+    assert.deepEqual([deletion.before, deletion.unavailable], [{ id: 2 }, ['twice', 'n', 'body']]);
+
+    const copy = await createDatabase({ cluster: db.cluster, schema: `CREATE TABLE ${table} (${columns})` });
+    await apply(copy.url, text);
+    await assertSameRows(copy, db, table);
+  });
+
+  test('takes an unchanged value from the old row under REPLICA IDENTITY FULL', async () => {
+    const [table, feed] = await follow('id int PRIMARY KEY, n int, body text');
+    await db.query(`ALTER TABLE ${table} REPLICA IDENTITY FULL;
+                    INSERT INTO ${table} VALUES (1, NULL, ${toasted(1)}); UPDATE ${table} SET n = 1`);
+    const [insert, update] = changesIn(await feed.events());
+    assert.deepEqual(update.before, insert.after);
+    assert.deepEqual(update.after, { ...insert.after, n: 1 });
+  });
+
+  test('a row that moves behind the snapshot is read again, and a stalled reader holds no lock', async () => {
+    const schema = 'CREATE TABLE moving (id int PRIMARY KEY, body text);';
+    await db.query(`${schema} INSERT INTO moving SELECT id, repeat('x', 999) FROM generate_series(1, 1500) id;
+                    UPDATE moving SET body = ${toasted(1)} WHERE id = 1500`);
+    const running = new Feed(db, 'wal', 'moving').start('--once');
+    running.process.stdout.pause();
+    await until(() => running.process.stdout.readableLength > 0);
+    await db.query(`LOCK moving; UPDATE moving SET id = 0 WHERE id = 1500`);
+    running.process.stdout.resume();
+    const { stdout } = await running.wait();
+    assert.deepEqual(outline(parseEvents(stdout)).slice(1000, 1006), [
+      'commit', 'd 1500', 'c 0', 'commit', 'r 0', 'r 1001',
+    ]);
+    const copy = await createDatabase({ cluster: db.cluster, schema });
+    await apply(copy.url, stdout);
+    await assertSameRows(copy, db, 'moving');
+  });
+
+  test('a commit that others cannot see yet comes after the snapshot', async () => {
+    const [table, feed] = await follow('id int PRIMARY KEY, n int');
+    await db.query(`INSERT INTO ${table} VALUES (1, 1)`);
+    await feed.text();
+    const standbys = async (names) => {
+      await db.superuser(`ALTER SYSTEM SET synchronous_standby_names = '${names}'`);
+      await db.superuser('SELECT pg_reload_conf()');
+    };
+    const waiters = `SELECT count(*)::int FROM pg_stat_activity WHERE wait_event = 'SyncRep'`;
+    await standbys('absent');
+    const writer = await db.session();
+    // Until the setting has taken hold, a commit just returns.
+    const stalling = (async () => {
+      while (writer.stalls !== true) await writer.query(`UPDATE ${table} SET n = n + 1`);
+    })();
+    await until(() => db.value(waiters));
+    writer.stalls = true;
+    const seen = await db.value(`SELECT n FROM ${table}`);
+
+    feed.env.DATABASE_URL += '?options=-csynchronous_commit%3Dlocal';
+    const events = changesIn(await feed.events('--snapshot', table));
+    await standbys('');
+    await stalling;
+    assert.deepEqual(events.slice(-2).map(({ op, after }) => [op, after.n]), [['r', seen], ['u', seen + 1]]);
+  });
+
+  test('a slow reader does not trip wal_sender_timeout', async () => {
+    const [table, feed] = await follow();
+    const running = feed.start();
+    await running.logged(/reads the WAL/);
+    running.process.stdout.pause();
+    await db.query(`INSERT INTO ${table} SELECT generate_series(1, 5000)`);
+    await until(() =>
+      db.value(`SELECT now() - backend_start > '1 s' FROM pg_stat_activity WHERE backend_type = 'walsender'`),
+    );
+    running.process.stdout.resume();
+    await written(running, 'commit');
+    const { stdout, stderr } = await running.kill();
+    assert.equal(changesIn(parseEvents(stdout)).length, 5000);
+    assert.doesNotMatch(stderr, /try again/);
+  });
+
+  test('the slot advances while its tables are quiet, and PostgreSQL can shut down', async () => {
+    const [, feed] = await follow();
+    const running = feed.start();
+    await db.query('CREATE TABLE busy AS SELECT generate_series(1, 20000)');
+    const lsn = await db.value('SELECT pg_current_wal_lsn()');
+    const passed = 'SELECT confirmed_flush_lsn >= $2::pg_lsn - 65536 FROM pg_replication_slots WHERE slot_name = $1';
+    await until(async () => db.value(passed, [await feed.slot(), lsn]));
+    assert.equal((await db.cluster.stop()).code, 0);
+    await db.cluster.start();
+    assert.equal((await running.kill()).code, 0);
+  });
+
+  test('a value whose type has changed since is given as text', async () => {
+    await db.query('CREATE TYPE spot AS (x int)');
+    const [table, feed] = await follow('id int PRIMARY KEY, at spot');
+    await db.query(`INSERT INTO ${table} VALUES (1, '(1)')`);
+    await db.query('ALTER TYPE spot ADD ATTRIBUTE y int');
+    await db.query(`INSERT INTO ${table} VALUES (2, '(1,2)')`);
+    assert.deepEqual(changesIn(await feed.events()).map(({ after }) => after.at), ['(1)', { x: 1, y: 2 }]);
+  });
+
+  test('refuses a table whose updates publishing would break', async () => {
+    await db.query(`CREATE TABLE nothing (id int PRIMARY KEY); ALTER TABLE nothing REPLICA IDENTITY NOTHING`);
+    await new Feed(db, 'wal', 'nothing').fails(/cannot be published safely/);
+    await db.query('UPDATE nothing SET id = 1');
+  });
+
+  test('works with DATABASE_URL at a transaction pooler', async () => {
+    const pooler = await startPgBouncer(db);
+    await db.query('CREATE TABLE pooled (id int PRIMARY KEY); INSERT INTO pooled VALUES (1)');
+    const env = { DATABASE_URL: pooler.url, DATABASE_DIRECT_URL: db.url };
+    const feeds = [new Feed(db, 'wal', 'pooled', env), new Feed(db, 'journal', 'pooled', env)];
+    for (const feed of feeds) assert.deepEqual(outline(await feed.events()), ['r 1', 'commit']);
+    await db.query('INSERT INTO pooled VALUES (2)');
+    for (const feed of feeds) assert.deepEqual(outline(await feed.events()), ['c 2', 'commit']);
+    await pooler.stop();
+  });
+
+  const tamperings = {
+    'a dropped slot': (slot) => `SELECT pg_drop_replication_slot('${slot}')`,
+    'a recreated slot': (slot) =>
+      `SELECT pg_drop_replication_slot('${slot}'), pg_create_logical_replication_slot('${slot}', 'pgoutput')`,
+    'a table taken out of the publication': (slot, table) => `ALTER PUBLICATION ${slot} DROP TABLE ${table}`,
+  };
+  for (const [name, tamper] of Object.entries(tamperings)) {
+    test(`${name} is a gap`, async () => {
+      const [table, feed] = await follow();
+      await db.query(`INSERT INTO ${table} VALUES (1)`);
+      await until(() => db.value('SELECT NOT bool_or(active) FROM pg_replication_slots'));
+      await db.query(tamper(await feed.slot(), table));
+      assert.equal((await feed.fails(/has a gap/)).stdout, '');
+    });
+  }
+
+  test('a position that the slot has passed is a gap', async () => {
+    const [table, feed] = await follow();
+    await db.query(`INSERT INTO ${table} VALUES (1), (2)`);
+    const [{ position }] = changesIn(await feed.events());
+    await feed.fails(/gap: the position is not in its slot/, '--from', position);
+    const other = new Feed(db, 'wal', table);
+    await other.fails(/has a gap/, '--from', position);
+    assert.equal(await other.listed(), undefined);
+  });
+
+  test('an invalidated slot is a gap', async () => {
+    const [table, feed] = await follow();
+    await db.superuser('ALTER SYSTEM SET max_slot_wal_keep_size = 0');
+    await db.superuser('SELECT pg_reload_conf()');
+    let id = 0;
+    await until(async () => {
+      await db.superuser(`INSERT INTO ${table} VALUES (${++id}); SELECT pg_switch_wal(); CHECKPOINT`);
+      return db.value(`SELECT bool_and(wal_status = 'lost') FROM pg_replication_slots`);
+    });
+    await feed.fails(/gap: PostgreSQL has invalidated its slot/);
+    assert.equal((await feed.drop()).code, 0);
+  });
+});
