@@ -2,7 +2,15 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { before, describe, test } from 'node:test';
 import {
-  Feed, apply, applyFails, assertSameRows, caughtUpFeed, changesIn, newFile, parseEvents, rowTexts,
+  Feed,
+  apply,
+  applyFails,
+  assertSameRows,
+  caughtUpFeed,
+  changesIn,
+  newFile,
+  parseEvents,
+  rowTexts,
 } from '../support/feed.js';
 import { Rowcast, createDatabase, eventually } from '../support/index.js';
 
@@ -12,7 +20,8 @@ describe('apply', () => {
   let db, copy;
   let made = 0;
   before(async () => {
-    const schema = 'CREATE EXTENSION hstore; CREATE EXTENSION citext; CREATE TYPE pair AS (a int, b text);';
+    const schema =
+      'CREATE EXTENSION hstore; CREATE EXTENSION citext; CREATE TYPE pair AS (a int, b text);';
     db = await createDatabase({ schema });
     copy = await createDatabase({ schema });
   });
@@ -72,8 +81,16 @@ describe('apply', () => {
       parts.push(await feed.text());
     }
     await applyFails(/line 6: there is a gap.*--from j1-/, copy.url, parts[0] + parts[2]);
-    await applyFails(/no commit event/, copy.url, linesOf(parts[1]).slice(0, -1).join('') + parts[2]);
-    await applyFails(/line 1: the line is not one whole event/, copy.url, parts[1].slice(0, 30) + parts[2]);
+    await applyFails(
+      /no commit event/,
+      copy.url,
+      linesOf(parts[1]).slice(0, -1).join('') + parts[2],
+    );
+    await applyFails(
+      /line 1: the line is not one whole event/,
+      copy.url,
+      parts[1].slice(0, 30) + parts[2],
+    );
     assert.deepEqual(await ids(copy, table), [1]);
     await apply(copy.url, `\ufeff${parts.join('\n').replaceAll('\n', '\r\n').trimEnd()}`);
     await assertSameRows(copy, db, table);
@@ -118,7 +135,9 @@ describe('apply', () => {
       ['RENAME n TO m', /m is new and n is gone/],
       ['ALTER m TYPE numeric(6, 3)', /m has become numeric\(6,3\)/],
     ]) {
-      await db.query(`ALTER TABLE ${table} ${change}; INSERT INTO ${table} VALUES (${change.length}, 1.234)`);
+      await db.query(
+        `ALTER TABLE ${table} ${change}; INSERT INTO ${table} VALUES (${change.length}, 1.234)`,
+      );
       const text = await feed.text();
       await applyFails(refusal, copy.url, text);
       await copy.query(`ALTER TABLE ${table} ${change}`);
@@ -138,7 +157,9 @@ describe('apply', () => {
   });
 
   test('refuses events without their images', async () => {
-    const [table, feed] = await inBoth(undefined, (name) => ({ ROWCAST_JOURNAL: `${name}=before` }));
+    const [table, feed] = await inBoth(undefined, (name) => ({
+      ROWCAST_JOURNAL: `${name}=before`,
+    }));
     await db.query(`INSERT INTO ${table} VALUES (1, 1)`);
     const text = await feed.text();
     await applyFails(/whole row.*after or full/, copy.url, text);
@@ -154,7 +175,9 @@ describe('apply', () => {
       CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.touches = NEW.touches + 1; RETURN NEW; END';
       CREATE TRIGGER touch BEFORE INSERT OR UPDATE ON kids FOR EACH ROW EXECUTE FUNCTION touch()`;
     for (const side of [db, copy]) await side.query(schema);
-    await db.query('INSERT INTO aside VALUES (1); INSERT INTO parents VALUES (1), (2); INSERT INTO kids VALUES (1, 1), (2, 2)');
+    await db.query(
+      'INSERT INTO aside VALUES (1); INSERT INTO parents VALUES (1), (2); INSERT INTO kids VALUES (1, 1), (2, 2)',
+    );
     const feed = new Feed(db, 'journal', 'aside, kids, parents');
     const file = newFile();
     await feed.text('--out', file);
@@ -180,8 +203,10 @@ describe('apply', () => {
   test('reverts a transaction or a range, unless the rows have changed since', async () => {
     const [table, feed] = await inBoth();
     for (const sql of [
-      'INSERT INTO % VALUES (1, 1), (2, 2)', 'UPDATE % SET n = 10 WHERE id = 1',
-      'UPDATE % SET n = 11 WHERE id = 1', 'DELETE FROM % WHERE id = 2',
+      'INSERT INTO % VALUES (1, 1), (2, 2)',
+      'UPDATE % SET n = 10 WHERE id = 1',
+      'UPDATE % SET n = 11 WHERE id = 1',
+      'DELETE FROM % WHERE id = 2',
     ]) {
       await db.query(sql.replace('%', table));
     }
@@ -189,16 +214,25 @@ describe('apply', () => {
     const text = await feed.text();
     fs.writeFileSync(file, text + text);
     const [, inserted, first, second, deleted] = changesIn(parseEvents(text));
-    const rows = async () => (await db.query(`SELECT n FROM ${table} ORDER BY id`)).map(({ n }) => n);
+    const rows = async () =>
+      (await db.query(`SELECT n FROM ${table} ORDER BY id`)).map(({ n }) => n);
     const revert = ['', '--revert', file];
 
-    await applyFails(/nothing was reverted.*changed since/, db.url, ...revert, '--transaction', `${first.source.txId}`);
+    await applyFails(
+      /nothing was reverted.*changed since/,
+      db.url,
+      ...revert,
+      '--transaction',
+      `${first.source.txId}`,
+    );
     await applyFails(/no change matches/, db.url, ...revert, '--transaction', '1');
     await applyFails(/no commit event/, db.url, linesOf(text).slice(0, -1).join(''), '--revert');
     assert.deepEqual(await rows(), [11]);
     await apply(db.url, ...revert, '--transaction', `${deleted.source.txId}`);
     assert.deepEqual(await rows(), [11, 2]);
-    const insertCommit = parseEvents(text).find(({ op, source }) => op === 'commit' && source.txId === inserted.source.txId);
+    const insertCommit = parseEvents(text).find(
+      ({ op, source }) => op === 'commit' && source.txId === inserted.source.txId,
+    );
     await apply(db.url, ...revert, '--after', insertCommit.position, '--through', second.position);
     assert.deepEqual(await rows(), [1, 2]);
     await applyFails(/changed since/, db.url, ...revert);

@@ -1,9 +1,18 @@
 // What holds for a feed from either source.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
-import { before, describe, test } from 'node:test';
+import { after, before, describe, test } from 'node:test';
 import {
-  Feed, SOURCES, caughtUpFeed, changesIn, newFile, outline, parseEvents, readEvents, rowTexts, written,
+  Feed,
+  SOURCES,
+  caughtUpFeed,
+  changesIn,
+  newFile,
+  outline,
+  parseEvents,
+  readEvents,
+  rowTexts,
+  written,
 } from '../support/feed.js';
 import { createDatabase, runRowcast, startCluster, until } from '../support/index.js';
 
@@ -38,6 +47,7 @@ for (const source of SOURCES) {
   describe(`the ${source} feed`, () => {
     let db;
     let made = 0;
+    after(() => db.close());
     before(async () => (db = await createDatabase({ cluster: await cluster() })));
 
     async function follow(columns = 'id int PRIMARY KEY, n int') {
@@ -58,7 +68,10 @@ for (const source of SOURCES) {
                       ALTER TABLE orders REPLICA IDENTITY FULL; INSERT INTO orders VALUES (7, 3)`);
       const feed = new Feed(db, source, 'orders');
       const first = await feed.events();
-      assert.deepEqual(first.map(({ op }) => op), ['schema', 'r', 'commit']);
+      assert.deepEqual(
+        first.map(({ op }) => op),
+        ['schema', 'r', 'commit'],
+      );
       assert.deepEqual(first[0].columns, [
         { name: 'id', type: 'integer', key: true },
         { name: 'qty', type: 'integer', key: false },
@@ -72,11 +85,28 @@ for (const source of SOURCES) {
       await db.query('DELETE FROM orders WHERE id = 9; TRUNCATE orders');
       const events = await feed.events();
       assert.deepEqual(outline(events), [
-        'u 7', 'commit', 'd 7', 'c 8', 'c 9', 'commit', 'd 9', 't', 'commit',
+        'u 7',
+        'commit',
+        'd 7',
+        'c 8',
+        'c 9',
+        'commit',
+        'd 9',
+        't',
+        'commit',
       ]);
-      const [{ source: { lsn, ts_ms: time, ...where }, position, ...update }] = changesIn(events);
+      const [
+        {
+          source: { lsn, ts_ms: time, ...where },
+          position,
+          ...update
+        },
+      ] = changesIn(events);
       assert.deepEqual(update, {
-        op: 'u', key: { id: 7 }, before: { id: 7, qty: 3 }, after: { id: 7, qty: 5 },
+        op: 'u',
+        key: { id: 7 },
+        before: { id: 7, qty: 3 },
+        after: { id: 7, qty: 5 },
       });
       assert.deepEqual(where, { schema: 'public', table: 'orders', txId: Number(txId) });
       assert.ok(lsn > 0 && Math.abs(time - Date.now()) < 600_000 && position);
@@ -110,7 +140,14 @@ for (const source of SOURCES) {
       await db.query(`DROP TRIGGER own ON ${table};
         WITH gone AS (DELETE FROM ${table} WHERE id = 2 RETURNING *) INSERT INTO ${table} TABLE gone`);
       assert.deepEqual(outline(await feed.events()), [
-        'c 1', 'c 2', 'd 1', 'c 1', 'commit', 'd 2', 'c 2', 'commit',
+        'c 1',
+        'c 2',
+        'd 1',
+        'c 1',
+        'commit',
+        'd 2',
+        'c 2',
+        'commit',
       ]);
     });
 
@@ -138,8 +175,11 @@ for (const source of SOURCES) {
       const [table, feed] = await follow();
       const writer = await db.session();
       for (const change of [
-        'ALTER n SET DEFAULT 1', "ADD note text DEFAULT 'x'", 'ALTER id TYPE text',
-        'RENAME id TO code', 'DROP n',
+        'ALTER n SET DEFAULT 1',
+        "ADD note text DEFAULT 'x'",
+        'ALTER id TYPE text',
+        'RENAME id TO code',
+        'DROP n',
       ]) {
         await writer.query(`ALTER TABLE ${table} ${change}`);
         await writer.query(`INSERT INTO ${table} VALUES (${change.length * 10 + ++made})`);
@@ -149,11 +189,16 @@ for (const source of SOURCES) {
         columns?.map(({ name, type }) => `${name} ${type}`).join() ??
         `${Object.keys(key)} of ${Object.keys(after)}`;
       assert.deepEqual(events.map(spelled), [
-        'id integer,n integer', 'id of id,n',
-        'id integer,n integer,note text', 'id of id,n,note',
-        'id text,n integer,note text', 'id of id,n,note',
-        'code text,n integer,note text', 'code of code,n,note',
-        'code text,note text', 'code of code,note',
+        'id integer,n integer',
+        'id of id,n',
+        'id integer,n integer,note text',
+        'id of id,n,note',
+        'id text,n integer,note text',
+        'id of id,n,note',
+        'code text,n integer,note text',
+        'code of code,n,note',
+        'code text,note text',
+        'code of code,note',
       ]);
     });
 
@@ -246,18 +291,21 @@ for (const source of SOURCES) {
       await feed.fails(/No space left/, '--out', '/dev/full');
 
       const file = newFile();
-      const cut = await runRowcast(['feed', feed.name, '--tables', table, '--once', '--out', file], {
-        env: feed.env,
-        wrapper: ['prlimit', '--fsize=20000', '--core=0'],
-      });
+      const cut = await runRowcast(
+        ['feed', feed.name, '--tables', table, '--once', '--out', file],
+        {
+          env: feed.env,
+          wrapper: ['prlimit', '--fsize=20000', '--core=0'],
+        },
+      );
       assert.notEqual(cut.code, 0);
       const last = changesIn(readEvents(file)).at(-1);
       const rest = await feed.events('--from', last.position);
       assert.ok(last.key.id < 299);
-      assert.deepEqual(
-        outline(rest),
-        [...Array.from({ length: 300 - last.key.id }, (_, i) => `c ${last.key.id + 1 + i}`), 'commit'],
-      );
+      assert.deepEqual(outline(rest), [
+        ...Array.from({ length: 300 - last.key.id }, (_, i) => `c ${last.key.id + 1 + i}`),
+        'commit',
+      ]);
     });
 
     test('a second process waits as a standby, and takes over', async () => {
@@ -299,9 +347,16 @@ for (const source of SOURCES) {
       const { position } = await feed.listed();
       feed.env.ASAN_OPTIONS = 'quarantine_size_mb=4';
       const running = feed.start('--out', '/dev/null');
-      const stored = () => db.value('SELECT position FROM rowcast.consumers WHERE name = $1', [feed.name]);
-      await until(async () => (await stored()) !== position || running.assertRunning(), 'the commit', 120_000);
-      const [, peakKb] = fs.readFileSync(`/proc/${running.pid}/status`, 'utf8').match(/VmHWM:\s*(\d+)/);
+      const stored = () =>
+        db.value('SELECT position FROM rowcast.consumers WHERE name = $1', [feed.name]);
+      await until(
+        async () => (await stored()) !== position || running.assertRunning(),
+        'the commit',
+        120_000,
+      );
+      const [, peakKb] = fs
+        .readFileSync(`/proc/${running.pid}/status`, 'utf8')
+        .match(/VmHWM:\s*(\d+)/);
       await running.kill();
       assert.ok(peakKb < 100_000, `${peakKb} KB`);
     });
@@ -310,7 +365,10 @@ for (const source of SOURCES) {
       const [table, feed] = await follow();
       await db.query(`INSERT INTO ${table} SELECT generate_series(1, 1000)`);
       const listed = await feed.listed();
-      assert.deepEqual([listed.source, listed.state, listed.tables], [source, 'stopped', `public.${table}`]);
+      assert.deepEqual(
+        [listed.source, listed.state, listed.tables],
+        [source, 'stopped', `public.${table}`],
+      );
       assert.ok(listed.lag_bytes > 50_000 && Number(listed.retained_bytes) >= listed.lag_bytes);
 
       feed.env.REALTIME_CDC = source === 'wal' ? 'auto' : 'wal';
@@ -320,9 +378,15 @@ for (const source of SOURCES) {
       const slot = await feed.slot();
       assert.equal((await feed.drop()).code, 0);
       assert.equal(await feed.listed(), undefined);
-      assert.deepEqual(await db.query(`
+      assert.deepEqual(
+        await db.query(
+          `
         SELECT FROM pg_replication_slots WHERE slot_name = $1
-        UNION ALL SELECT FROM pg_publication WHERE pubname = $1`, [slot]), []);
+        UNION ALL SELECT FROM pg_publication WHERE pubname = $1`,
+          [slot],
+        ),
+        [],
+      );
       assert.match((await feed.drop()).stderr, /there is no feed/);
     });
   });

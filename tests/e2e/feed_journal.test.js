@@ -1,8 +1,15 @@
 // The journal as writers and operators see it.
 import assert from 'node:assert/strict';
-import { before, describe, test } from 'node:test';
+import { after, before, describe, test } from 'node:test';
 import { Feed, caughtUpFeed, changesIn, newFile, outline } from '../support/feed.js';
-import { createDatabase, pgProgram, run, runRowcast, startServer, until } from '../support/index.js';
+import {
+  createDatabase,
+  pgProgram,
+  run,
+  runRowcast,
+  startServer,
+  until,
+} from '../support/index.js';
 
 const COPY_COLUMNS = `at timestamptz, txid xid8, op text, schema_name text, table_name text,
                       key json, before json, after json, changed text[]`;
@@ -10,6 +17,7 @@ const COPY_COLUMNS = `at timestamptz, txid xid8, op text, schema_name text, tabl
 describe('the journal', () => {
   let db;
   let made = 0;
+  after(() => db.close());
   before(async () => {
     db = await createDatabase({
       schema: `ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO authenticated;
@@ -21,7 +29,10 @@ describe('the journal', () => {
   async function journaled(mode) {
     const table = `t${++made}`;
     await db.query(`CREATE TABLE ${table} (id int PRIMARY KEY, n int, m int)`);
-    return [table, await caughtUpFeed(db, 'journal', table, { ROWCAST_JOURNAL: `${table}=${mode}` })];
+    return [
+      table,
+      await caughtUpFeed(db, 'journal', table, { ROWCAST_JOURNAL: `${table}=${mode}` }),
+    ];
   }
 
   const stored = (table) =>
@@ -44,7 +55,12 @@ describe('the journal', () => {
         before: ['before', 'full'].includes(mode) ? { id: 1, n: 1, m: 1 } : null,
         after: ['after', 'full'].includes(mode) ? { id: 1, n: 2, m: 1 } : null,
       };
-      assert.deepEqual((await stored(table))[1], { op: 'u', key: { id: 1 }, changed: ['n'], ...images });
+      assert.deepEqual((await stored(table))[1], {
+        op: 'u',
+        key: { id: 1 },
+        changed: ['n'],
+        ...images,
+      });
       const { before, after, unavailable } = changesIn(await feed.events())[1];
       assert.deepEqual({ before, after }, images);
       assert.deepEqual(unavailable, images.after ? undefined : ['n', 'm']);
@@ -53,7 +69,9 @@ describe('the journal', () => {
 
   test('a feed refuses a table that is not in ROWCAST_JOURNAL', async () => {
     const [table] = await journaled('full');
-    const { code } = await new Feed(db, 'journal', table, { ROWCAST_JOURNAL: '' }).fails(/not in ROWCAST_JOURNAL/);
+    const { code } = await new Feed(db, 'journal', table, { ROWCAST_JOURNAL: '' }).fails(
+      /not in ROWCAST_JOURNAL/,
+    );
     assert.equal(code, 2);
   });
 
@@ -81,10 +99,14 @@ describe('the journal', () => {
 
   test('replicas and serializable writers are journaled', async () => {
     const [table, feed] = await journaled('full');
-    await db.superuser(`SET LOCAL session_replication_role = replica; INSERT INTO ${table} VALUES (1)`);
+    await db.superuser(
+      `SET LOCAL session_replication_role = replica; INSERT INTO ${table} VALUES (1)`,
+    );
     const writers = [await db.session(), await db.session()];
     for (const [i, writer] of writers.entries()) {
-      await writer.query(`BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO ${table} VALUES (${i + 2})`);
+      await writer.query(
+        `BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO ${table} VALUES (${i + 2})`,
+      );
     }
     for (const writer of writers) await writer.query('COMMIT');
     assert.deepEqual(outline(changesIn(await feed.events())), ['c 1', 'c 2', 'c 3']);
@@ -105,9 +127,16 @@ describe('the journal', () => {
     await db.query(`UPDATE ${table} SET n = 3`);
     assert.deepEqual(
       (await stored(table)).slice(1).map(({ before, after }) => [before.n, after?.n]),
-      [[null, undefined], [1, 2], [2, undefined]],
+      [
+        [null, undefined],
+        [1, 2],
+        [2, undefined],
+      ],
     );
-    await assert.rejects(client.query(`SELECT rowcast.journal_request('all')`), /not a journal mode/);
+    await assert.rejects(
+      client.query(`SELECT rowcast.journal_request('all')`),
+      /not a journal mode/,
+    );
   });
 
   test('a connection gets a copy of its changes, within its own rights', async () => {
@@ -117,8 +146,12 @@ describe('the journal', () => {
       CREATE FUNCTION as_owner() RETURNS void LANGUAGE sql SECURITY DEFINER
       AS 'INSERT INTO ${table} VALUES (2)'`);
     const client = await clientSession();
-    await assert.rejects(client.query(`SELECT rowcast.journal_request('full', 'theirs')`), { code: '42501' });
-    await client.query(`CREATE TABLE mine (${COPY_COLUMNS}); SELECT rowcast.journal_request('full', 'mine')`);
+    await assert.rejects(client.query(`SELECT rowcast.journal_request('full', 'theirs')`), {
+      code: '42501',
+    });
+    await client.query(
+      `CREATE TABLE mine (${COPY_COLUMNS}); SELECT rowcast.journal_request('full', 'mine')`,
+    );
     await client.query(`INSERT INTO ${table} VALUES (1, 5); SELECT as_owner()`);
     await db.query(`INSERT INTO ${table} VALUES (3)`);
     assert.deepEqual((await client.query('SELECT op, table_name, key, after FROM mine')).rows, [
@@ -135,10 +168,14 @@ describe('the journal', () => {
     await db.query(`INSERT INTO ${table} VALUES (1), (2); UPDATE ${table} SET id = 3 WHERE id = 1`);
     await db.query(`DELETE FROM ${table} WHERE id = 2`);
     const events = await feed.events();
-    const positions = (list) => list.filter(({ op }) => op !== 'schema').map(({ position }) => position);
+    const positions = (list) =>
+      list.filter(({ op }) => op !== 'schema').map(({ position }) => position);
     for (const [i, { position }] of events.entries()) {
       const resumed = i % 2 ? feed : new Feed(db, 'journal', table);
-      assert.deepEqual(positions(await resumed.events('--from', position)), positions(events.slice(i + 1)));
+      assert.deepEqual(
+        positions(await resumed.events('--from', position)),
+        positions(events.slice(i + 1)),
+      );
     }
   });
 
@@ -199,7 +236,11 @@ describe('the journal over time', () => {
     await feed.text('--out', file);
 
     const restored = await createDatabase();
-    await run(pgProgram('psql'), ['-q', '-v', 'ON_ERROR_STOP=1', restored.urlFor({ user: 'postgres' })], { input: dump });
+    await run(
+      pgProgram('psql'),
+      ['-q', '-v', 'ON_ERROR_STOP=1', restored.urlFor({ user: 'postgres' })],
+      { input: dump },
+    );
     await restored.query('INSERT INTO items VALUES (3)');
     feed.env.DATABASE_URL = restored.url;
     await feed.fails(/gap.*restored/);

@@ -6,7 +6,7 @@ import { Random } from '../model/random.js';
 import { Feed, SOURCES, assertSameRows, newFile, toasted } from '../support/feed.js';
 import { Rowcast, createDatabase, sleep, until } from '../support/index.js';
 
-const SEED = process.env.ROWCAST_TEST_SEED || '1';
+const SEED = process.env.ROWCAST_SEED || '1';
 const KILLS = Number(process.env.ROWCAST_TEST_KILLS || 12);
 const ITEMS = 12_000;
 const HOT_ITEMS = [1, 2, 1000, 1001, 9000, 9001, ITEMS];
@@ -89,7 +89,9 @@ describe(`a feed that is killed at random (seed ${SEED})`, () => {
       const file = newFile();
 
       let going = true;
-      const writers = Promise.all([1, 2, 3, 4].map((writer) => keepWriting(db, writer, () => going)));
+      const writers = Promise.all(
+        [1, 2, 3, 4].map((writer) => keepWriting(db, writer, () => going)),
+      );
       try {
         for (let kill = 0; kill < KILLS; kill++) await killOnce(feed, file, random);
       } finally {
@@ -97,7 +99,13 @@ describe(`a feed that is killed at random (seed ${SEED})`, () => {
         await writers;
       }
       await feed.text('--out', file);
-      assertOnceAndInOrder(fs.readFileSync(file, 'utf8').trimEnd().split('\n').map((line) => JSON.parse(line)));
+      assertOnceAndInOrder(
+        fs
+          .readFileSync(file, 'utf8')
+          .trimEnd()
+          .split('\n')
+          .map((line) => JSON.parse(line)),
+      );
 
       const apply = () => new Rowcast(['apply', '--to', copy.url, file]);
       const killed = apply();

@@ -1,14 +1,23 @@
 // What is particular to a feed from the WAL.
 import assert from 'node:assert/strict';
-import { before, describe, test } from 'node:test';
+import { after, before, describe, test } from 'node:test';
 import {
-  Feed, apply, assertSameRows, caughtUpFeed, changesIn, outline, parseEvents, toasted, written,
+  Feed,
+  apply,
+  assertSameRows,
+  caughtUpFeed,
+  changesIn,
+  outline,
+  parseEvents,
+  toasted,
+  written,
 } from '../support/feed.js';
 import { createDatabase, startCluster, startPgBouncer, until } from '../support/index.js';
 
 describe('a WAL feed', () => {
   let db;
   let made = 0;
+  after(() => db.close());
   before(async () => {
     const cluster = await startCluster({ wal_sender_timeout: '300ms', max_wal_size: '64MB' });
     db = await createDatabase({ cluster });
@@ -21,7 +30,8 @@ describe('a WAL feed', () => {
   }
 
   test('marks what the WAL does not carry as unavailable, and apply keeps it', async () => {
-    const columns = 'id int PRIMARY KEY, twice int GENERATED ALWAYS AS (n * 2) STORED, n int, body text NOT NULL';
+    const columns =
+      'id int PRIMARY KEY, twice int GENERATED ALWAYS AS (n * 2) STORED, n int, body text NOT NULL';
     const [table, feed] = await follow(columns);
     await db.query(`INSERT INTO ${table} (id, n, body) SELECT id, 1, ${toasted('id', 204_800)}
                     FROM generate_series(1, 2) id`);
@@ -36,7 +46,10 @@ describe('a WAL feed', () => {
     assert.deepEqual([removal.moved_to, moved.moved_from], [{ id: 3 }, { id: 1 }]);
     assert.deepEqual([deletion.before, deletion.unavailable], [{ id: 2 }, ['twice', 'n', 'body']]);
 
-    const copy = await createDatabase({ cluster: db.cluster, schema: `CREATE TABLE ${table} (${columns})` });
+    const copy = await createDatabase({
+      cluster: db.cluster,
+      schema: `CREATE TABLE ${table} (${columns})`,
+    });
     await apply(copy.url, text);
     await assertSameRows(copy, db, table);
   });
@@ -61,7 +74,12 @@ describe('a WAL feed', () => {
     running.process.stdout.resume();
     const { stdout } = await running.wait();
     assert.deepEqual(outline(parseEvents(stdout)).slice(1000, 1006), [
-      'commit', 'd 1500', 'c 0', 'commit', 'r 0', 'r 1001',
+      'commit',
+      'd 1500',
+      'c 0',
+      'commit',
+      'r 0',
+      'r 1001',
     ]);
     const copy = await createDatabase({ cluster: db.cluster, schema });
     await apply(copy.url, stdout);
@@ -91,7 +109,13 @@ describe('a WAL feed', () => {
     const events = changesIn(await feed.events('--snapshot', table));
     await standbys('');
     await stalling;
-    assert.deepEqual(events.slice(-2).map(({ op, after }) => [op, after.n]), [['r', seen], ['u', seen + 1]]);
+    assert.deepEqual(
+      events.slice(-2).map(({ op, after }) => [op, after.n]),
+      [
+        ['r', seen],
+        ['u', seen + 1],
+      ],
+    );
   });
 
   test('a slow reader does not trip wal_sender_timeout', async () => {
@@ -101,7 +125,9 @@ describe('a WAL feed', () => {
     running.process.stdout.pause();
     await db.query(`INSERT INTO ${table} SELECT generate_series(1, 5000)`);
     await until(() =>
-      db.value(`SELECT now() - backend_start > '1 s' FROM pg_stat_activity WHERE backend_type = 'walsender'`),
+      db.value(
+        `SELECT now() - backend_start > '1 s' FROM pg_stat_activity WHERE backend_type = 'walsender'`,
+      ),
     );
     running.process.stdout.resume();
     await written(running, 'commit');
@@ -115,7 +141,8 @@ describe('a WAL feed', () => {
     const running = feed.start();
     await db.query('CREATE TABLE busy AS SELECT generate_series(1, 20000)');
     const lsn = await db.value('SELECT pg_current_wal_lsn()');
-    const passed = 'SELECT confirmed_flush_lsn >= $2::pg_lsn - 65536 FROM pg_replication_slots WHERE slot_name = $1';
+    const passed =
+      'SELECT confirmed_flush_lsn >= $2::pg_lsn - 65536 FROM pg_replication_slots WHERE slot_name = $1';
     await until(async () => db.value(passed, [await feed.slot(), lsn]));
     assert.equal((await db.cluster.stop()).code, 0);
     await db.cluster.start();
@@ -128,11 +155,16 @@ describe('a WAL feed', () => {
     await db.query(`INSERT INTO ${table} VALUES (1, '(1)')`);
     await db.query('ALTER TYPE spot ADD ATTRIBUTE y int');
     await db.query(`INSERT INTO ${table} VALUES (2, '(1,2)')`);
-    assert.deepEqual(changesIn(await feed.events()).map(({ after }) => after.at), ['(1)', { x: 1, y: 2 }]);
+    assert.deepEqual(
+      changesIn(await feed.events()).map(({ after }) => after.at),
+      ['(1)', { x: 1, y: 2 }],
+    );
   });
 
   test('refuses a table whose updates publishing would break', async () => {
-    await db.query(`CREATE TABLE nothing (id int PRIMARY KEY); ALTER TABLE nothing REPLICA IDENTITY NOTHING`);
+    await db.query(
+      `CREATE TABLE nothing (id int PRIMARY KEY); ALTER TABLE nothing REPLICA IDENTITY NOTHING`,
+    );
     await new Feed(db, 'wal', 'nothing').fails(/cannot be published safely/);
     await db.query('UPDATE nothing SET id = 1');
   });
@@ -152,7 +184,8 @@ describe('a WAL feed', () => {
     'a dropped slot': (slot) => `SELECT pg_drop_replication_slot('${slot}')`,
     'a recreated slot': (slot) =>
       `SELECT pg_drop_replication_slot('${slot}'), pg_create_logical_replication_slot('${slot}', 'pgoutput')`,
-    'a table taken out of the publication': (slot, table) => `ALTER PUBLICATION ${slot} DROP TABLE ${table}`,
+    'a table taken out of the publication': (slot, table) =>
+      `ALTER PUBLICATION ${slot} DROP TABLE ${table}`,
   };
   for (const [name, tamper] of Object.entries(tamperings)) {
     test(`${name} is a gap`, async () => {
@@ -180,7 +213,9 @@ describe('a WAL feed', () => {
     await db.superuser('SELECT pg_reload_conf()');
     let id = 0;
     await until(async () => {
-      await db.superuser(`INSERT INTO ${table} VALUES (${++id}); SELECT pg_switch_wal(); CHECKPOINT`);
+      await db.superuser(
+        `INSERT INTO ${table} VALUES (${++id}); SELECT pg_switch_wal(); CHECKPOINT`,
+      );
       return db.value(`SELECT bool_and(wal_status = 'lost') FROM pg_replication_slots`);
     });
     await feed.fails(/gap: PostgreSQL has invalidated its slot/);
