@@ -50,6 +50,7 @@ struct session {
     struct identity *identity;
     bool paused;
     struct subscription *subscriptions;
+    size_t query_bytes;
 
     int behind;    /* subscriptions whose view is not current */
     int reloading; /* of those, the ones being read */

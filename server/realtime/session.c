@@ -2,7 +2,7 @@
 #include "realtime/admission.h"
 #include "realtime/view.h"
 
-enum { MAX_WAITING_SYNCS = 100000 };
+enum { MAX_QUERY_BYTES = 16 * 1024 * 1024 }; /* all of a session's together */
 
 struct session *session_new(struct hub *hub, const struct session_events *events, void *context)
 {
@@ -70,7 +70,7 @@ void session_pause(struct session *session)
     start_over(session, false);
 }
 
-static bool may_subscribe(const struct session *session, struct error *err)
+static bool may_subscribe(const struct session *session, const char *query, struct error *err)
 {
     long most = session->hub->settings->max_subscriptions;
     if (!session->identity)
@@ -79,6 +79,9 @@ static bool may_subscribe(const struct session *session, struct error *err)
         return error_set(err, ERR_TOO_MANY_SUBSCRIPTIONS,
                          "unsubscribe from some, or raise ROWCAST_MAX_SUBSCRIPTIONS",
                          "the socket already has %ld subscriptions", most);
+    if (session->query_bytes + strlen(query) > MAX_QUERY_BYTES)
+        return error_set(err, ERR_TOO_MANY_SUBSCRIPTIONS, "unsubscribe from some, or shorten them",
+                         "the socket's queries would be over %d bytes together", MAX_QUERY_BYTES);
     return true;
 }
 
@@ -86,7 +89,7 @@ static void subscribe(struct session *session, const char *id, const char *query
 {
     session_unsubscribe(session, id);
     struct error err;
-    if (!may_subscribe(session, &err)) {
+    if (!may_subscribe(session, query, &err)) {
         session->events->failed(session->context, id, &err, error_kinds[err.code].retry);
         return;
     }
@@ -97,6 +100,7 @@ static void subscribe(struct session *session, const char *id, const char *query
     subscription->query = memcpy(subscription->id + id_len + 1, query, query_size);
     subscription->session = session;
     subscription->listens = listens;
+    session->query_bytes += query_size;
     HASH_ADD_KEYPTR(hh, session->subscriptions, subscription->id, id_len, subscription);
     metric_add(METRIC_SUBSCRIPTIONS, 1);
     delivery_want_view(subscription);
@@ -124,15 +128,7 @@ void session_unsubscribe(struct session *session, const char *id)
 
 void session_sync(struct session *session, const char *id)
 {
-    if (session->syncs.count < MAX_WAITING_SYNCS) {
-
-        delivery_add_sync(session, id);
-        return;
-    }
-    struct error err;
-    error_fill(&err, ERR_RATE_LIMITED, "wait for the earlier ones", "%d syncs are waiting already",
-               MAX_WAITING_SYNCS);
-    session->events->failed(session->context, id, &err, true);
+    delivery_add_sync(session, id);
 }
 
 /* The table or grant may be newer than the catalog. */

@@ -170,6 +170,7 @@ void subscription_free(struct subscription *subscription)
 {
     view_unsubscribe(subscription);
     HASH_DEL(subscription->session->subscriptions, subscription);
+    subscription->session->query_bytes -= strlen(subscription->query) + 1;
     metric_add(METRIC_SUBSCRIPTIONS, -1);
     free(subscription);
 }
