@@ -1,5 +1,4 @@
-/* The analysis of policies. The input is a policy, a function's body and a view, between "\n--\n".
- */
+/* The input is a policy, a function's body and a view, with a line of "--" between them. */
 #include "../support/policy_catalog.h"
 #include "fuzz.h"
 

@@ -52,8 +52,7 @@ static struct binder enter(const struct binder *caller, const struct function *f
     return inside;
 }
 
-/* The values of the last parameters when a call leaves them out; none if they are not understood.
- */
+/* The last parameters' values when a call leaves them out; none if they are not understood. */
 static struct exprs bind_defaults(struct binder binder, const struct function *function)
 {
     binder.scope = NULL;

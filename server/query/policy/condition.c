@@ -169,6 +169,13 @@ static const struct route *match_elements(struct router router, const struct exp
                       holding);
 }
 
+static bool is_scalar(const struct expr *value)
+{
+    return value &&
+           (value->type == TYPE_UUID || value->type == TYPE_TEXT || value->type == TYPE_INT4 ||
+            value->type == TYPE_INT8 || expr_is(value, EXPR_OPERATOR, "->>"));
+}
+
 /* `whole` contains all of `part`, or with `overlap` some of it. */
 static const struct route *route_contains(struct router router, const struct expr *whole,
                                           const struct expr *part, bool overlap)
@@ -176,8 +183,8 @@ static const struct route *route_contains(struct router router, const struct exp
     const struct route *route = match(router, only_element(part), whole, HOLDS_ARRAY);
     if (!route)
         route = match(router, only_json_value(part), whole, HOLDS_JSON_ELEMENTS);
-    /* Every array contains an empty one. */
-    if (!route && (overlap || only_element(part)))
+    /* Every array contains an empty one, and ARRAY[x] is empty if x is an empty array. */
+    if (!route && (overlap || is_scalar(only_element(part))))
         route = match_elements(router, whole, part, HOLDS_ARRAY);
     return route;
 }
@@ -291,7 +298,7 @@ const struct route *condition_route(struct router router, const struct expr *con
     /* These come apart for free, and their constants should not cost a term. */
     bool is_junction = condition->kind == EXPR_AND || condition->kind == EXPR_OR ||
                        condition->kind == EXPR_WHEN ||
-                       (condition->select && selects_a_value(condition->select));
+                       (condition->kind == EXPR_SELECT && selects_a_value(condition->select));
     const struct route *gate = is_junction ? NULL : term_gate(&router, condition);
     if (gate)
         return gate;

@@ -16,8 +16,7 @@ struct collector {
 static void show_through(struct arena *arena, const struct select *query,
                          const struct table *listed, const size_t *positions);
 
-/* `positions[i]` is 1 + the place among the source's columns of what listed column i shows; or 0.
- */
+/* Listed column i shows the source's column number `positions[i]`, from 1; or none, for 0. */
 static void show_source(struct arena *arena, struct source *source, const struct table *listed,
                         const size_t *positions)
 {

@@ -93,6 +93,7 @@ export const TRAPS = [
   'role_in(room) IS NULL',
   'may_enter(room) = false',
   'readers <@ ARRAY[auth.uid()]',
+  'readers @> ARRAY[array_remove(ARRAY[auth.uid()], auth.uid())]',
 
   'room - 1 = (SELECT min(room) FROM members WHERE who = auth.uid())',
   'looped(room)',
