@@ -71,7 +71,7 @@ static struct coverage *load_and_provision(struct survey_memory *memory, PGconn 
         catalog_refresh(conn, settings, previous ? previous->catalog : NULL, err);
     if (!catalog)
         return NULL;
-    reach_prepare(catalog, settings);
+    reach_prepare(catalog);
     struct coverage *coverage = provision(&memory->provisioner, conn, catalog, previous, err);
     catalog_unref(catalog);
     return coverage;

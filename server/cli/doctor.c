@@ -49,7 +49,7 @@ static bool load_catalog(struct doctor *doctor, struct error *err)
 {
     doctor->catalog = catalog_load(doctor->conn, doctor->settings, err);
     if (doctor->catalog)
-        reach_prepare(doctor->catalog, doctor->settings);
+        reach_prepare(doctor->catalog);
     return doctor->catalog;
 }
 

@@ -44,9 +44,8 @@ static void prepare_table(struct catalog *catalog, const struct table *table,
     }
 }
 
-void reach_prepare(struct catalog *catalog, const struct settings *settings)
+void reach_prepare(struct catalog *catalog)
 {
-    (void)settings;
     bool some_function_folds = false;
     for (size_t i = 0; i < catalog->function_count && !some_function_folds; i++)
         some_function_folds = function_folds_identity(catalog, &catalog->functions[i]);

@@ -88,7 +88,7 @@ struct reach {
 const struct reach *reach_of(struct plan *plan);
 
 /* Analyses the policies and views under the listed tables. Call it before sharing `catalog`. */
-void reach_prepare(struct catalog *catalog, const struct settings *settings);
+void reach_prepare(struct catalog *catalog);
 
 /* Whether only rows that belong to few identities pass the route. */
 bool route_is_narrow(const struct route *route);

@@ -86,7 +86,7 @@ static void try_each_method(const struct catalog *catalog, char *text, const cha
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct catalog *catalog = blog_catalog_new();
-    reach_prepare(catalog, &blog_settings);
+    reach_prepare(catalog);
     char *body = mem_strndup((const char *)data, size);
     char *text = strsep(&body, "\n");
     try_live(catalog, text, PLAN_RESULT);

@@ -53,6 +53,6 @@ static struct catalog *policy_catalog_new(struct definitions definitions)
     catalog->roles = &role;
     catalog->role_count = 1;
     catalog->search_path = (struct text_list){path, COUNT_OF(path)};
-    reach_prepare(catalog, &blog_settings);
+    reach_prepare(catalog);
     return catalog;
 }
