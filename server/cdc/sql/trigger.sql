@@ -27,7 +27,10 @@ BEGIN
         in_table := in_table OR pg_sequence_last_value('rowcast.spill_read_until') > {{now_ms}};
 {{end}}
 
-        IF TG_OP = 'INSERT' THEN
+        IF pg_my_temp_schema() <> 0
+           AND coalesce(to_regclass('new_rows'), to_regclass('old_rows')) IS NOT NULL THEN
+            NULL; -- it may be a view, whose code would run with this function's rights
+        ELSIF TG_OP = 'INSERT' THEN
             keys := {{new_keys}};
         ELSIF TG_OP = 'DELETE' THEN
             keys := {{old_keys}};
