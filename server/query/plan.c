@@ -39,6 +39,9 @@ static bool check_events(struct query *query)
     if (!root->table->key.count)
         return error_set(query->err, ERR_UNSUPPORTED, "subscribe to it as a live query instead",
                          "%s has no primary key, so it has no change events", root->table->name);
+    if (root->table != table_partition_root(root->table))
+        return error_set(query->err, ERR_UNSUPPORTED, "listen to its parent, with a filter",
+                         "%s is a partition, so it has no change events", root->table->name);
     bool plain = !root->order && root->limit == NO_LIMIT && !root->offset;
     for (const struct output *output = root->outputs; output; output = output->next)
         plain &= output->kind == OUTPUT_STAR || is_plain_column(output);
