@@ -234,6 +234,20 @@ static const char *terms_sql(struct builder *builder, bool as_login)
     return keep_sql(builder, &sql);
 }
 
+/* Unlike LOCK, planning a query locks the indexes too. */
+static const char *lock_sql(struct builder *builder)
+{
+    struct buf sql = {0};
+    VEC_EACH (watch, &builder->watches) {
+        if (watch->table->sees_every_row)
+            buf_printf(&sql, "%s(SELECT FROM %s LIMIT 0)", sql.len ? " UNION ALL " : "",
+                       watch->table->sql_name);
+        else if (watch->kind == WATCH_RESULT)
+            builder->effects |= UNSTABLE;
+    }
+    return keep_sql(builder, &sql);
+}
+
 static void finish(struct builder *builder)
 {
     struct reach *reach = builder->reach;
@@ -251,14 +265,14 @@ static void finish(struct builder *builder)
     reach->params = arena_copy(arena, (const void *)builder->params.items,
                                builder->params.count * sizeof(const char *));
 
+    reach->lock_sql = builder->effects & TRAPS_ERRORS ? lock_sql(builder) : NULL;
     unsigned effects = builder->effects | (builder->plan->reads_clock ? UNSTABLE : 0);
     reach->recheck = effects & UNSTABLE ? RECHECK_OFTEN
                      : effects & OPAQUE ? RECHECK_SELDOM
                                         : RECHECK_NEVER;
     reach->fresh_plans = effects & FOLDS_IDENTITY;
     reach->shared = !(effects & (READS_CLAIMS | UNDER_POLICY | OPAQUE));
-    if (reach->fresh_plans)
-        buf_truncate(&builder->unchanged, 0);
+    reach->sets_settings = effects & SETS_SETTINGS;
     reach->unchanged_sql = keep_sql(builder, &builder->unchanged);
 }
 

@@ -72,13 +72,19 @@ struct reach {
 
     /*
      * One boolean, for any role: the policies and functions involved are still those that the
-     * catalog saw. NULL if there are none, or with `fresh_plans`.
+     * catalog saw. NULL if there are none.
      */
     const char *unchanged_sql;
+    /*
+     * For the login role to run first, where a helper would trap a lock timeout and answer anyway.
+     * It locks what that helper may read. Else NULL.
+     */
+    const char *lock_sql;
 
     enum recheck recheck;
-    bool fresh_plans; /* see identity_assume() */
-    bool shared;      /* every identity of the role gets the same result */
+    bool fresh_plans;   /* see identity_assume() */
+    bool sets_settings; /* the next identity in the transaction must not find them */
+    bool shared;        /* every identity of the role gets the same result */
 
     /* Covers the signatures of all that it reads, and the functions that its policies call. */
     uint64_t signature;

@@ -197,10 +197,17 @@ static void sign(struct reads *reads, struct analysis *analysis, struct arena *a
         reads->signature = hash_more(reads->signature, &function->signature, sizeof(uint64_t));
         add_version(&functions, function->oid, function->version);
     }
+    const char *still_guarded =
+        policies.oids.len ? arena_printf(&analysis->arena,
+                                         " AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE"
+                                         " oid = ANY ('{%s}') AND NOT relrowsecurity)",
+                                         policies.oids.data)
+                          : "";
     if (policies.oids.len || functions.oids.len)
         reads->unchanged_sql = arena_printf(
-            arena, "%s AND %s", versions_sql(&analysis->arena, &policies, "pg_policy", "polrelid"),
-            versions_sql(&analysis->arena, &functions, "pg_proc", "oid"));
+            arena, "%s AND %s%s",
+            versions_sql(&analysis->arena, &policies, "pg_policy", "polrelid"),
+            versions_sql(&analysis->arena, &functions, "pg_proc", "oid"), still_guarded);
 }
 
 struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index)

@@ -4,7 +4,8 @@
 
 enum { MAX_STRING_NESTING = 3, MAX_SCAN_DEPTH = 500 };
 
-static const unsigned anything = UNSTABLE | READS_CLAIMS | READS_ROLE | READS_TABLES;
+static const unsigned anything =
+    UNSTABLE | READS_CLAIMS | READS_ROLE | READS_TABLES | SETS_SETTINGS;
 
 /* What is scanned once is not scanned again, so all scans share their effects. */
 static unsigned found(struct analysis *analysis, unsigned effects)
@@ -46,6 +47,10 @@ static void scan_words(struct analysis *analysis, const char *text, int nesting)
             found(analysis, anything);
             nesting = nesting ? nesting : 1;
         }
+        if (word_is(word, "set") || word_is(word, "reset"))
+            found(analysis, SETS_SETTINGS);
+        if (word_is(word, "exception") && word_is(word + 1, "when"))
+            found(analysis, TRAPS_ERRORS);
     }
     for (const struct word *word = words; word->kind != WORD_END; word++) {
         bool qualified = word - words >= 2 && word_is(word - 1, ".") && word_is_name(word - 2);
@@ -83,7 +88,7 @@ unsigned scan_function(struct analysis *analysis, const struct function *functio
 
     unsigned effects = scan_text(analysis, function->body);
     if (function->language == LANGUAGE_OTHER) {
-        effects = found(analysis, anything);
+        effects = found(analysis, anything | TRAPS_ERRORS);
         scan_words(analysis, function->body ? function->body : "", 1);
     }
     if (function->defaults_sql)

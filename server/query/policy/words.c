@@ -167,8 +167,9 @@ unsigned builtin_effects(const char *name)
         /* The system catalogs and the session. */
         {"@(pg_*|information_schema|txid_*|has_*_privilege|row_security_active)", UNSTABLE},
         {"@(to_reg*|@(obj|col|shobj)_description|inet_@(client|server)_*|lo_get|loread)", UNSTABLE},
-        /* These run queries, or change settings for what follows. */
-        {"@(*_to_xml*|ts_stat|ts_rewrite|set_config)", UNSTABLE | READS_CLAIMS},
+        /* These run queries. */
+        {"@(*_to_xml*|ts_stat|ts_rewrite)", UNSTABLE | READS_CLAIMS | SETS_SETTINGS},
+        {"set_config", UNSTABLE | READS_CLAIMS | SETS_SETTINGS},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (fnmatch(known[i].pattern, name, FNM_EXTMATCH) == 0)
