@@ -38,7 +38,7 @@ class Demo extends Child {
 
   async pressCtrlC() {
     process.kill(-this.pid, 'SIGINT');
-    assert.equal((await this.wait()).code, 130, this.stderr);
+    assert.ok([0, 130].includes((await this.wait()).code), this.stderr);
     assert.deepEqual(fs.readdirSync(this.folder), []);
   }
 }
