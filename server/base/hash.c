@@ -20,10 +20,11 @@ uint64_t random_u64(void)
 
 uint64_t hash_bytes(const void *data, size_t len)
 {
-    return hash_more(0, data, len);
+    return XXH3_64bits_withSeed(data, len, seed);
 }
 
 uint64_t hash_more(uint64_t hash, const void *data, size_t len)
 {
-    return XXH3_64bits_withSeed(data, len, seed ^ hash);
+    /* XXH3 only XORs its seed into a short input, so similar seeds would cancel similar inputs. */
+    return XXH3_64bits_withSeed(data, len, XXH3_64bits_withSeed(&hash, sizeof hash, seed));
 }
