@@ -31,4 +31,10 @@ withServer('other database users', { schema, env: { ROWCAST_TABLES: 'todos' } },
     }
     assert.deepEqual(ranAs, []);
   });
+
+  test('the operator is told if anyone may create on the search path', async () => {
+    assert.doesNotMatch(app.server.log, /REVOKE CREATE/);
+    await app.db.query('GRANT CREATE ON SCHEMA public TO PUBLIC');
+    await app.server.logged(/warn.*REVOKE CREATE ON SCHEMA public FROM PUBLIC/i);
+  });
 });

@@ -103,6 +103,9 @@ export async function createDatabase({ schema = '', cluster, options = '' } = {}
   cluster ??= await defaultCluster();
   const db = new Database(cluster, `test_${++created}`);
   await cluster.query(`CREATE DATABASE ${db.name} OWNER app_owner TEMPLATE template0 ${options}`);
+  // As in PostgreSQL 15 and later.
+  await db.superuser(`ALTER SCHEMA public OWNER TO pg_database_owner;
+                      REVOKE CREATE ON SCHEMA public FROM PUBLIC`);
   await db.query(AUTH_HELPERS + schema);
   return db;
 }

@@ -227,6 +227,29 @@ static bool load_roles(struct loader *loader, const PGresult *bases)
     return true;
 }
 
+/* A function or operator there that fits its arguments better wins over a built-in one. */
+static bool note_open_schemas(struct loader *loader)
+{
+    PGresult *rows = loader_query(loader, "open_schemas");
+    if (!rows)
+        return false;
+    const struct text_list *path = &loader->catalog->search_path;
+    EACH_ROW (row, rows) {
+        const char *schema = row_text(row, "sql_name");
+        for (size_t i = 0; i < path->count; i++)
+            if (strcmp(path->items[i], row_text(row, "name")) == 0)
+                note_role(
+                    loader, false,
+                    arena_printf(loader->arena,
+                                 "every database user may create in schema %s, which is on "
+                                 "the login's search path, and so run code as the login",
+                                 schema),
+                    arena_printf(loader->arena, "REVOKE CREATE ON SCHEMA %s FROM PUBLIC", schema));
+    }
+    PQclear(rows);
+    return true;
+}
+
 bool load_listing(struct loader *loader)
 {
     PGresult *bases = loader_query(loader, "view_bases");
@@ -240,7 +263,7 @@ bool load_listing(struct loader *loader)
             note_if_empty(loader, patterns->items[i].schema);
     }
     list_by_wildcards(loader, bases);
-    bool ok = load_roles(loader, bases);
+    bool ok = load_roles(loader, bases) && note_open_schemas(loader);
     PQclear(bases);
     return ok;
 }
