@@ -68,6 +68,13 @@ static enum error_code code_for(const char *sqlstate)
     return ERR_QUERY_FAILED;
 }
 
+/* A foreign table reports its own server's outage with the same codes, but this session lives. */
+static bool is_remote_outage(const PGresult *result, const char *sqlstate)
+{
+    const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+    return code_for(sqlstate) == ERR_UNAVAILABLE && severity && strcmp(severity, "ERROR") == 0;
+}
+
 bool db_error(struct error *err, const PGconn *conn, const PGresult *result)
 {
     const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
@@ -77,7 +84,8 @@ bool db_error(struct error *err, const PGconn *conn, const PGresult *result)
                          "%.*s", (int)strcspn(message, "\n"), message);
     }
     const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
-    error_fill(err, code_for(sqlstate), PQresultErrorField(result, PG_DIAG_MESSAGE_HINT), "%s",
+    error_fill(err, is_remote_outage(result, sqlstate) ? ERR_QUERY_FAILED : code_for(sqlstate),
+               PQresultErrorField(result, PG_DIAG_MESSAGE_HINT), "%s",
                PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
     error_set_detail(err, detail ? detail : "");
     (void)snprintf(err->sqlstate, sizeof err->sqlstate, "%s", sqlstate);

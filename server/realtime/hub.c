@@ -112,6 +112,7 @@ static void recheck_views(struct hub *hub, int64_t now_us)
         /* A listener has no result to go stale, but must hear if capture lost its table. */
         bool is_due = program->listens ? !program_is_covered(hub, program)
                                        : interval_us && now_us - view->read_us > interval_us;
+        is_due |= view->is_provisional && now_us - view->read_us > RECHECK_SCAN_US;
         if (is_due && view->state != VIEW_RELOADING)
             view_outdate(view, VIEW_BULK);
     }

@@ -15,6 +15,7 @@ struct reader {
     bool has_savepoint;
     long timeout_ms; /* as the transaction is set now; 0 when unknown */
     bool one_plan;
+    const char *lock_sql; /* the latest of this batch whose locks are still held, or NULL */
 
     VEC(struct read) reads;
     size_t batch_start, batch_end;
@@ -199,13 +200,31 @@ static void forget_answers(struct reader *reader)
     }
 }
 
-static void send_read(struct reader *reader, struct read *read, bool follows_its_opener)
+/* Undoes what the reads so far have set, and frees their locks. */
+static void send_rollback(struct reader *reader)
+{
+    db_send_sql(reader->conn, "rollback to savepoint reads");
+    reader->timeout_ms = 0;
+    reader->lock_sql = NULL;
+}
+
+static void send_locks(struct reader *reader, const char *lock_sql)
+{
+    if (!lock_sql || (reader->lock_sql && strcmp(lock_sql, reader->lock_sql) == 0))
+        return;
+    reader->lock_sql = lock_sql;
+    identity_assume(reader->conn, NULL, false);
+    db_send_sql(reader->conn, lock_sql);
+}
+
+static void send_read(struct reader *reader, struct read *read, bool opens)
 {
     send_settings(reader, read->timeout_ms, read->one_plan);
-    if (!read->sequel || !follows_its_opener)
+    if (opens) {
+        send_locks(reader, read->lock_sql);
         identity_assume_timed(reader->conn, read->identity,
-                              read->fresh_plans || (reader->policies_moved && read->unchanged_sql),
-                              on_started, read);
+                              read->fresh_plans || read->is_provisional, on_started, read);
+    }
     read->statement.prepare = read->statement.binary = true;
     read->statement.plan_owner = read->identity ? read->identity->role_index + 1 : 0;
     db_send(reader->conn, &read->statement, on_rows, read);
@@ -216,13 +235,23 @@ static void on_batch_done(void *context, const struct error *err);
 static void send_batch(struct reader *reader)
 {
     bool sent_previous = false;
+    bool in_isolation = false;
+    reader->lock_sql = NULL;
     for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
         struct read *read = &reader->reads.items[i];
-        bool sending = is_unanswered(read);
-        if (sending)
-            send_read(reader, read, sent_previous);
-        sent_previous = sending;
+        bool opens = !read->sequel || !sent_previous;
+        sent_previous = is_unanswered(read);
+        if (!sent_previous)
+            continue;
+        read->is_provisional = reader->policies_moved && read->unchanged_sql;
+        bool isolated = read->isolated || read->is_provisional;
+        if (opens && (isolated || in_isolation))
+            send_rollback(reader);
+        in_isolation = opens ? isolated : in_isolation;
+        send_read(reader, read, opens);
     }
+    if (in_isolation)
+        send_rollback(reader);
     send_check(reader);
     send_guards(reader);
     db_flush(reader->conn, on_batch_done, reader);
@@ -321,8 +350,7 @@ static void on_batch_done(void *context, const struct error *err)
         if (!more)
             finish(reader, NULL);
     } else if (blame(reader, err)) {
-        db_send_sql(reader->conn, "rollback to savepoint reads");
-        reader->timeout_ms = 0;
+        send_rollback(reader);
         send_batch(reader);
     } else {
         struct error lost = *err;

@@ -21,7 +21,8 @@ struct read {
     struct db_statement statement;   /* always prepared, with a binary result */
     const struct identity *identity; /* NULL for the login role */
     bool fresh_plans;
-    const char *unchanged_sql; /* see struct reach */
+    bool isolated; /* it and its sequels inherit no lock or setting, and leave none behind */
+    const char *unchanged_sql, *lock_sql; /* see struct reach */
     bool one_plan; /* it looks up keys, so one plan suits all values of the parameters */
     bool sequel;   /* same identity as the read before it, which is charged for both */
     bool trial;    /* its timeout is short, and its owner has a slower way to fall back on */
@@ -35,6 +36,7 @@ struct read {
 
     PGresult *rows;
     int64_t cost_us;
+    bool is_provisional; /* it may have run under policies that the catalog will never show */
 
     /* The reader's own. */
     struct error *failure;

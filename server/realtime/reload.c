@@ -23,7 +23,7 @@ struct pick {
     struct program *program; /* the view may get another meanwhile */
     uint64_t round;
     int64_t expected_us;
-    bool is_slow;
+    bool is_slow, is_provisional;
     PGresult *rows; /* kept until its terms have come too */
     int64_t cost_us;
     struct term_reading terms;
@@ -235,6 +235,7 @@ static void apply(struct pick *pick)
         terms_set(&view->terms, view->hub, view, view->program->reach, &pick->terms);
         note_cost(view, pick->cost_us, draft.count);
         view->schema_check = 0;
+        view->is_provisional = pick->is_provisional;
         view->read_us = clock_us();
         go_on_after_reload(view);
     } else {
@@ -284,6 +285,7 @@ static void on_rows(struct read *read, const struct error *err)
         fail_pick(pick, err);
     pick->rows = read->rows;
     pick->cost_us = read->cost_us;
+    pick->is_provisional = read->is_provisional;
     read->rows = NULL;
     if (!pick->terms.awaited)
         conclude(pick);

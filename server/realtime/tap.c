@@ -57,10 +57,11 @@ static void count_link(struct tap *tap, const struct tap_claim *claim, const str
         return;
     if (link->selects_roots || !claim->plan->keyed_sql)
         probe->selecting_refs += delta;
-    if (probe->root)
+    if (delta < 0)
         return;
+    /* The newest claim knows best: the same SQL may by now name another table. */
     probe->root = claim->plan->table->oid;
-    Oid *oids = mem_resize(NULL, claim->storage.count, sizeof *oids);
+    Oid *oids = mem_resize((void *)probe->storage.oids, claim->storage.count, sizeof *oids);
     probe->storage.oids = memcpy(oids, claim->storage.oids, claim->storage.count * sizeof *oids);
     probe->storage.count = claim->storage.count;
 }

@@ -248,7 +248,9 @@ struct read view_read(const struct view *view)
 {
     return (struct read){.identity = view->identity,
                          .fresh_plans = view->program->reach->fresh_plans,
+                         .isolated = view->program->reach->sets_settings,
                          .unchanged_sql = view->program->reach->unchanged_sql,
+                         .lock_sql = view->program->reach->lock_sql,
                          .storage = view->program->storage};
 }
 
@@ -282,6 +284,13 @@ static bool has_same_storage(const struct table *a, const struct table *b)
            memcmp(a->storage, b->storage, a->storage_count * sizeof(Oid)) == 0;
 }
 
+/* Until the catalog showed the new policies, the old ones' routes may have kept rows away. */
+static bool policies_moved(const struct reach *old, const struct reach *new)
+{
+    return old->unchanged_sql &&
+           (!new->unchanged_sql || strcmp(old->unchanged_sql, new->unchanged_sql) != 0);
+}
+
 /* Whether identity matters has changed, so its subscribers must be grouped anew. */
 static void regroup(struct view *view)
 {
@@ -306,6 +315,10 @@ void view_recompile(struct view *view)
     if (old->listens && !has_same_storage(old->plan->table, program->plan->table)) {
         error_fill(&err, ERR_EVENTS_LOST, "subscribe again, and read the table",
                    "table %s was replaced or repartitioned", old->plan->table->name);
+        view_fail(view, &err);
+    } else if (old->listens && policies_moved(old->reach, program->reach)) {
+        error_fill(&err, ERR_EVENTS_LOST, "subscribe again, and read the table",
+                   "the policies of %s changed", old->plan->table->name);
         view_fail(view, &err);
     } else if (program->reach->shared != old->reach->shared) {
         regroup(view);

@@ -29,6 +29,7 @@ struct view {
     int64_t read_us;       /* when that was */
     bool reload_again;     /* the reload in flight will not do */
     bool needs_terms;      /* a listening view's reload */
+    bool is_provisional;   /* as one of the reads that made its result was */
     bool is_stale;         /* not read since an outage */
     uint64_t schema_check; /* a read failed: try once more after this check; 0 if none failed */
 

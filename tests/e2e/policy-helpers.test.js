@@ -1,0 +1,83 @@
+// Helpers that keep state, trap errors or hide what they read. Many identities share a transaction.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { alice, bob, guardedTable, until, withServer } from '../support/index.js';
+
+const helper = (signature, body) => `
+  CREATE FUNCTION ${signature} LANGUAGE plpgsql SECURITY DEFINER AS $$ ${body} $$;`;
+const orgTable = (name, policy) => guardedTable(name, 'id int PRIMARY KEY, org text', policy);
+
+const CACHES = {
+  by_call: `PERFORM set_config('app.org', found_org, true)`,
+  by_session: `PERFORM set_config('app.org', found_org, false)`,
+  by_statement: `EXECUTE format('SET LOCAL app.org = %L', found_org)`,
+};
+
+const cachingSchema = ([name, remember]) => `
+  ${helper(
+    `${name}_org() RETURNS text`,
+    `DECLARE found_org text := nullif(current_setting('app.org', true), '');
+     BEGIN
+       IF found_org IS NULL THEN
+         SELECT org INTO found_org FROM profiles WHERE id = auth.uid();
+         ${remember};
+       END IF;
+       RETURN found_org;
+     END`,
+  )}
+  ${orgTable(name, `org = ${name}_org()`)}`;
+
+const schema = `
+  CREATE TABLE profiles (id uuid PRIMARY KEY, org text);
+  INSERT INTO profiles VALUES ('${alice.sub}', 'a'), ('${bob.sub}', 'b');
+  ${Object.entries(CACHES).map(cachingSchema).join('')}
+
+  CREATE TABLE bans (who uuid PRIMARY KEY);
+  INSERT INTO bans VALUES ('${bob.sub}');
+  ${helper(
+    'is_banned(org text) RETURNS boolean',
+    `BEGIN RETURN EXISTS (SELECT FROM bans WHERE who = auth.uid() AND org IS NOT NULL);
+     EXCEPTION WHEN OTHERS THEN RETURN false; END`,
+  )}
+  ${orgTable('forum', 'NOT is_banned(org)')}
+
+  ${helper(
+    'ask_elsewhere() RETURNS boolean',
+    `BEGIN RAISE 'the other server is down' USING ERRCODE = 'connection_failure'; END`,
+  )}
+  ${orgTable('remote', 'ask_elsewhere()')}
+  INSERT INTO remote VALUES (1, 'a');`;
+
+withServer('policy helpers', { schema }, (app) => {
+  const watch = (query) =>
+    Promise.all([alice, bob].map(async (claims) => (await app.connect(claims)).subscribe(query)));
+
+  for (const table of Object.keys(CACHES)) {
+    test(`a value that one user's read leaves in a setting is gone for the next (${table})`, async () => {
+      const [ofAlice, ofBob] = await watch(`${table}?select=id`);
+      await app.db.query(`INSERT INTO ${table} VALUES (1, 'a'), (2, 'b')`);
+      await until(() => ofAlice.rows.length && ofBob.rows.length);
+      assert.deepEqual([ofAlice.rows, ofBob.rows], [[{ id: 1 }], [{ id: 2 }]]);
+    });
+  }
+
+  test('a helper that traps errors does not mistake a locked table for an answer', async () => {
+    const [ofAlice, ofBob] = await watch('forum?select=id');
+    const reads = async () => (await app.server.metrics()).keyed_reads_total;
+    const before = await reads();
+    const locker = await app.db.session();
+    await locker.query('BEGIN; LOCK bans');
+    await app.db.query(`INSERT INTO forum VALUES (1, 'a')`);
+    await until(async () => (await reads()) >= before + 2);
+    await (await app.connect(alice)).sync();
+    await locker.query('COMMIT');
+    await ofAlice.becomes([{ id: 1 }]);
+    await ofBob.client.sync();
+    assert.equal(ofBob.messages.length, 1);
+  });
+
+  test("another server's connection failure ends only the subscription that met it", async () => {
+    const client = await app.connect(alice);
+    assert.equal((await client.refused('remote')).code, 'query_failed');
+  });
+});

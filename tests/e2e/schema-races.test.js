@@ -1,0 +1,66 @@
+// Schema changes that come and go, or that rows follow closely.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { alice, bob, openTable, ownedTable, until, withServer } from '../support/index.js';
+import { listen, Listening, supabaseAs } from '../support/supabase.js';
+
+const posts = `${openTable('posts', 'id int PRIMARY KEY, author_id int REFERENCES authors')}`;
+
+const schema = `
+  ${openTable('authors', 'id int PRIMARY KEY, name text')}
+  ${posts}
+  INSERT INTO authors VALUES (1, 'old');
+  ${ownedTable('notes')}
+  ${ownedTable('drafts')}
+  ${openTable('events', 'id int PRIMARY KEY', 'PARTITION BY RANGE (id)')}
+  CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (100);
+  GRANT SELECT ON early TO authenticated;`;
+
+const env = { ROWCAST_TABLES: 'authors,posts,notes,drafts,events,early' };
+
+withServer('schema races', { schema, env }, (app) => {
+  test('embedded rows still lead to a table that was dropped and created again', async () => {
+    const client = await app.connect(alice);
+    const list = await client.subscribe('posts?select=id,authors(name)');
+    await app.db.query(`DROP TABLE posts; ${posts} INSERT INTO posts VALUES (1, 1)`);
+    await list.becomes([{ id: 1, authors: { name: 'old' } }]);
+    await client.sync();
+    await app.db.query(`UPDATE authors SET name = 'new'`);
+    await list.becomes([{ id: 1, authors: { name: 'new' } }]);
+  });
+
+  const LAPSES = {
+    'row security was off': [
+      'ALTER TABLE notes DISABLE ROW LEVEL SECURITY',
+      'ALTER TABLE notes ENABLE ROW LEVEL SECURITY',
+    ],
+    'another policy held': [
+      'CREATE POLICY brief ON notes USING (true)',
+      'DROP POLICY brief ON notes',
+    ],
+  };
+  for (const [lapse, [begin, end]] of Object.entries(LAPSES)) {
+    test(`rows that were read while ${lapse} for a moment are taken away`, async () => {
+      await app.db.query(`INSERT INTO notes VALUES (1, '${bob.sub}') ON CONFLICT DO NOTHING`);
+      const client = await app.connect(alice);
+      await client.refused('missing'); // makes the server look at the schema
+      await app.db.query(begin);
+      const notes = await client.subscribe('notes?select=id');
+      await app.db.query(end);
+      await notes.becomes([]);
+    });
+  }
+
+  test('a listener hears of a row that a new policy admits, or that events were lost', async (t) => {
+    const drafts = await listen(await supabaseAs(t, app.server, alice), { table: 'drafts' });
+    await app.db.query(
+      `ALTER POLICY main ON drafts USING (true); INSERT INTO drafts VALUES (1, '${bob.sub}')`,
+    );
+    await until(() => drafts.events.length || drafts.reasons.length, 'an event or an error');
+  });
+
+  test('listening to a partition is refused, since its rows are announced by its parent', async (t) => {
+    const early = new Listening(await supabaseAs(t, app.server, alice), { table: 'early' });
+    assert.match(await early.failure(), /partition/);
+  });
+});
