@@ -58,7 +58,7 @@ struct program *program_get(struct hub *hub, int role_index, const char *query, 
     uint64_t digest = hash_more((uint64_t)role_index * 2 + listens, query, strlen(query));
     struct program *program;
     HASH_FIND(hh, hub->programs, &digest, sizeof digest, program);
-    if (program)
+    if (program && program->plan->role_index == role_index && strcmp(program->query, query) == 0)
         return program_ref(program);
     program = compile(hub, role_index, query, listens, err);
     if (!program)
