@@ -220,8 +220,8 @@ static bool read_chunk(struct reading *reading, struct error *err)
 {
     struct chunk chunk = {
         .reading = reading,
-        .plan = db_query(reading->reader, asset_text("server/feed/sql/chunk_plan.sql"),
-                         PARAMS(number_text(reading->table->oid).text), err),
+        .plan = session_query(reading->reader, asset_text("server/feed/sql/chunk_plan.sql"),
+                              PARAMS(number_text(reading->table->oid).text), err),
     };
     if (!chunk.plan)
         return false;
@@ -237,12 +237,12 @@ static bool read_chunk(struct reading *reading, struct error *err)
 /* The lock comes before the snapshot: a table that is rewritten after one looks empty to it. */
 static bool lock_table(struct reading *reading, struct error *err)
 {
-    PGresult *lock = db_query(reading->reader,
-                              "SELECT format('LOCK %s IN ACCESS SHARE MODE', $1::oid::regclass)",
-                              PARAMS(number_text(reading->table->oid).text), err);
+    PGresult *lock = session_query(
+        reading->reader, "SELECT format('LOCK %s IN ACCESS SHARE MODE', $1::oid::regclass)",
+        PARAMS(number_text(reading->table->oid).text), err);
     bool ok = lock &&
-              db_run(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
-              db_run(reading->reader, PQgetvalue(lock, 0, 0), err);
+              session_run(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
+              session_run(reading->reader, PQgetvalue(lock, 0, 0), err);
     PQclear(lock);
     return ok;
 }

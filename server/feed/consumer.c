@@ -16,8 +16,9 @@ bool consumer_connect(struct consumer *consumer, const struct settings *settings
 
 bool consumer_try_lock(struct consumer *consumer, bool *locked, struct error *err)
 {
-    PGresult *result = db_query(consumer->direct, asset_text("server/feed/sql/consumer_lock.sql"),
-                                PARAMS(consumer->name), err);
+    PGresult *result =
+        session_query(consumer->direct, asset_text("server/feed/sql/consumer_lock.sql"),
+                      PARAMS(consumer->name), err);
     *locked = result && result_flag(result, 0, 0);
     return result_ok(result);
 }
@@ -92,7 +93,7 @@ static bool store_table(struct consumer *consumer, struct feed_table *table, str
 {
     if (!table->truncated && !table->snapshot_moved)
         return true;
-    bool ok = result_ok(db_query(
+    bool ok = result_ok(session_query(
         consumer->db,
         "UPDATE rowcast.consumer_tables SET snapshot_due = $3, snapshot_after = nullif($4, ''),"
         " partitions = CASE WHEN NOT $5 THEN partitions END WHERE consumer = $1 AND relation = $2",
@@ -107,7 +108,7 @@ static bool store_row(struct consumer *consumer, uint64_t passed, struct error *
 {
     struct buf position = {0};
     struct buf last_chunk = {0};
-    PGresult *result = db_query(
+    PGresult *result = session_query(
         consumer->db,
         "UPDATE rowcast.consumers SET position = $3, passed = $4, last_chunk = $5,"
         " stored_at = now() WHERE name = $1 AND holder = $2 RETURNING true",

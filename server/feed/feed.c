@@ -137,7 +137,7 @@ static bool follow(struct source *source, struct error *err)
             return false;
         if (clock_us() - checked_us < CHECK_EVERY_US)
             continue;
-        if (!db_run(direct, "", err) || !check_tables(source, err))
+        if (!session_run(direct, "", err) || !check_tables(source, err))
             return false;
         checked_us = clock_us();
     }

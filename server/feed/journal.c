@@ -71,7 +71,7 @@ static bool ask_installed(PGconn *conn, const char *digest, int question, bool *
                           struct error *err)
 {
     PGresult *result =
-        db_query(conn, asset_text("server/feed/sql/installed.sql"), PARAMS(digest), err);
+        session_query(conn, asset_text("server/feed/sql/installed.sql"), PARAMS(digest), err);
     *answer = result && result_flag(result, 0, question);
     return result_ok(result);
 }
@@ -84,7 +84,7 @@ bool feed_install(PGconn *conn, struct error *err)
     bool current;
     bool ok = migrate(conn, err) &&
               ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
-              (current || session_end(conn, db_run(conn, sql.data, err), err));
+              (current || session_end(conn, session_run(conn, sql.data, err), err));
     buf_fini(&sql);
     return ok;
 }
@@ -143,7 +143,7 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
     if (visit == JOURNAL_AT_START && !(feed_install(conn, err) && journal_number(conn, err)))
         return false;
     const struct table_list *list = &setup->tables;
-    PGresult *tables = db_query(
+    PGresult *tables = session_query(
         conn,
         "SELECT relation, label, option, problem, remedy FROM rowcast.feed_resolve($1, $2, $3)",
         PARAMS(list->schemas.data, list->names.data, list->options.data), err);

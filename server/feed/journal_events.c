@@ -21,7 +21,7 @@ static bool load_new_shapes(struct journal_events *events, struct error *err)
     enum { ID, SCHEMA, TABLE, COLUMNS };
     if (!events->shape_ids.len)
         buf_add_str(&events->shape_ids, "{}");
-    PGresult *rows = db_query(
+    PGresult *rows = session_query(
         events->consumer->db,
         "SELECT DISTINCT ON (id) id, schema_name, table_name, columns FROM rowcast.journal_shapes"
         " WHERE relation = ANY ($1) AND id <> ALL ($2)",

@@ -23,7 +23,7 @@ static struct journal *journal_of(struct source *source)
 static bool check_listed(struct source *source, const struct table_list *list, struct error *err)
 {
     struct consumer *consumer = source->consumer;
-    PGresult *unlisted = db_query(
+    PGresult *unlisted = session_query(
         consumer->db,
         "SELECT unnest($4::oid[]) EXCEPT"
         " SELECT relation FROM rowcast.feed_resolve($1, $2, $3) WHERE option <> 'off'",
@@ -88,10 +88,11 @@ static bool number(struct journal *journal, PGconn *reader, struct error *err)
     PGresult *seen = NULL;
     PGresult *row = NULL;
     if (session_begin(db, err) &&
-        (!reader || (db_run(db, "LOCK rowcast.journal_state IN EXCLUSIVE MODE", err) &&
-                     (seen = db_query(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err)))))
-        row = db_query(db, "SELECT * FROM rowcast.journal_sequence($1)",
-                       PARAMS(seen ? PQgetvalue(seen, 0, 0) : NULL), err);
+        (!reader ||
+         (session_run(db, "LOCK rowcast.journal_state IN EXCLUSIVE MODE", err) &&
+          (seen = session_query(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err)))))
+        row = session_query(db, "SELECT * FROM rowcast.journal_sequence($1)",
+                            PARAMS(seen ? PQgetvalue(seen, 0, 0) : NULL), err);
     bool ok = session_end(db, row != NULL, err) && take_latest(journal, row, err);
     PQclear(row);
     PQclear(seen);
@@ -100,9 +101,9 @@ static bool number(struct journal *journal, PGconn *reader, struct error *err)
 
 static bool check_position(struct journal *journal, const struct position *from, struct error *err)
 {
-    PGresult *row = db_query(journal->source.consumer->db,
-                             "SELECT stamp FROM rowcast.journal_commits WHERE seq = $1",
-                             PARAMS(number_text((int64_t)from->transaction).text), err);
+    PGresult *row = session_query(journal->source.consumer->db,
+                                  "SELECT stamp FROM rowcast.journal_commits WHERE seq = $1",
+                                  PARAMS(number_text((int64_t)from->transaction).text), err);
     bool ok = row != NULL;
     if (ok && !PQntuples(row) && from->transaction < journal->latest.transaction)
         ok = trimmed(journal, err);
@@ -160,11 +161,11 @@ static bool read_batch(struct journal *journal, struct error *err)
     struct source *source = &journal->source;
     PGconn *db = source->consumer->db;
     struct number_text after = number_text((int64_t)source->passed);
-    if (!db_run(db, asset_text("server/feed/sql/reader_begin.sql"), err))
+    if (!session_run(db, asset_text("server/feed/sql/reader_begin.sql"), err))
         return false;
-    PGresult *end =
-        db_query(db, asset_text("server/feed/sql/journal_batch.sql"),
-                 PARAMS(after.text, number_text((int64_t)journal->latest.transaction).text), err);
+    PGresult *end = session_query(
+        db, asset_text("server/feed/sql/journal_batch.sql"),
+        PARAMS(after.text, number_text((int64_t)journal->latest.transaction).text), err);
     bool ok = end && (PQntuples(end) || trimmed(journal, err)) &&
               write_changes(journal, after.text, PQgetvalue(end, 0, 0), err);
     if (ok)

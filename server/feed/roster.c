@@ -48,10 +48,11 @@ bool roster_list(const struct settings *settings, struct buf *out, struct error 
     PGconn *db = db_connect(settings->database_url, "rowcast feed", DB_LINK_PLAIN, err);
     PGresult *rows = NULL;
     bool installed;
-    bool ok = db && bring_up_to_date(db, &installed, err) &&
-              (!installed ||
-               (journal_number(db, err) &&
-                (rows = db_query(db, asset_text("server/feed/sql/roster.sql"), NO_PARAMS, err))));
+    bool ok =
+        db && bring_up_to_date(db, &installed, err) &&
+        (!installed ||
+         (journal_number(db, err) &&
+          (rows = session_query(db, asset_text("server/feed/sql/roster.sql"), NO_PARAMS, err))));
     if (ok)
         add_table(out, rows);
     PQclear(rows);
@@ -84,8 +85,8 @@ static bool find_slot(struct consumer *consumer, bool installed, struct error *e
 {
     PGresult *row = NULL;
     if (installed &&
-        !(row = db_query(consumer->db, "SELECT slot FROM rowcast.consumers WHERE name = $1",
-                         PARAMS(consumer->name), err)))
+        !(row = session_query(consumer->db, "SELECT slot FROM rowcast.consumers WHERE name = $1",
+                              PARAMS(consumer->name), err)))
         return false;
     bool found = PQntuples(row) > 0;
     if (found && result_text(row, 0, 0))

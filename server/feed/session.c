@@ -1,6 +1,7 @@
 #include "feed/session.h"
 
 #include "db/migrate.h"
+#include "feed/link.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,21 +35,63 @@ bool result_ok(PGresult *result)
     return ok;
 }
 
+static bool is_copy(const PGresult *result)
+{
+    return PQresultStatus(result) == PGRES_COPY_OUT || PQresultStatus(result) == PGRES_COPY_BOTH;
+}
+
+static PGresult *next_result(PGconn *conn)
+{
+    while (PQisBusy(conn) && link_read(conn))
+        continue;
+    return PQgetResult(conn);
+}
+
+/* The last result of what was sent, or NULL with the first error. */
+static PGresult *await(PGconn *conn, bool sent, struct error *err)
+{
+    PGresult *last = NULL;
+    for (PGresult *next; sent && !is_copy(last) && (next = next_result(conn));) {
+        bool failed = last && PQresultStatus(last) == PGRES_FATAL_ERROR;
+        PQclear(failed ? next : last);
+        last = failed ? last : next;
+        if (PQstatus(conn) != CONNECTION_OK)
+            break;
+    }
+    if (PQresultStatus(last) != PGRES_FATAL_ERROR && PQstatus(conn) == CONNECTION_OK)
+        return last;
+    db_error(err, conn, PQresultStatus(last) == PGRES_FATAL_ERROR ? last : NULL);
+    PQclear(last);
+    return NULL;
+}
+
+PGresult *session_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
+                        struct error *err)
+{
+    return await(conn, PQsendQueryParams(conn, sql, param_count, NULL, params, NULL, NULL, 0), err);
+}
+
+bool session_run(PGconn *conn, const char *sql, struct error *err)
+{
+    return result_ok(await(conn, PQsendQuery(conn, sql), err));
+}
+
 bool session_begin(PGconn *conn, struct error *err)
 {
-    return db_run(conn,
-                  "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;"
-                  "SELECT set_config('synchronous_commit', 'on', true)"
-                  " WHERE current_setting('synchronous_commit') = 'off'",
-                  err);
+    return session_run(conn,
+                       "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;"
+                       "SELECT set_config('synchronous_commit', 'on', true)"
+                       " WHERE current_setting('synchronous_commit') = 'off'",
+                       err);
 }
 
 bool session_end(PGconn *conn, bool ok, struct error *err)
 {
     if (ok)
-        return db_run(conn, "COMMIT", err);
+        return session_run(conn, "COMMIT", err);
+    struct error unreported;
     if (PQtransactionStatus(conn) != PQTRANS_ACTIVE)
-        PQclear(PQexec(conn, "ROLLBACK"));
+        PQclear(session_query(conn, "ROLLBACK", NO_PARAMS, &unreported));
     return false;
 }
 
@@ -64,14 +107,16 @@ PGresult *session_transact(PGconn *conn, const char *sql, int param_count,
                            const char *const *params, struct error *err)
 {
     bool begun = session_begin(conn, err);
-    return commit_with(conn, begun ? db_query(conn, sql, param_count, params, err) : NULL, err);
+    return commit_with(conn, begun ? session_query(conn, sql, param_count, params, err) : NULL,
+                       err);
 }
 
 PGresult *session_provision(PGconn *conn, const char *sql, int param_count,
                             const char *const *params, struct error *err)
 {
-    bool begun = db_run(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
-    return commit_with(conn, begun ? db_query(conn, sql, param_count, params, err) : NULL, err);
+    bool begun = session_run(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
+    return commit_with(conn, begun ? session_query(conn, sql, param_count, params, err) : NULL,
+                       err);
 }
 
 static uint64_t big_endian(const char *bytes, size_t len)
@@ -98,19 +143,14 @@ uint64_t copy_row_number(struct copy_row *row)
     return big_endian(field.data, field.len);
 }
 
-static bool finish_copy(PGconn *conn, struct error *err)
+/* Negative at the end, and when the connection is lost. */
+static int next_copied(PGconn *conn, char **data)
 {
-    bool ok = true;
-    for (PGresult *result; (result = PQgetResult(conn)); PQclear(result)) {
-        ExecStatusType status = PQresultStatus(result);
-        if (ok && status != PGRES_COMMAND_OK)
-            ok = db_error(err, conn, status == PGRES_COPY_OUT ? NULL : result);
-        if (status == PGRES_COPY_OUT) {
-            PQclear(result);
-            break;
-        }
-    }
-    return ok;
+    int len;
+    while ((len = PQgetCopyData(conn, data, true)) == 0)
+        if (!link_read(conn))
+            return -2;
+    return len;
 }
 
 /* Each message is one row. The first has the file's header in front; the last has no fields. */
@@ -119,14 +159,14 @@ static bool read_copy(PGconn *conn, copy_row_fn *on_row, void *context, struct e
     enum { HEADER_BYTES = 19, FIELD_COUNT_BYTES = 2 };
     char *data;
     int len;
-    for (int skip = HEADER_BYTES; (len = PQgetCopyData(conn, &data, false)) > 0; skip = 0) {
+    for (int skip = HEADER_BYTES; (len = next_copied(conn, &data)) > 0; skip = 0) {
         struct copy_row row = {data + skip + FIELD_COUNT_BYTES};
         bool ok = len <= skip + FIELD_COUNT_BYTES || on_row(context, &row, err);
         PQfreemem(data);
         if (!ok)
             return false;
     }
-    return finish_copy(conn, err);
+    return result_ok(await(conn, len == -1, err));
 }
 
 bool session_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context,
@@ -134,7 +174,7 @@ bool session_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *co
 {
     struct buf sql = {0};
     buf_printf(&sql, "COPY (%s) TO STDOUT (FORMAT binary)", query);
-    bool started = db_run(conn, sql.data, err);
+    bool started = session_run(conn, sql.data, err);
     buf_fini(&sql);
     return started && read_copy(conn, on_row, context, err);
 }

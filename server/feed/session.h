@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-/* Spells a parameter list: db_query(conn, sql, PARAMS(name, oid), err). */
+/* Spells a parameter list: session_query(conn, sql, PARAMS(name, oid), err). */
 #define PARAMS(...) \
     (int)COUNT_OF(((const char *[]){__VA_ARGS__})), ((const char *const[]){__VA_ARGS__})
 #define NO_PARAMS 0, NULL
@@ -25,6 +25,11 @@ const char *result_text(const PGresult *result, int row, int column);
 
 /* Clears `result`, and says whether there was one. */
 bool result_ok(PGresult *result);
+
+/* As db_query() and db_run(), but they notice a link that has gone silent. */
+MUST_CHECK PGresult *session_query(PGconn *conn, const char *sql, int param_count,
+                                   const char *const *params, struct error *err);
+MUST_CHECK bool session_run(PGconn *conn, const char *sql, struct error *err);
 
 /* Begins a transaction whose commit is durable, whatever the database's defaults are. */
 MUST_CHECK bool session_begin(PGconn *conn, struct error *err);

@@ -32,16 +32,17 @@ bool slot_publish(struct consumer *consumer, const struct settings *settings, st
 /* This process holds the consumer's name, so whoever holds its slot is left from an earlier one. */
 static bool release(struct consumer *consumer, struct error *err)
 {
-    return result_ok(db_query(consumer->direct,
-                              "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
-                              PARAMS(consumer->slot), err));
+    return result_ok(session_query(consumer->direct,
+                                   "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
+                                   PARAMS(consumer->slot), err));
 }
 
 static bool remove_slot(struct consumer *consumer, struct error *err)
 {
     return release(consumer, err) &&
-           result_ok(db_query(consumer->direct, "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
-                              PARAMS(consumer->slot), err));
+           result_ok(session_query(consumer->direct,
+                                   "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
+                                   PARAMS(consumer->slot), err));
 }
 
 bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
@@ -50,9 +51,9 @@ bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
         return false;
     log_info("making slot %s, which waits for open write transactions to end", consumer->slot);
     PGresult *made =
-        db_query(consumer->direct,
-                 "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot($1, 'pgoutput')",
-                 PARAMS(consumer->slot), err);
+        session_query(consumer->direct,
+                      "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot($1, 'pgoutput')",
+                      PARAMS(consumer->slot), err);
     *start = made ? (uint64_t)result_number(made, 0, 0) : 0;
     return result_ok(made);
 }
@@ -60,10 +61,10 @@ bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
 bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
 {
     enum { LOST, CONFIRMED };
-    PGresult *slot = db_query(consumer->db,
-                              "SELECT wal_status = 'lost' OR restart_lsn IS NULL,"
-                              " confirmed_flush_lsn - '0/0' " OWN_SLOT,
-                              PARAMS(consumer->slot), err);
+    PGresult *slot = session_query(consumer->db,
+                                   "SELECT wal_status = 'lost' OR restart_lsn IS NULL,"
+                                   " confirmed_flush_lsn - '0/0' " OWN_SLOT,
+                                   PARAMS(consumer->slot), err);
     if (!slot)
         return false;
     const char *gap = NULL;
@@ -85,10 +86,10 @@ static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t 
                "START_REPLICATION SLOT %s LOGICAL " LSN_FORMAT
                " (proto_version '1', publication_names '%s', messages 'true')",
                consumer->slot, LSN_PARTS(start), consumer->slot);
-    PGresult *settings =
-        db_query(consumer->db, asset_text("server/feed/sql/stream_settings.sql"), NO_PARAMS, err);
-    bool ok = settings && db_run(stream, PQgetvalue(settings, 0, 0), err) &&
-              release(consumer, err) && db_run(stream, command.data, err);
+    PGresult *settings = session_query(
+        consumer->db, asset_text("server/feed/sql/stream_settings.sql"), NO_PARAMS, err);
+    bool ok = settings && session_run(stream, PQgetvalue(settings, 0, 0), err) &&
+              release(consumer, err) && session_run(stream, command.data, err);
     PQclear(settings);
     buf_fini(&command);
     return ok;

@@ -12,10 +12,11 @@ static PGresult *resolve(PGconn *db, const struct table_patterns *patterns, stru
 {
     struct table_list list;
     table_list_init(&list, patterns);
-    PGresult *tables = db_query(db,
-                                "SELECT relation, label, named, problem, remedy"
-                                " FROM rowcast.feed_resolve($1, $2, $3) ORDER BY relation",
-                                PARAMS(list.schemas.data, list.names.data, list.options.data), err);
+    PGresult *tables =
+        session_query(db,
+                      "SELECT relation, label, named, problem, remedy"
+                      " FROM rowcast.feed_resolve($1, $2, $3) ORDER BY relation",
+                      PARAMS(list.schemas.data, list.names.data, list.options.data), err);
     table_list_fini(&list);
     return tables;
 }

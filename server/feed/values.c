@@ -95,7 +95,7 @@ static PGresult *ask(const struct values *values, PGconn *conn, struct hole *con
     buf_add_str(&texts, "{}");
     for (size_t i = 0; i < count; i++)
         quote_array_append(&texts, values->texts.data + holes[i]->text_at);
-    PGresult *result = db_query(conn, sql.data, PARAMS(texts.data), err);
+    PGresult *result = session_query(conn, sql.data, PARAMS(texts.data), err);
     buf_fini(&sql);
     buf_fini(&texts);
     return result;

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "cdc/replication.h"
 #include "cdc/snapshot.h"
+#include "feed/link.h"
 #include "feed/slot.h"
 #include "feed/source.h"
 #include "feed/wal_events.h"
@@ -17,6 +18,7 @@
 
 enum {
     IDLE_WAIT_MS = 100,
+    ASK_AFTER_MS = 20 * IDLE_WAIT_MS,
     GATHER_MS = 1, /* waking for each message would cost the sender more than the message */
     MESSAGES_PER_STEP = 20000,
     MOST_HELD_BYTES = 32 * 1024 * 1024,
@@ -40,6 +42,7 @@ struct wal {
     struct position resumed_from;
     uint64_t latest_xid, received;
     bool in_transaction, ran_dry;
+    int quiet_ms;
 
     struct goal goal;
     struct buf held;        /* messages, each after its length */
@@ -94,8 +97,8 @@ static bool open_wal(struct source *source, struct position *from, struct error 
         return false;
     wal->resumed_from = *from;
     wal_events_init(&wal->events, consumer);
-    PGresult *xid =
-        db_query(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())", NO_PARAMS, err);
+    PGresult *xid = session_query(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
+                                  NO_PARAMS, err);
     wal->latest_xid = xid ? (uint64_t)result_number(xid, 0, 0) : 0;
     return result_ok(xid) &&
            (wal->stream = slot_stream(consumer, source->settings, source->passed, err));
@@ -188,13 +191,18 @@ static bool take_held(struct wal *wal, struct error *err)
     return true;
 }
 
-static bool send_status(struct source *source, struct error *err)
+static bool send_status(struct wal *wal, bool wants_reply, struct error *err)
 {
-    struct wal *wal = wal_of(source);
     char status[REPLICATION_STATUS_BYTES];
-    replication_status_encode(status, wal->received, source->consumer->stored_passed, false);
+    replication_status_encode(status, wal->received, wal->source.consumer->stored_passed,
+                              wants_reply);
     return (PQputCopyData(wal->stream, status, sizeof status) == 1 && PQflush(wal->stream) == 0) ||
            db_error(err, wal->stream, NULL);
+}
+
+static bool confirm(struct source *source, struct error *err)
+{
+    return send_status(wal_of(source), false, err);
 }
 
 static bool take_frame(struct wal *wal, const char *data, size_t len, struct error *err)
@@ -207,7 +215,7 @@ static bool take_frame(struct wal *wal, const char *data, size_t len, struct err
     if (frame.keepalive) {
         if (!wal->in_transaction && wal->written == wal->held.len && frame.lsn > wal->source.passed)
             wal->source.passed = frame.lsn;
-        return !frame.wants_reply || send_status(&wal->source, err);
+        return !frame.wants_reply || send_status(wal, false, err);
     }
     if (!take_message(wal, frame.payload, frame.payload_len, err))
         return false;
@@ -254,19 +262,26 @@ static void leave_goal(struct wal *wal)
     wal->source.cut = wal->source.consumer->events.delivered;
 }
 
-static bool wait_for_input(PGconn *stream, int timeout_ms)
+/* A stream that is quiet is asked for a reply, and must then give one. */
+static bool wait_for_more(struct wal *wal, struct error *err)
 {
-    return poll(&(struct pollfd){.fd = PQsocket(stream), .events = POLLIN}, 1, timeout_ms) > 0;
+    poll(NULL, 0, GATHER_MS);
+    wal->ran_dry = false;
+    wal->quiet_ms = link_poll(wal->stream, IDLE_WAIT_MS) ? 0 : wal->quiet_ms + IDLE_WAIT_MS;
+    if (wal->quiet_ms == ASK_AFTER_MS)
+        return send_status(wal, true, err);
+    if (wal->quiet_ms == ASK_AFTER_MS + LINK_PATIENCE_MS) {
+        link_cut_if_dead(wal->stream);
+        wal->quiet_ms = 0;
+    }
+    return true;
 }
 
 static bool step(struct source *source, struct error *err)
 {
     struct wal *wal = wal_of(source);
-    if (wal->ran_dry) {
-        poll(NULL, 0, GATHER_MS);
-        wait_for_input(wal->stream, IDLE_WAIT_MS);
-        wal->ran_dry = false;
-    }
+    if (wal->ran_dry && !wait_for_more(wal, err))
+        return false;
     for (int taken = 0; taken < MESSAGES_PER_STEP && !wal->ran_dry; taken++) {
         if (!take_next(wal, err))
             return false;
@@ -288,16 +303,16 @@ static bool aim(struct source *source, PGconn *reader, Oid table, struct error *
                           .table = table};
     source->arrived = source->overtaken = false;
     if (reader) {
-        PGresult *seen = db_query(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err);
+        PGresult *seen = session_query(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err);
         if (!seen)
             return false;
         snapshot_parse(&goal->snapshot, PQgetvalue(seen, 0, 0));
         PQclear(seen);
     }
-    return result_ok(db_query(source->consumer->db,
-                              "SELECT pg_logical_emit_message(true, $1, $2::text),"
-                              " set_config('synchronous_commit', 'local', true)",
-                              PARAMS(watermark_prefix, goal->watermark.text), err));
+    return result_ok(session_query(source->consumer->db,
+                                   "SELECT pg_logical_emit_message(true, $1, $2::text),"
+                                   " set_config('synchronous_commit', 'local', true)",
+                                   PARAMS(watermark_prefix, goal->watermark.text), err));
 }
 
 /* Ending the copy makes PostgreSQL read the last status before it lets go of the slot. */
@@ -309,7 +324,7 @@ static void end_stream(PGconn *stream)
     for (int len; (len = PQgetCopyData(stream, &data, true)) >= 0;) {
         if (len > 0)
             PQfreemem(data);
-        else if (!wait_for_input(stream, IDLE_WAIT_MS * 5) || !PQconsumeInput(stream))
+        else if (!link_poll(stream, IDLE_WAIT_MS * 5) || !PQconsumeInput(stream))
             return;
     }
 }
@@ -332,6 +347,6 @@ const struct source_kind wal_source = {
     .open = open_wal,
     .aim = aim,
     .step = step,
-    .confirm = send_status,
+    .confirm = confirm,
     .close = close_wal,
 };

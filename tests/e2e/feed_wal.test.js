@@ -12,7 +12,13 @@ import {
   toasted,
   written,
 } from '../support/feed.js';
-import { createDatabase, startCluster, startPgBouncer, until } from '../support/index.js';
+import {
+  createDatabase,
+  startCluster,
+  startPgBouncer,
+  startProxy,
+  until,
+} from '../support/index.js';
 
 describe('a WAL feed', () => {
   let db;
@@ -178,6 +184,30 @@ describe('a WAL feed', () => {
     await db.query('INSERT INTO pooled VALUES (2)');
     for (const feed of feeds) assert.deepEqual(outline(await feed.events()), ['c 2', 'commit']);
     await pooler.stop();
+  });
+
+  test('replaces a link that goes silent, but waits for a lock however long it takes', async () => {
+    const [table, feed] = await follow();
+    const proxy = await startProxy(db.cluster.port);
+    const env = { DATABASE_URL: db.urlFor({ port: proxy.port }) };
+    Object.assign(feed.env, env);
+    const silenced = feed.start();
+    await silenced.logged(/reads the/);
+
+    await db.query('CREATE TABLE locked (id int PRIMARY KEY); INSERT INTO locked VALUES (1)');
+    const patient = await caughtUpFeed(db, 'journal', 'locked');
+    const holder = await db.session();
+    await holder.query('BEGIN; LOCK locked');
+    const waiting = patient.start('--once', '--snapshot', 'locked');
+    await until(() => db.value('SELECT count(*) > 0 FROM pg_locks WHERE NOT granted'));
+
+    proxy.silence();
+    await db.query(`INSERT INTO ${table} VALUES (1)`);
+    await written(silenced, 'c 1');
+    assert.match((await silenced.kill()).stderr, /gone silent/);
+    await holder.query('COMMIT');
+    assert.deepEqual(outline(parseEvents((await waiting.wait()).stdout)), ['r 1', 'commit']);
+    await proxy.close();
   });
 
   const tamperings = {

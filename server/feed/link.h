@@ -1,0 +1,18 @@
+/*
+ * Notices a connection that has gone silent. Behind a proxy TCP cannot tell, and neither can a time
+ * limit, since a lock or a huge transaction may take any time. So a new connection asks PostgreSQL.
+ */
+#pragma once
+
+#include "db/libpq.h"
+
+enum { LINK_PATIENCE_MS = 5000 };
+
+/* Whether input has come by `timeout_ms`. */
+bool link_poll(const PGconn *conn, int timeout_ms);
+
+/* Cuts `conn`, which owes an answer, unless PostgreSQL is at work. libpq then reports it lost. */
+void link_cut_if_dead(PGconn *conn);
+
+/* Waits for more input and reads it. False if the connection is lost. */
+MUST_CHECK bool link_read(PGconn *conn);
