@@ -339,6 +339,11 @@ void capture_check_schema(struct capture *capture)
     surveyor_ask(capture->surveyor, ERRAND_ANSWER);
 }
 
+void capture_learn(struct capture *capture, struct hidden_read read)
+{
+    surveyor_learn(capture->surveyor, read);
+}
+
 bool capture_covers(const struct capture *capture, Oid table)
 {
     VEC_EACH (uncovered, &capture->coverage->uncovered)

@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "db/catalog.h"
 #include "db/pool.h"
+#include "query/reach.h"
 
 struct capture;
 
@@ -73,6 +74,9 @@ void capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *
 
 /* Looks at the schema now, not at the next poll: a read failed in a way that suggests a change. */
 void capture_check_schema(struct capture *capture);
+
+/* Covers the table too, and then gives a catalog that knows of the read. Repeats do nothing. */
+void capture_learn(struct capture *capture, struct hidden_read read);
 
 /* False for a table whose writes go unseen although the mode should see them: poll what reads it.
  */

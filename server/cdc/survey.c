@@ -17,6 +17,7 @@ void survey_memory_fini(struct survey_memory *memory)
 {
     coverage_unref(memory->coverage);
     free(memory->prunable);
+    VEC_FINI(&memory->hidden_reads);
 }
 
 static bool is_unbroken(const struct source *source, const struct coverage *previous)
@@ -72,6 +73,8 @@ static struct coverage *load_and_provision(struct survey_memory *memory, PGconn 
     if (!catalog)
         return NULL;
     reach_prepare(catalog);
+    VEC_EACH (read, &memory->hidden_reads)
+        reach_add_hidden_read(catalog, *read);
     struct coverage *coverage = provision(&memory->provisioner, conn, catalog, previous, err);
     catalog_unref(catalog);
     return coverage;

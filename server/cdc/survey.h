@@ -36,6 +36,7 @@ struct survey_memory {
     struct provisioner provisioner;
     struct coverage *coverage;
     uint64_t fingerprint;
+    VEC(struct hidden_read) hidden_reads;
     char *prunable; /* a snapshot */
     int64_t pruned_us;
     _Atomic bool provisioning; /* the slow part is under way */

@@ -7,6 +7,9 @@
 
 static const double INTERVAL_S = 1, RETRY_S = 0.1, PATIENCE_S = 10, PROVISIONING_PATIENCE_S = 120;
 
+/* Dynamic SQL can name any number of tables. Those past the limit are left to rechecks. */
+enum { MAX_HIDDEN_READS = 1000 };
+
 struct surveyor {
     struct ev_loop *loop;
     surveyed_fn *on_surveyed;
@@ -21,6 +24,7 @@ struct surveyor {
     struct nonce nonce;
     bool wal_refused;
     struct error wal_refusal;
+    VEC(struct hidden_read) hidden_reads;
 
     /* The thread's while it runs. */
     struct survey survey;
@@ -85,8 +89,18 @@ static void set_timer(struct surveyor *surveyor, double after_s)
     ev_timer_again(surveyor->loop, &surveyor->timer);
 }
 
+static void hand_over_hidden_reads(struct surveyor *surveyor)
+{
+    struct survey_memory *memory = &surveyor->memory;
+    for (size_t i = memory->hidden_reads.count; i < surveyor->hidden_reads.count; i++) {
+        VEC_PUSH(&memory->hidden_reads, surveyor->hidden_reads.items[i]);
+        memory->fingerprint = 0; /* as if the schema had moved */
+    }
+}
+
 static void start(struct surveyor *surveyor)
 {
+    hand_over_hidden_reads(surveyor);
     if (surveyor->wal_refused && !surveyor->memory.provisioner.wal_refused)
         provision_refuse_wal(&surveyor->memory.provisioner, &surveyor->wal_refusal);
     surveyor->survey = (struct survey){.errands = surveyor->errands, .nonce = surveyor->nonce};
@@ -162,6 +176,7 @@ void surveyor_free(struct surveyor *surveyor)
     replace_conn(surveyor, NULL);
     pthread_mutex_destroy(&surveyor->socket_lock);
     survey_memory_fini(&surveyor->memory);
+    VEC_FINI(&surveyor->hidden_reads);
     free(surveyor);
 }
 
@@ -177,6 +192,17 @@ void surveyor_ask_probe(struct surveyor *surveyor, const struct nonce *nonce)
 {
     surveyor->nonce = *nonce;
     surveyor_ask(surveyor, ERRAND_RENEW | ERRAND_PROBE);
+}
+
+void surveyor_learn(struct surveyor *surveyor, struct hidden_read read)
+{
+    if (surveyor->hidden_reads.count == MAX_HIDDEN_READS)
+        return;
+    VEC_EACH (known, &surveyor->hidden_reads)
+        if (known->reader == read.reader && known->table == read.table)
+            return;
+    VEC_PUSH(&surveyor->hidden_reads, read);
+    surveyor_ask(surveyor, 0);
 }
 
 void surveyor_reset(struct surveyor *surveyor)

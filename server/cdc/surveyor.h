@@ -18,6 +18,9 @@ void surveyor_free(struct surveyor *surveyor);
 void surveyor_ask(struct surveyor *surveyor, unsigned errands);
 void surveyor_ask_probe(struct surveyor *surveyor, const struct nonce *nonce);
 
+/* Every later catalog knows of `read`. */
+void surveyor_learn(struct surveyor *surveyor, struct hidden_read read);
+
 /* The link is lost: forgets its errands, and gives up a connection that may be half open. */
 void surveyor_reset(struct surveyor *surveyor);
 

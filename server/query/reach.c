@@ -7,8 +7,14 @@
 #include "query/policy/facet.h"
 #include "query/policy/reads.h"
 
+struct hidden_table {
+    const struct hidden_table *next;
+    const struct table *table;
+};
+
 struct table_reach {
     struct reads *by_role; /* NULL unless it is listed */
+    const struct hidden_table *hidden;
     bool is_captured;
     bool needs_fresh_plans;
 };
@@ -53,6 +59,18 @@ void reach_prepare(struct catalog *catalog)
     for (size_t i = 0; i < catalog->table_count; i++)
         if (catalog->tables[i].listed)
             prepare_table(catalog, &catalog->tables[i], some_function_folds);
+}
+
+void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
+{
+    const struct table *reader = catalog_find_oid(catalog, read.reader);
+    const struct table *table = catalog_find_oid(catalog, read.table);
+    if (!reader || !reader->listed || !table)
+        return;
+    struct table_reach *reach = reach_of_table(catalog, reader);
+    struct hidden_table hidden = {reach->hidden, table};
+    reach->hidden = arena_copy(&catalog->arena, &hidden, sizeof hidden);
+    reach_of_table(catalog, table_partition_root(table))->is_captured = true;
 }
 
 bool reach_needs_capture(const struct catalog *catalog, const struct table *table)
@@ -166,6 +184,20 @@ static void add_table(struct builder *builder, const struct table *table, const 
     }
 }
 
+/* Listeners need none: every change to their table is read for them anyway. */
+static void add_hidden_tables(struct builder *builder)
+{
+    const struct plan *plan = builder->plan;
+    if (!(builder->effects & OPAQUE) || plan->event_columns.count)
+        return;
+    for (const struct hidden_table *hidden = reach_of_table(plan->catalog, plan->table)->hidden;
+         hidden; hidden = hidden->next) {
+        add_result_watch(builder, hidden->table, &route_always);
+        builder->reach->signature =
+            hash_more(builder->reach->signature, &hidden->table->signature, sizeof(uint64_t));
+    }
+}
+
 static int term_number(struct builder *builder, const struct term *term)
 {
     size_t number = 0;
@@ -272,6 +304,7 @@ static void finish(struct builder *builder)
                                         : RECHECK_NEVER;
     reach->fresh_plans = effects & FOLDS_IDENTITY;
     reach->shared = !(effects & (READS_CLAIMS | UNDER_POLICY | OPAQUE));
+    reach->opaque = effects & OPAQUE;
     reach->sets_settings = effects & SETS_SETTINGS;
     reach->unchanged_sql = keep_sql(builder, &builder->unchanged);
 }
@@ -282,6 +315,7 @@ const struct reach *reach_of(struct plan *plan)
     add_table(&builder, plan->table, NULL);
     for (size_t i = 0; i < plan->link_count; i++)
         add_table(&builder, plan->links[i].table, &plan->links[i]);
+    add_hidden_tables(&builder);
     finish(&builder);
     VEC_FINI(&builder.watches);
     VEC_FINI(&builder.terms);

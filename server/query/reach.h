@@ -83,6 +83,7 @@ struct reach {
 
     enum recheck recheck;
     bool fresh_plans;   /* see identity_assume() */
+    bool opaque;        /* it runs code that may read tables which it does not watch */
     bool sets_settings; /* the next identity in the transaction must not find them */
     bool shared;        /* every identity of the role gets the same result */
 
@@ -95,6 +96,14 @@ const struct reach *reach_of(struct plan *plan);
 
 /* Analyses the policies and views under the listed tables. Call it before sharing `catalog`. */
 void reach_prepare(struct catalog *catalog);
+
+/* A query on the listed table `reader` was seen to read `table`, which no analysis had found. */
+struct hidden_read {
+    Oid reader, table;
+};
+
+/* Has opaque queries on the reader watch the table. Call it right after reach_prepare(). */
+void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read);
 
 /* Whether only rows that belong to few identities pass the route. */
 bool route_is_narrow(const struct route *route);

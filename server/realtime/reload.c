@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/metrics.h"
+#include "realtime/hidden_reads.h"
 #include "realtime/router.h"
 #include "realtime/view.h"
 
@@ -306,7 +307,11 @@ static void queue_reads(struct reload *reload, struct pick *pick)
     read.expected_us = pick->expected_us;
     read.on_done = on_rows;
     read.context = pick;
+    bool seeks = hidden_reads_are_sought(pick->view, reload->picks.count);
+    read.isolated |= seeks;
     reader_add(reload->reader, &read);
+    if (seeks)
+        hidden_reads_seek(pick->view, &read, reload->reader);
     metric_add(METRIC_FULL_READS, 1);
 
     read.expected_us = 0;
