@@ -6,8 +6,8 @@
 
 #include <stdio.h>
 
-/* Each one holds a plan in the backend's memory. Past this many, they are all dropped. */
-enum { MAX_PREPARED = 1000 };
+/* The backend holds some thirty times a statement's text for it. Past these, all are dropped. */
+enum { MAX_PREPARED = 1000, MAX_PREPARED_BYTES = 2 * 1024 * 1024 };
 
 struct prepared {
     uint64_t digest;
@@ -43,6 +43,7 @@ struct db_conn {
     struct error failure; /* of the current batch, or of the link once it is broken */
 
     struct prepared *prepared;
+    size_t prepared_bytes;
     unsigned long prepared_so_far;
     bool plans_are_stale;
 
@@ -52,6 +53,7 @@ struct db_conn {
 static void clear_prepared(struct db_conn *conn)
 {
     HASH_FREE_ALL(conn->prepared);
+    conn->prepared_bytes = 0;
 }
 
 static void drop_link(struct db_conn *conn)
@@ -326,6 +328,7 @@ static const char *prepared_name(struct db_conn *conn, const struct db_statement
 
     prepared = mem_alloc(sizeof *prepared);
     prepared->digest = digest;
+    conn->prepared_bytes += strlen(statement->sql);
     (void)snprintf(prepared->name, sizeof prepared->name, "rowcast_%lu", ++conn->prepared_so_far);
     HASH_ADD(hh, conn->prepared, digest, sizeof digest, prepared);
     VEC_PUSH(&conn->replies, (struct reply){.kind = REPLY_PREPARED, .digest = digest});
@@ -362,7 +365,8 @@ void db_begin(struct db_conn *conn, const char *begin_sql)
 {
     db_send_sql(conn, begin_sql);
     /* Behind a pooler, each transaction may get a backend with someone else's statements. */
-    if (conn->pooled || conn->plans_are_stale || HASH_COUNT(conn->prepared) > MAX_PREPARED) {
+    if (conn->pooled || conn->plans_are_stale || HASH_COUNT(conn->prepared) > MAX_PREPARED ||
+        conn->prepared_bytes > MAX_PREPARED_BYTES) {
         db_send_sql(conn, "deallocate all");
         clear_prepared(conn);
         conn->plans_are_stale = false;
