@@ -42,7 +42,7 @@ struct hub {
     /* A round keeps its catalog, so a newer one waits for the round to end. */
     struct catalog *catalog, *newest_catalog;
     uint64_t schema_checks_done, schema_checks_wanted;
-    bool checking_schema, schema_was_checked;
+    bool checking_schema, unpark_is_due;
 
     struct program *programs;
     struct tap *taps;

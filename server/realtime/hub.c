@@ -80,8 +80,8 @@ static void proceed(struct hub *hub, bool may_retry)
     }
     if (!hub->round && hub->catalog != hub->newest_catalog)
         adopt_newest_catalog(hub);
-    if (!hub->round && (may_retry || hub->schema_was_checked)) {
-        hub->schema_was_checked = false;
+    if (!hub->round && hub->unpark_is_due) {
+        hub->unpark_is_due = false;
         reload_unpark(hub);
     }
     update_status(hub);
@@ -129,6 +129,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)
         recheck_views(hub, now_us);
     }
     hub->round_wanted |= hub->changes_ignored || (!hub->round && past_is_old(&hub->past));
+    hub->unpark_is_due = true;
     proceed(hub, true);
 }
 
@@ -158,7 +159,7 @@ static void on_schema_checked(void *context)
         return;
     hub->schema_checks_done++;
     hub->checking_schema = false;
-    hub->schema_was_checked = true;
+    hub->unpark_is_due = true;
     hub_want_round(hub);
 }
 

@@ -189,13 +189,13 @@ void view_fail(struct view *view, const struct error *err)
 {
     struct error told = *err;
     refusal_explain(view->hub->catalog, view->hub->settings, &told);
-    view_ref(view);
-    while (view->subscriptions) {
-        struct session *session = view->subscriptions->session;
-        subscription_fail(view->subscriptions, &told);
+    struct subscription *subscription;
+    struct subscription *next;
+    DL_FOREACH_SAFE (view->subscriptions, subscription, next) {
+        struct session *session = subscription->session;
+        subscription_fail(subscription, &told);
         delivery_try(session);
     }
-    view_unref(view);
 }
 
 void view_fail_listeners(struct view *view, const struct error *err)
