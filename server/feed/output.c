@@ -14,7 +14,8 @@ enum { FLUSH_BYTES = 512 * 1024, MOST_HELD_BYTES = 64 * 1024 * 1024 };
 
 static bool cannot(const char *verb, const struct output *output, struct error *err)
 {
-    return error_set(err, ERR_FAILED, "nothing is lost: the feed goes on from where it stopped",
+    return error_set(err, ERR_FAILED,
+                     output->regular ? "nothing is lost: the next start goes on from here" : NULL,
                      "cannot %s %s: %s", verb, output->name, strerror(errno));
 }
 

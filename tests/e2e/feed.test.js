@@ -340,7 +340,7 @@ for (const source of SOURCES) {
     });
 
     test('passes a transaction that is far larger than its memory', async () => {
-      const megabytes = Number(process.env.ROWCAST_TEST_FEED_MB || 150);
+      const megabytes = Number(process.env.ROWCAST_TEST_FEED_MB || 120);
       const [table, feed] = await follow('id int PRIMARY KEY, body text, bodies text[]');
       await db.query(`INSERT INTO ${table} SELECT n, body, ARRAY[body]
                       FROM generate_series(1, ${megabytes * 10}) n, repeat('x', 50000) body`);

@@ -112,6 +112,18 @@ describe('the journal', () => {
     assert.deepEqual(outline(changesIn(await feed.events())), ['c 1', 'c 2', 'c 3']);
   });
 
+  test('a writer whose snapshot is older than a migration does not keep the old columns', async () => {
+    const [table, feed] = await journaled('full');
+    const writer = await db.session();
+    await writer.query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+    await db.query(`ALTER TABLE ${table} ADD extra int`);
+    await writer.query(`INSERT INTO ${table} VALUES (1); COMMIT`);
+    await writer.query(`UPDATE ${table} SET extra = 1`);
+    assert.deepEqual((await stored(table))[1].changed, ['extra']);
+    const schema = (await feed.events()).findLast(({ op }) => op === 'schema');
+    assert.equal(schema.columns.at(-1).name, 'extra');
+  });
+
   test('a connection can raise the mode by a call that commits, and never lower it', async () => {
     const [table] = await journaled('before');
     const client = await clientSession();

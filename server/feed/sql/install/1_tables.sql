@@ -1,4 +1,5 @@
--- What the feed asks of the catalog. None of it locks the tables that it describes.
+-- What the feed asks of the catalog. None of it locks the tables that it describes. What writers
+-- may run is PL/pgSQL, which keeps its plans.
 
 CREATE OR REPLACE FUNCTION rowcast.feed_base_type(declared oid) RETURNS oid
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -12,54 +13,63 @@ $$;
 
 -- The table and its partitions at every level.
 CREATE OR REPLACE FUNCTION rowcast.feed_family(root oid) RETURNS SETOF pg_class
-LANGUAGE sql STABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
-    WITH RECURSIVE family (member) AS (
+LANGUAGE plpgsql STABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY WITH RECURSIVE family (member) AS (
         SELECT root
         UNION ALL
         SELECT c.oid FROM family JOIN pg_inherits ON inhparent = member
         JOIN pg_class c ON c.oid = inhrelid WHERE c.relispartition)
-    SELECT c.* FROM family JOIN pg_class c ON c.oid = member
+    SELECT c.* FROM family JOIN pg_class c ON c.oid = member;
+END
 $$;
 
 -- `fill` is the JSON value that ADD COLUMN gave to the rows of its time.
 CREATE OR REPLACE FUNCTION rowcast.feed_columns(root oid)
 RETURNS TABLE (number integer, name text, type oid, modifier integer, key_order integer,
                generated "char", fill text)
-LANGUAGE sql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
-    WITH fills AS MATERIALIZED (
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY WITH fills AS MATERIALIZED (
         SELECT a.attname, min(left(substr(to_json(a.attmissingval)::text, 2), -1)) AS fill
         FROM rowcast.feed_family(root) f JOIN pg_attribute a ON a.attrelid = f.oid
         WHERE a.atthasmissing GROUP BY a.attname)
-    SELECT a.attnum, a.attname, a.atttypid, a.atttypmod, array_position(k.conkey, a.attnum),
-           a.attgenerated, fills.fill
+    SELECT a.attnum::integer, a.attname::text, a.atttypid, a.atttypmod,
+           array_position(k.conkey, a.attnum), a.attgenerated, fills.fill
     FROM pg_attribute a
     LEFT JOIN pg_constraint k ON k.conrelid = root AND k.contype = 'p'
     LEFT JOIN fills USING (attname)
-    WHERE a.attrelid = root AND a.attnum > 0 AND NOT a.attisdropped
+    WHERE a.attrelid = root AND a.attnum > 0 AND NOT a.attisdropped;
+END
 $$;
 
 -- One entry of a schema event's "columns".
 CREATE OR REPLACE FUNCTION rowcast.feed_column_json(
     name text, type oid, modifier integer, is_key boolean, generated "char", fill text)
-RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT concat('{"name":', to_json(name), ',"type":', to_json(format_type(type, modifier)),
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN concat('{"name":', to_json(name), ',"type":', to_json(format_type(type, modifier)),
                   ',"key":', to_json(is_key),
                   CASE generated WHEN 's' THEN ',"generated":"stored"'
                                  WHEN 'v' THEN ',"generated":"virtual"' END,
-                  ',"fill":' || translate(fill, E'\r\n', '  '), '}')
+                  ',"fill":' || translate(fill, E'\r\n', '  '), '}');
+END
 $$;
 
 CREATE OR REPLACE FUNCTION rowcast.feed_shape(root oid)
 RETURNS TABLE (id bigint, schema_name text, table_name text, columns text)
-LANGUAGE sql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
     SELECT hashtextextended(concat(root, n.nspname, '.', c.relname, list.json, list.types), 0),
-           n.nspname, c.relname, '[' || list.json || ']'
+           n.nspname::text, c.relname::text, '[' || list.json || ']'
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
     (SELECT string_agg(rowcast.feed_column_json(name, type, modifier, key_order IS NOT NULL,
                                                 generated, fill), ',' ORDER BY number) AS json,
             array_agg(type ORDER BY number) AS types
      FROM rowcast.feed_columns(root)) list
-    WHERE c.oid = root
+    WHERE c.oid = root;
+END
 $$;
 
 -- The tables of a list such as ROWCAST_JOURNAL, in which a NULL name is a wildcard.

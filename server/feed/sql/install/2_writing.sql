@@ -25,29 +25,13 @@ BEGIN
 END
 $$;
 
--- Volatile, so that it reads the catalog in a fresh snapshot.
-CREATE OR REPLACE FUNCTION rowcast.journal_shape_now(root regclass) RETURNS bigint
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (SELECT id FROM rowcast.feed_shape(root));
-END
-$$;
-
--- Called immutable so that the planner folds it into a constant, which PostgreSQL plans anew when
--- the table changes. A transaction whose snapshot may be older than that change gets NULL.
-CREATE OR REPLACE FUNCTION rowcast.journal_shape_planned(root regclass) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    RETURN CASE WHEN current_setting('transaction_isolation') = 'read committed'
-                THEN rowcast.journal_shape_now(root) END;
-END
-$$;
-
 -- SQL for a row's key, and for the names of the columns that differ between two rows.
 CREATE OR REPLACE FUNCTION rowcast.journal_expressions(
     root oid, old_row text, new_row text, OUT old_key text, OUT new_key text, OUT changed text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     SELECT format(template.key, old_row), format(template.key, new_row), template.changed
+    INTO old_key, new_key, changed
     FROM (
         SELECT $k$('{' || $k$ || coalesce(string_agg(
                    format('%L || coalesce(to_json(%%1$s.%I)::text, ''null'')',
@@ -57,18 +41,37 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                'array_remove(ARRAY[' || string_agg(
                    format('CASE WHEN record_image_ne(ROW(%1$s.%3$I), ROW(%2$s.%3$I)) THEN %3$L END',
                           old_row, new_row, name), ', ' ORDER BY number) || '], NULL)' AS changed
-        FROM rowcast.feed_columns(root)) template
+        FROM rowcast.feed_columns(root)) template;
+END
 $$;
 
--- The same, evaluated: the slow way, for a table that changed since its function was generated.
-CREATE OR REPLACE FUNCTION rowcast.journal_compare(
-    root oid, old_row anyelement, new_row anyelement,
-    OUT old_key text, OUT new_key text, OUT changed text[])
+-- The table's {shape id, schema, name, columns, a query for those expressions of rows $1 and $2}.
+-- Volatile, so that it reads the catalog in a fresh snapshot.
+CREATE OR REPLACE FUNCTION rowcast.journal_facts(root regclass) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE (SELECT format('SELECT %s, %s, %s', e.old_key, e.new_key, e.changed)
-             FROM rowcast.journal_expressions(root, '($1)', '($2)') e)
-    INTO old_key, new_key, changed USING old_row, new_row;
+    RETURN (SELECT ARRAY[s.id::text, s.schema_name, s.table_name, s.columns,
+                         format('SELECT %s, %s, %s', e.old_key, e.new_key, e.changed)]
+            FROM rowcast.feed_shape(root) s, rowcast.journal_expressions(root, '($1)', '($2)') e);
+END
+$$;
+
+-- Called immutable so that the planner folds it into a constant, which PostgreSQL plans anew when
+-- the table changes. A transaction whose snapshot may be older than that change gets NULL.
+CREATE OR REPLACE FUNCTION rowcast.journal_facts_planned(root regclass) RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' AND EXISTS (
+        SELECT FROM pg_attribute WHERE attrelid = root AND xmax <> 0
+        UNION ALL
+        SELECT FROM pg_constraint WHERE conrelid = root AND xmax <> 0
+        UNION ALL
+        SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE c.oid = root AND (c.xmax <> 0 OR n.xmax <> 0))
+    THEN
+        RETURN NULL;
+    END IF;
+    RETURN rowcast.journal_facts(root);
 END
 $$;
 
@@ -130,7 +133,7 @@ BEGIN
             HINT = 'End the copying with rowcast.journal_request(NULL).';
     END IF;
     IF TG_LEVEL = 'ROW' THEN
-        SELECT * INTO old_key, new_key, changed FROM rowcast.journal_compare(root, OLD, NEW);
+        EXECUTE (rowcast.journal_facts(root))[5] INTO old_key, new_key, changed USING OLD, NEW;
     END IF;
     EXECUTE format('INSERT INTO %s (at, txid, op, schema_name, table_name, key, before, after, '
                    'changed) SELECT clock_timestamp(), pg_current_xact_id(), $1, nspname, relname, '
@@ -145,6 +148,5 @@ BEGIN
 END
 $$;
 
-GRANT EXECUTE ON FUNCTION rowcast.journal_step, rowcast.journal_shape_now,
-    rowcast.journal_shape_planned, rowcast.journal_expressions, rowcast.journal_compare,
+GRANT EXECUTE ON FUNCTION rowcast.journal_step, rowcast.journal_expressions, rowcast.journal_facts,
     rowcast.journal_request, rowcast.journal_status, rowcast.journal_copy TO PUBLIC;

@@ -18,22 +18,28 @@ DECLARE
     shape bigint := %2$s;
     schema_name text := %3$L;
     table_name text := %4$L;
+    facts text[];
     old_key text;
     new_key text;
     changed text[];
     step text;
 BEGIN
-    IF (TG_RELID = root OR pg_partition_root(TG_RELID) = root) AND shape = coalesce(
-        rowcast.journal_shape_planned('%1$s'::regclass), rowcast.journal_shape_now(root))
-    THEN
+    IF TG_RELID <> root AND pg_partition_root(TG_RELID) IS DISTINCT FROM root THEN
+        root := coalesce(pg_partition_root(TG_RELID), TG_RELID); -- restored from a dump
+        facts := rowcast.journal_facts(root);
+    ELSIF (rowcast.journal_facts_planned('%1$s'::regclass))[1] IS DISTINCT FROM '%2$s' THEN
+        facts := coalesce(rowcast.journal_facts_planned('%1$s'::regclass), rowcast.journal_facts(root));
+    END IF;
+    IF facts IS NULL THEN
         IF op IN ('c', 'u') THEN new_key := %6$s; END IF;
         IF op IN ('u', 'd') THEN old_key := %5$s; END IF;
         IF op = 'u' THEN changed := %7$s; END IF;
     ELSE
-        root := coalesce(pg_partition_root(TG_RELID), TG_RELID);
-        SELECT * INTO shape, schema_name, table_name FROM rowcast.journal_note_shape(root);
+        shape := rowcast.journal_note_shape(root, facts);
+        schema_name := facts[2];
+        table_name := facts[3];
         IF op <> 't' THEN
-            SELECT * INTO old_key, new_key, changed FROM rowcast.journal_compare(root, OLD, NEW);
+            EXECUTE facts[5] INTO old_key, new_key, changed USING OLD, NEW;
         END IF;
     END IF;
     IF op = 't' OR state[1] IS NULL THEN
@@ -58,14 +64,13 @@ $body$, root, s.id, s.schema_name, s.table_name, e.old_key, e.new_key, e.changed
     FROM rowcast.feed_shape(root) s, rowcast.journal_expressions(root, 'OLD', 'NEW') e
 $outer$;
 
-CREATE OR REPLACE FUNCTION rowcast.journal_note_shape(root oid)
-RETURNS TABLE (id bigint, schema_name text, table_name text)
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH shape AS (SELECT * FROM rowcast.feed_shape(root)),
-    noted AS (
-        INSERT INTO rowcast.journal_shapes SELECT id, root, schema_name, table_name, columns
-        FROM shape WHERE NOT EXISTS (SELECT FROM rowcast.journal_shapes s WHERE s.id = shape.id))
-    SELECT id, schema_name, table_name FROM shape
+CREATE OR REPLACE FUNCTION rowcast.journal_note_shape(root oid, facts text[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO rowcast.journal_shapes SELECT facts[1]::bigint, root, facts[2], facts[3], facts[4]
+    WHERE NOT EXISTS (SELECT FROM rowcast.journal_shapes WHERE id = facts[1]::bigint);
+    RETURN facts[1];
+END
 $$;
 
 -- Changes when one of the table's journal triggers is dropped, or disabled even for a moment.
@@ -159,7 +164,7 @@ BEGIN
     THEN
         EXECUTE wanted;
         CALL rowcast.journal_make_private(recorder::regproc);
-        PERFORM rowcast.journal_note_shape(root);
+        PERFORM rowcast.journal_note_shape(root, rowcast.journal_facts(root));
         UPDATE rowcast.journal_tables SET mode = mode, definition = hashtextextended(wanted, 0)
         WHERE id = known.id;
     END IF;
