@@ -81,11 +81,11 @@ bool installer_claim(struct installer *installer, int instance_id, struct error 
 static bool begin(struct installer *installer, struct error *err)
 {
     char sql[512];
-    snprintf(sql, sizeof sql,
-             MIGRATE_BEGIN_SQL "SET LOCAL synchronous_commit = off; SET LOCAL jit = off; "
-                               "SET LOCAL lock_timeout = %ld",
-             installer->lock_timeout_ms);
-    return db_run(installer->conn, sql, err);
+    snprintf(
+        sql, sizeof sql,
+        "SET LOCAL synchronous_commit = off; SET LOCAL jit = off; SET LOCAL lock_timeout = %ld",
+        installer->lock_timeout_ms);
+    return migrate_begin(installer->conn, err) && db_run(installer->conn, sql, err);
 }
 
 static bool end(struct installer *installer, bool succeeded, struct error *err)

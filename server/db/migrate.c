@@ -58,6 +58,19 @@ bool migrate_read_version(PGconn *conn, int *version, struct error *err)
     return true;
 }
 
+/* Any login can take the lock, and a server that waits for it notices no change to the schema. */
+bool migrate_begin(PGconn *conn, struct error *err)
+{
+    static const char sql[] = MIGRATE_OPEN_SQL "SET LOCAL lock_timeout = '2s'; " MIGRATE_LOCK_SQL
+                                               "SET LOCAL lock_timeout TO DEFAULT";
+    if (db_run(conn, sql, err))
+        return true;
+    if (err->code == ERR_TABLE_LOCKED)
+        error_fill(err, ERR_UNAVAILABLE, "find it in pg_locks, and end it if it is not at work",
+                   "another session holds Rowcast's advisory lock (1919907683, 1)");
+    return false;
+}
+
 /* Another process may have migrated while this one waited for the lock. */
 static bool apply_and_commit(PGconn *conn, struct error *err)
 {
@@ -79,7 +92,7 @@ bool migrate(PGconn *conn, struct error *err)
         return false;
     if (version == migrate_latest_version())
         return true;
-    if (db_run(conn, MIGRATE_BEGIN_SQL, err) && apply_and_commit(conn, err))
+    if (migrate_begin(conn, err) && apply_and_commit(conn, err))
         return true;
     PQclear(PQexec(conn, "ROLLBACK"));
     return false;

@@ -8,10 +8,15 @@
 #include "base/buf.h"
 #include "db/libpq.h"
 
+#define MIGRATE_OPEN_SQL \
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog, pg_temp; "
+#define MIGRATE_LOCK_SQL "SELECT pg_advisory_xact_lock(1919907683, 1); "
+
 /* Begins a transaction that has the lock which every change to Rowcast's objects takes. */
-#define MIGRATE_BEGIN_SQL                                                                 \
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog, pg_temp; " \
-    "SELECT pg_advisory_xact_lock(1919907683, 1); "
+#define MIGRATE_BEGIN_SQL MIGRATE_OPEN_SQL MIGRATE_LOCK_SQL
+
+/* The same, giving up with ERR_UNAVAILABLE after a few seconds. Roll back if it fails. */
+MUST_CHECK bool migrate_begin(PGconn *conn, struct error *err);
 
 /* Fails with ERR_UNSUPPORTED for a schema from a newer Rowcast. */
 MUST_CHECK bool migrate(PGconn *conn, struct error *err);

@@ -113,6 +113,21 @@ describe('capture modes', { concurrency: 3 }, () => {
     }
   });
 
+  test('clients are told while a stranger holds the lock that repairs need', async (t) => {
+    const { db, serve } = await ownDatabase(t, { schema });
+    const server = await serve(both);
+    const client = await server.connect(alice);
+    const rows = await client.subscribe('a');
+    const stranger = await db.session();
+    await stranger.query('SELECT pg_advisory_lock(1919907683, 1)');
+    await db.query('ALTER TABLE a DISABLE TRIGGER USER; INSERT INTO a VALUES (0)');
+    await until(() => client.messages.some(({ live }) => live === false));
+    await server.logged(/another session holds Rowcast's advisory lock/);
+
+    await stranger.query('SELECT pg_advisory_unlock_all()');
+    await rows.becomes([{ id: 0 }]);
+  });
+
   test('a start removes only what no running instance needs', async (t) => {
     const { db, serve } = await ownDatabase(t, { schema });
     const onA = await serve({ ROWCAST_TABLES: 'a' });
