@@ -188,7 +188,8 @@ void http_connection_flush(struct connection *connection)
  */
 static bool may_have_pipelined(const struct connection *connection)
 {
-    return lws_service_adjust_timeout(connection->transport->lws, 1, 0) == 0;
+    const int no_timeout = -1; /* any other may be cut to 0 by a timer that is nearly due */
+    return lws_service_adjust_timeout(connection->transport->lws, no_timeout, 0) == 0;
 }
 
 bool http_connection_write(struct connection *connection)

@@ -180,6 +180,14 @@ withServer('default limits', { schema, env: { ROWCAST_TABLES } }, (app) => {
     assert.equal(client.messages.filter(({ type }) => type === 'synced').length, 5001);
   });
 
+  test('the text of a socket’s queries is bounded', async () => {
+    const client = await app.connect(alice);
+    const query = `todos?body=eq.${'x'.repeat(1_000_000)}`;
+    const subscriptions = times(17, () => client.start(query));
+    assert.equal((await subscriptions.at(-1).failure()).code, 'too_many_subscriptions');
+    await subscriptions.at(-2).becomes([]);
+  });
+
   test('clients that connect at once share the pool', async () => {
     const backends = `SELECT count(*)::int FROM pg_stat_activity
                       WHERE datname = current_database() AND application_name LIKE 'rowcast%'`;
