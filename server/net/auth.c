@@ -1,19 +1,18 @@
 #include "net/auth.h"
 
 #include "base/quote.h"
+#include "base/worker.h"
 #include "net/jwt.h"
 
 #include <curl/curl.h>
 #include <math.h>
-#include <pthread.h>
 #include <utlist.h>
 
 /* Anyone can send an unknown `kid`, so the fetches that tokens cause are rationed. */
 enum { FETCH_BURST = 3, SECONDS_PER_FETCH = 5, RETRY_S = 5 };
 
-/* The worker's, from its start until `done` has been signalled. */
 struct fetch {
-    pthread_t thread;
+    struct job job;
     atomic_bool cancelled;
     bool ok;
     struct jwks jwks;
@@ -27,9 +26,8 @@ struct auth {
 
     struct jwks jwks;
     bool provider_down;
-    bool fetching;
+    struct worker worker;
     struct fetch fetch;
-    ev_async done;
     ev_timer refresh;
     ev_tstamp ration_spent_until;
     struct auth_waiter *waiters;
@@ -92,22 +90,11 @@ static enum jwt_verdict judge(const struct auth *auth, const char *token, struct
     return JWT_VALID;
 }
 
-static void *run_fetch(void *context)
+static void run_fetch(struct job *job)
 {
-    struct auth *auth = context;
+    struct auth *auth = CONTAINER_OF(job, struct auth, fetch.job);
     struct fetch *fetch = &auth->fetch;
     fetch->ok = jwks_load(&fetch->jwks, auth->settings->jwks, &fetch->cancelled, &fetch->err);
-    ev_async_send(auth->loop, &auth->done);
-    return NULL;
-}
-
-static void start_fetch(struct auth *auth)
-{
-    ev_timer_stop(auth->loop, &auth->refresh);
-    auth->fetch = (struct fetch){0};
-    auth->fetching = true;
-    if (pthread_create(&auth->fetch.thread, NULL, run_fetch, auth) != 0)
-        abort();
 }
 
 static void schedule_refresh(struct auth *auth)
@@ -115,12 +102,6 @@ static void schedule_refresh(struct auth *auth)
     double wait_s = (double)auth->settings->jwks_refresh_ms / 1000;
     ev_timer_set(&auth->refresh, auth->provider_down ? fmin(wait_s, RETRY_S) : wait_s, 0);
     ev_timer_start(auth->loop, &auth->refresh);
-}
-
-static void on_refresh(struct ev_loop *loop, ev_timer *timer, int events)
-{
-    (void)loop, (void)events;
-    start_fetch(CONTAINER_OF(timer, struct auth, refresh));
 }
 
 static void take_keys(struct auth *auth, struct fetch *fetch)
@@ -138,12 +119,13 @@ static void take_keys(struct auth *auth, struct fetch *fetch)
     }
 }
 
-static void on_fetched(struct ev_loop *loop, ev_async *done, int events)
+static void on_fetched(struct job *job, bool stopping)
 {
-    (void)loop, (void)events;
-    struct auth *auth = CONTAINER_OF(done, struct auth, done);
-    pthread_join(auth->fetch.thread, NULL);
-    auth->fetching = false;
+    struct auth *auth = CONTAINER_OF(job, struct auth, fetch.job);
+    if (stopping) {
+        jwks_fini(&auth->fetch.jwks);
+        return;
+    }
     take_keys(auth, &auth->fetch);
     schedule_refresh(auth);
 
@@ -159,6 +141,19 @@ static void on_fetched(struct ev_loop *loop, ev_async *done, int events)
     }
 }
 
+static void start_fetch(struct auth *auth)
+{
+    ev_timer_stop(auth->loop, &auth->refresh);
+    auth->fetch = (struct fetch){.job = {.run = run_fetch, .on_done = on_fetched}};
+    worker_submit(&auth->worker, &auth->fetch.job);
+}
+
+static void on_refresh(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop, (void)events;
+    start_fetch(CONTAINER_OF(timer, struct auth, refresh));
+}
+
 static bool take_fetch_ration(struct auth *auth)
 {
     ev_tstamp now = ev_now(auth->loop);
@@ -171,10 +166,11 @@ static bool take_fetch_ration(struct auth *auth)
 
 static bool wait_for_keys(struct auth *auth, struct auth_waiter *waiter)
 {
-    if (!auth->fetching && !take_fetch_ration(auth))
-        return false;
-    if (!auth->fetching)
+    if (!worker_is_busy(&auth->worker)) {
+        if (!take_fetch_ration(auth))
+            return false;
         start_fetch(auth);
+    }
     auth_cancel_wait(auth, waiter);
     waiter->list = &auth->waiters;
     DL_APPEND(auth->waiters, waiter);
@@ -222,8 +218,7 @@ struct auth *auth_new(struct ev_loop *loop, const struct settings *settings, str
     auth->anonymous = anonymous_new(settings);
     auth->jwks = jwks;
     ev_init(&auth->refresh, on_refresh);
-    ev_async_init(&auth->done, on_fetched);
-    ev_async_start(loop, &auth->done);
+    worker_init(&auth->worker, loop);
     curl_global_init(CURL_GLOBAL_DEFAULT);
     if (remote)
         start_fetch(auth);
@@ -236,15 +231,11 @@ void auth_free(struct auth *auth)
 {
     if (!auth)
         return;
-    if (auth->fetching) {
-        atomic_store(&auth->fetch.cancelled, true);
-        pthread_join(auth->fetch.thread, NULL);
-        jwks_fini(&auth->fetch.jwks);
-    }
+    atomic_store(&auth->fetch.cancelled, true);
+    worker_fini(&auth->worker);
     while (auth->waiters)
         auth_cancel_wait(auth, auth->waiters);
     ev_timer_stop(auth->loop, &auth->refresh);
-    ev_async_stop(auth->loop, &auth->done);
     curl_global_cleanup();
     jwks_fini(&auth->jwks);
     identity_unref(auth->anonymous);

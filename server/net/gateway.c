@@ -182,6 +182,7 @@ void gateway_start(struct gateway *gateway)
     const struct services *services = gateway->services;
     gateway->rest =
         (struct rest){.settings = services->settings, .pool = services->pool, .hub = services->hub};
+    rest_start(&gateway->rest, services->loop);
     if (services->settings->admin_listen)
         gateway->admin = admin_new(services->loop, services->hub);
     ev_timer_start(services->loop, &gateway->catalog_poll);
@@ -191,6 +192,7 @@ void gateway_close(struct gateway *gateway)
 {
     transport_free(gateway->transport);
     gateway->transport = NULL;
+    rest_stop(&gateway->rest);
     ev_timer_stop(gateway->services->loop, &gateway->catalog_poll);
     struct waiting_request *request, *next;
     DL_FOREACH_SAFE (gateway->waiting, request, next) {

@@ -1,18 +1,26 @@
 /*
  * A request is one transaction under the caller's identity. A read takes one round trip. A write
  * takes two: before it commits, its result is checked and capture is told which keys it changed.
+ *
+ * The statement is planned anew each time. A kept plan may hold the first caller's claims, folded
+ * in by a function that is wrongly marked IMMUTABLE, before the catalog shows that a policy calls
+ * it.
  */
 #include "base/asset.h"
+#include "base/log.h"
 #include "base/metrics.h"
 #include "net/rest_call.h"
 #include "query/refusal.h"
 
 #include <jansson.h>
 
+enum { LARGE_BYTES = 64 * 1024 };
+
 static void call_free(struct rest_call *call)
 {
     if (call->conn)
         db_pool_release(call->rest->pool, call->conn);
+    call->rest->held_bytes -= call->held_bytes;
     PQclear(call->result);
     arena_fini(&call->statement.query.arena);
     buf_fini(&call->applied);
@@ -98,9 +106,9 @@ static void collect_writes(struct rest_call *call)
 static void on_committed(void *context, const struct error *err)
 {
     struct rest_call *call = context;
-    if (err && !err->sqlstate[0]) {
-        rest_fail(call, ERR_UNAVAILABLE, NULL, "read the rows to learn whether it took effect",
-                  "the database was lost while the write was being committed");
+    if (err && err->code == ERR_UNAVAILABLE) {
+        rest_fail(call, ERR_UNAVAILABLE, NULL, "read the rows before trying again",
+                  "the database was lost during the commit, so the write may have taken effect");
         refuse(call);
         return;
     }
@@ -158,7 +166,11 @@ static void on_acquired(void *context, struct db_conn *conn, const struct error 
 {
     struct rest_call *call = context;
     if (err) {
-        refuse_for_database(call, err);
+        /* libpq's message names the database's address and login. */
+        log_failure(LEVEL_DEBUG, "refusing a request", err);
+        rest_fail(call, ERR_UNAVAILABLE, NULL, "try again shortly",
+                  "the database cannot be reached, or too many requests wait for it");
+        refuse(call);
         return;
     }
     bool reads = call->request.action == ACTION_READ;
@@ -170,8 +182,6 @@ static void on_acquired(void *context, struct db_conn *conn, const struct error 
         .sql = call->statement.sql,
         .params = call->statement.params,
         .param_count = call->statement.param_count,
-        .prepare = true,
-        .plan_owner = call->identity->role_index,
     };
     db_send(conn, &statement, keep_result, call);
     if (reads)
@@ -179,7 +189,44 @@ static void on_acquired(void *context, struct db_conn *conn, const struct error 
     db_flush(conn, on_executed, call);
 }
 
-static bool compile(struct rest_call *call, const char *table)
+/* Admission */
+
+/* Small requests are bounded by the length of the pool's queue, and large ones never keep them out.
+ */
+static bool hold(struct rest_call *call, size_t bytes)
+{
+    struct rest *rest = call->rest;
+    if (bytes < LARGE_BYTES)
+        return true;
+    bool alone = rest->held_bytes == call->held_bytes;
+    if (!alone && rest->held_bytes + bytes > (size_t)rest->settings->max_total_queue_bytes)
+        return rest_fail(call, ERR_UNAVAILABLE, NULL,
+                         "try again, or raise ROWCAST_MAX_TOTAL_QUEUE_BYTES",
+                         "too many large requests are waiting for the database");
+    rest->held_bytes += bytes;
+    call->held_bytes += bytes;
+    return true;
+}
+
+static void compile(struct job *job)
+{
+    struct rest_call *call = CONTAINER_OF(job, struct rest_call, compilation);
+    if (!statement_compile(&call->statement, &call->request))
+        call->statement.sql = NULL;
+}
+
+static void on_compiled(struct job *job, bool stopping)
+{
+    struct rest_call *call = CONTAINER_OF(job, struct rest_call, compilation);
+    if (stopping)
+        rest_fail(call, ERR_UNAVAILABLE, NULL, "try again shortly", "the server is stopping");
+    if (!stopping && call->statement.sql && hold(call, call->statement.query.arena.bytes))
+        db_pool_acquire(call->rest->pool, DB_FOR_REQUEST, on_acquired, call);
+    else
+        refuse(call);
+}
+
+static bool begin_query(struct rest_call *call)
 {
     struct catalog *catalog = hub_catalog(call->rest->hub);
     if (!catalog)
@@ -192,19 +239,37 @@ static bool compile(struct rest_call *call, const char *table)
         .role_index = call->identity->role_index,
         .err = &call->err,
     };
-    return rest_read_request(call, table) && statement_compile(&call->statement, &call->request);
+    return true;
 }
 
-void rest_handle(const struct rest *rest, struct http_exchange *exchange, const char *table,
+void rest_handle(struct rest *rest, struct http_exchange *exchange, const char *table,
                  struct identity *identity)
 {
     struct rest_call *call = mem_alloc(sizeof *call);
     call->rest = rest;
     call->exchange = exchange;
     call->identity = identity_ref(identity);
+    call->compilation = (struct job){.run = compile, .on_done = on_compiled};
     metric_add(METRIC_REST_REQUESTS, 1);
-    if (compile(call, table))
-        db_pool_acquire(rest->pool, DB_FOR_REQUEST, on_acquired, call);
-    else
+
+    size_t body_len = http_request(exchange)->body_len;
+    if (!begin_query(call) || !rest_read_request(call, table) || !hold(call, body_len)) {
         refuse(call);
+    } else if (body_len >= LARGE_BYTES) {
+        /* Finding the columns of a large body can take a second. */
+        worker_submit(&rest->compiler, &call->compilation);
+    } else {
+        compile(&call->compilation);
+        on_compiled(&call->compilation, false);
+    }
+}
+
+void rest_start(struct rest *rest, struct ev_loop *loop)
+{
+    worker_init(&rest->compiler, loop);
+}
+
+void rest_stop(struct rest *rest)
+{
+    worker_fini(&rest->compiler);
 }

@@ -7,16 +7,18 @@
 enum { NO_MAX_AFFECTED = -1 };
 
 struct rest_call {
-    const struct rest *rest;
+    struct rest *rest;
     struct http_exchange *exchange;
     struct identity *identity;
     struct catalog *catalog;
+    size_t held_bytes; /* its part of the total */
 
     struct request request;
     bool names_profile;
     long max_affected;
     struct buf applied; /* the value of Preference-Applied */
 
+    struct job compilation;
     struct statement statement;
     struct error err;
     struct db_conn *conn;

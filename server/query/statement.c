@@ -89,11 +89,12 @@ static bool compile_read(struct sql *sql, const struct request *request)
 
 /* Writes */
 
+/* A key can be NULL when a migration has dropped the constraint since the catalog was loaded. */
 static void add_keys(struct sql *sql, const struct mutation *mutation, const char *which)
 {
     if (mutation->returns_keys)
         sql_printf(sql,
-                   ", CASE WHEN count(*) <= %d"
+                   ", CASE WHEN count(*) <= %d AND count(key) = count(*)"
                    " THEN coalesce(json_agg(key) FILTER (WHERE %s), '[]') END",
                    MAX_ANNOUNCED_KEYS, which);
     else
