@@ -118,12 +118,16 @@ static int check_body_length(const struct http_exchange *exchange, long limit, s
     return HTTP_STATUS_REQ_ENTITY_TOO_LARGE;
 }
 
-/* libwebsockets ends the URL at an encoded line break, which would drop the filters after it. */
+/* libwebsockets ends the URL at an encoded line break or a raw space, dropping later filters. */
 static bool check_url(const struct http_exchange *exchange, struct error *err)
 {
-    return exchange->version ||
-           error_set(err, ERR_UNSUPPORTED, "filter with the match operator and \\n",
-                     "a line break (%%0A or %%0D) in a URL is not supported");
+    if (!exchange->version)
+        return error_set(err, ERR_UNSUPPORTED, "filter with the match operator and \\n",
+                         "a line break (%%0A or %%0D) in a URL is not supported");
+    return strcmp(exchange->version, "HTTP/1.1") == 0 ||
+           strcmp(exchange->version, "HTTP/1.0") == 0 ||
+           error_set(err, ERR_BAD_MESSAGE, "write a space in a URL as %20",
+                     "the URL is not followed by HTTP/1.1");
 }
 
 bool http_connection_begin(struct connection *connection)

@@ -131,6 +131,13 @@ withServer('HTTP', { schema, env }, (app) => {
     assert.deepEqual(json, [{ id: 50 }, { id: 51 }]);
   });
 
+  test('so is a space that is not encoded', async (t) => {
+    await app.db.query(`INSERT INTO words VALUES (60, 'ice'), (61, 'ice cream')`);
+    const socket = connect(t, app.server, head('DELETE /rest/v1/words?word=eq.ice cream'));
+    await socket.gets(/^HTTP\/1.1 400 .*%20/s);
+    assert.equal(await app.db.value('SELECT count(*)::int FROM words WHERE id IN (60, 61)'), 2);
+  });
+
   test('Expect: 100-continue is answered before the body is sent', async (t) => {
     const headers = ['Expect: 100-continue', 'Content-Length: 8', 'Content-Type: application/json'];
     const socket = connect(t, app.server, head('POST /rest/v1/words', ...headers));

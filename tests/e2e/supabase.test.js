@@ -249,6 +249,21 @@ inEachMode('postgres_changes', { schema, env }, (app) => {
 });
 
 withServer('Supabase joins, keys and tokens', { schema, env }, (app) => {
+  test("a socket's filters are bounded together, a wildcard's once per table", async (t) => {
+    const phoenix = await PhoenixSocket.open(t, app.server, `apikey=${signToken(alice)}&vsn=2.0.0`);
+    const binding = { schema: 'My App', filter: `body=eq.${'x'.repeat(1_000_000)}` };
+    const join = (n) => {
+      const config = { postgres_changes: [binding] };
+      phoenix.send([n, n, `realtime:${n}`, 'phx_join', { config }]);
+      const isReply = ([, ref, , event]) => ref === n && event === 'phx_reply';
+      return until(() => phoenix.messages.find(isReply)?.[4]);
+    };
+    for (const n of '12345678') assert.equal((await join(n)).status, 'ok');
+    assert.match((await join('9')).response.reason, /^too_many_subscriptions.*filters/);
+    phoenix.send(['1', 'x', 'realtime:1', 'phx_leave', {}]);
+    assert.equal((await join('10')).status, 'ok');
+  });
+
   test('a bad binding fails the join with its reason', async (t) => {
     const client = await supabaseAs(t, app.server, alice);
     const refusals = [

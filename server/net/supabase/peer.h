@@ -15,6 +15,7 @@ struct peer {
     struct topic *ended;  /* to be freed once the engine is off the stack */
     ev_timer reaper;
     long listener_count;
+    size_t filter_bytes;
     long last_binding_id;
 };
 

@@ -14,6 +14,9 @@ enum topic_state { TOPIC_JOINING, TOPIC_JOINED, TOPIC_ENDED };
 /* A listener's id in the session is "BINDING:NUMBER": an index in `bindings`, and its own. */
 enum { LISTENER_ID_BYTES = 48 };
 
+/* Of a socket's filters together. A wildcard has its filter compiled once for each table. */
+enum { MAX_FILTER_BYTES = 16 * 1024 * 1024 };
+
 struct topic {
     struct peer *peer;
     enum topic_state state;
@@ -28,6 +31,7 @@ struct topic {
     char *join_response; /* until it is sent */
     uint64_t tables_digest;
     long listener_count;
+    size_t filter_bytes;
     long silent_count; /* of listeners that do not hear commits yet */
     bool *is_listening;
 
@@ -56,6 +60,7 @@ void topic_forget(struct topic *topic)
     expiry_set(peer->services->loop, &topic->expiry, INFINITY);
     HASH_DEL(peer->topics, topic);
     peer->listener_count -= topic->listener_count;
+    peer->filter_bytes -= topic->filter_bytes;
     LL_PREPEND2(peer->ended, topic, next_ended);
     ev_timer_start(peer->services->loop, &peer->reaper);
     if (!peer->topics && !auth_anonymous(peer->services->auth))
@@ -190,6 +195,16 @@ static bool check_tables(struct topic *topic, struct error *err)
                      "a wildcard now matches other tables than it did");
 }
 
+static bool count_filter_bytes(struct topic *topic, size_t bytes, struct error *err)
+{
+    topic->filter_bytes += bytes;
+    topic->peer->filter_bytes += bytes;
+    return topic->peer->filter_bytes <= MAX_FILTER_BYTES ||
+           error_set(err, ERR_TOO_MANY_SUBSCRIPTIONS,
+                     "leave some channels, or shorten their filters",
+                     "the socket's filters would be over %d bytes together", MAX_FILTER_BYTES);
+}
+
 static bool count_listeners(struct topic *topic, long *count, struct error *err)
 {
     long limit = topic->peer->services->settings->max_subscriptions;
@@ -206,6 +221,9 @@ static bool count_listeners(struct topic *topic, long *count, struct error *err)
                              "leave some channels, or raise ROWCAST_MAX_SUBSCRIPTIONS",
                              "a socket may have %ld bindings; a wildcard counts once per table",
                              limit);
+        size_t bytes = strlen(topic->bindings.items[i].arguments);
+        if (!count_filter_bytes(topic, bytes * (size_t)tables, err))
+            return false;
     }
     return true;
 }
