@@ -80,6 +80,7 @@ static void copy_arguments(struct http_exchange *exchange)
         if (len == 0)
             continue;
         arguments[exchange->request.argument_count++] = next;
+        exchange->has_nul_argument |= strlen(next) < (size_t)len;
         next += len + 1;
         room -= len + 1;
     }

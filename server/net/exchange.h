@@ -9,6 +9,7 @@ struct http_exchange {
     struct connection *connection; /* NULL once the client has left */
     struct http_request request;
     const char *version; /* NULL if libwebsockets stopped before the request line's end */
+    bool has_nul_argument;
     const char *headers[KEPT_HEADER_COUNT];
     struct buf body;
     struct buf response_headers;

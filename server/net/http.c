@@ -121,6 +121,9 @@ static int check_body_length(const struct http_exchange *exchange, long limit, s
 /* libwebsockets ends the URL at an encoded line break or a raw space, dropping later filters. */
 static bool check_url(const struct http_exchange *exchange, struct error *err)
 {
+    if (exchange->has_nul_argument)
+        return error_set(err, ERR_BAD_MESSAGE, "PostgreSQL's text cannot hold it",
+                         "the URL holds %%00");
     if (!exchange->version)
         return error_set(err, ERR_UNSUPPORTED, "filter with the match operator and \\n",
                          "a line break (%%0A or %%0D) in a URL is not supported");

@@ -174,7 +174,7 @@ withServer('HTTP', { schema, env }, (app) => {
     const odd = [
       head('CONNECT test:80'),
       head('BREW /'),
-      head('GET /?a=%00'),
+      head('GET /?a=%00b'),
       head('GET /%zz'),
       head(`GET /${'a'.repeat(70_000)}`),
       head('GET /', 'Upgrade: h2c', 'Connection: Upgrade', 'HTTP2-Settings: AAMAAABk'),
