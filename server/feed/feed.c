@@ -18,7 +18,7 @@ struct run {
     struct feed_request *request;
     struct consumer consumer;
     struct source *source;
-    bool started;
+    bool connected, started;
 };
 
 /* Sets `*locked` unless it is told to stop first. */
@@ -178,7 +178,8 @@ static bool try_run(struct run *run, struct error *err)
 {
     struct consumer *consumer = &run->consumer;
     bool locked = false;
-    bool ok = consumer_connect(consumer, run->settings, err) && feed_install(consumer->db, err) &&
+    run->connected = consumer_connect(consumer, run->settings, err);
+    bool ok = run->connected && feed_install(consumer->db, err) &&
               wait_for_name(run, &locked, err) &&
               (!locked || (start(run, err) && deliver(run, err)));
     if (run->source)
@@ -198,7 +199,7 @@ bool feed_run(const struct settings *settings, struct feed_request request, stru
         struct run run = {.settings = settings, .request = &request, .consumer.name = request.name};
         if (try_run(&run, err))
             return true;
-        patient |= run.started && !request.once;
+        patient |= run.connected && !request.once;
         if (err->code != ERR_TABLE_LOCKED && !(patient && err->code == ERR_UNAVAILABLE))
             return false;
         if (run.started || strcmp(err->message, logged.message) != 0)

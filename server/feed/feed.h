@@ -18,6 +18,6 @@ struct feed_request {
     const volatile sig_atomic_t *stopping; /* ends the run after the current transaction */
 };
 
-/* Once it has started, and unless it runs `once`, it waits out an outage. */
+/* Once it has connected, and unless it runs `once`, it waits out an outage. */
 MUST_CHECK bool feed_run(const struct settings *settings, struct feed_request request,
                          struct error *err);

@@ -3,6 +3,7 @@
 #include "base/asset.h"
 #include "base/quote.h"
 #include "db/migrate.h"
+#include "feed/link.h"
 #include "feed/session.h"
 
 #include <xxhash.h>
@@ -81,9 +82,11 @@ bool feed_install(PGconn *conn, struct error *err)
     struct buf sql = {0};
     buf_add_str(&sql, MIGRATE_BEGIN_SQL);
     struct number_text digest = add_functions(&sql);
+    struct link_guard *guard = link_guard_start(conn);
+    bool migrated = migrate(conn, err);
+    link_guard_stop(guard);
     bool current;
-    bool ok = migrate(conn, err) &&
-              ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
+    bool ok = migrated && ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
               (current || session_end(conn, session_run(conn, sql.data, err), err));
     buf_fini(&sql);
     return ok;

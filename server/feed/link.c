@@ -6,12 +6,15 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
-bool link_poll(const PGconn *conn, int timeout_ms)
+static bool readable(int fd, int timeout_ms)
 {
-    struct pollfd input = {.fd = PQsocket(conn), .events = POLLIN};
+    struct pollfd input = {.fd = fd, .events = POLLIN};
     int ready;
     do
         ready = poll(&input, 1, timeout_ms);
@@ -19,9 +22,13 @@ bool link_poll(const PGconn *conn, int timeout_ms)
     return ready > 0;
 }
 
-static PGconn *connect_like(PGconn *conn)
+bool link_poll(const PGconn *conn, int timeout_ms)
 {
-    PQconninfoOption *options = PQconninfo(conn);
+    return readable(PQsocket(conn), timeout_ms);
+}
+
+static PGconn *connect_like(const PQconninfoOption *options)
+{
     VEC(const char *) keywords = {0};
     VEC(const char *) values = {0};
     for (const PQconninfoOption *option = options; option && option->keyword; option++) {
@@ -33,13 +40,12 @@ static PGconn *connect_like(PGconn *conn)
     PGconn *twin = PQconnectdbParams(keywords.items, values.items, false);
     VEC_FINI(&keywords);
     VEC_FINI(&values);
-    PQconninfoFree(options);
     return twin;
 }
 
-static bool is_working(PGconn *conn)
+static bool is_working(const PQconninfoOption *options)
 {
-    PGconn *twin = connect_like(conn);
+    PGconn *twin = connect_like(options);
     bool answered = PQsendQuery(twin, asset_text("server/feed/sql/working.sql"));
     while (answered && PQisBusy(twin))
         answered = link_poll(twin, LINK_PATIENCE_MS) && PQconsumeInput(twin);
@@ -50,13 +56,20 @@ static bool is_working(PGconn *conn)
     return working;
 }
 
-void link_cut_if_dead(PGconn *conn)
+static void cut_if_dead(const PQconninfoOption *options, int fd)
 {
     enum { IN_FLIGHT_MS = 200 };
-    if (is_working(conn) || link_poll(conn, IN_FLIGHT_MS))
+    if (is_working(options) || readable(fd, IN_FLIGHT_MS))
         return;
     log_warning("a connection to PostgreSQL has gone silent");
-    shutdown(PQsocket(conn), SHUT_RDWR);
+    shutdown(fd, SHUT_RDWR);
+}
+
+void link_cut_if_dead(PGconn *conn)
+{
+    PQconninfoOption *options = PQconninfo(conn);
+    cut_if_dead(options, PQsocket(conn));
+    PQconninfoFree(options);
 }
 
 bool link_read(PGconn *conn)
@@ -64,4 +77,40 @@ bool link_read(PGconn *conn)
     while (PQstatus(conn) == CONNECTION_OK && !link_poll(conn, LINK_PATIENCE_MS))
         link_cut_if_dead(conn);
     return PQconsumeInput(conn);
+}
+
+/* It has copies, because libpq may close its socket at any moment. */
+struct link_guard {
+    PQconninfoOption *options;
+    int socket, stop;
+    pthread_t thread;
+};
+
+static void *keep_guard(void *context)
+{
+    const struct link_guard *guard = context;
+    while (!readable(guard->stop, LINK_PATIENCE_MS))
+        cut_if_dead(guard->options, guard->socket);
+    return NULL;
+}
+
+struct link_guard *link_guard_start(PGconn *conn)
+{
+    struct link_guard *guard = mem_alloc(sizeof *guard);
+    guard->options = PQconninfo(conn);
+    guard->socket = dup(PQsocket(conn));
+    guard->stop = eventfd(0, EFD_CLOEXEC);
+    if (guard->stop < 0 || pthread_create(&guard->thread, NULL, keep_guard, guard) != 0)
+        abort();
+    return guard;
+}
+
+void link_guard_stop(struct link_guard *guard)
+{
+    eventfd_write(guard->stop, 1);
+    pthread_join(guard->thread, NULL);
+    close(guard->stop);
+    close(guard->socket);
+    PQconninfoFree(guard->options);
+    free(guard);
 }

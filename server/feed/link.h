@@ -16,3 +16,7 @@ void link_cut_if_dead(PGconn *conn);
 
 /* Waits for more input and reads it. False if the connection is lost. */
 MUST_CHECK bool link_read(PGconn *conn);
+
+/* Does the same from a thread, around calls that block in libpq itself. */
+struct link_guard *link_guard_start(PGconn *conn);
+void link_guard_stop(struct link_guard *guard);

@@ -4,6 +4,7 @@
 #include "cdc/inventory.h"
 #include "cdc/provision.h"
 #include "cdc/replication.h"
+#include "feed/link.h"
 
 #define OWN_SLOT "FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()"
 
@@ -24,7 +25,11 @@ static bool check_publishable(struct consumer *consumer, struct error *err)
 
 bool slot_publish(struct consumer *consumer, const struct settings *settings, struct error *err)
 {
-    return provision_check_wal(consumer->db, settings, err) && check_publishable(consumer, err) &&
+    struct link_guard *guard = link_guard_start(consumer->db);
+    bool possible =
+        provision_check_wal(consumer->db, settings, err) && check_publishable(consumer, err);
+    link_guard_stop(guard);
+    return possible &&
            result_ok(session_provision(consumer->db, "CALL rowcast.feed_publish($1, $2)",
                                        PARAMS(consumer->slot, consumer->table_oids.data), err));
 }
