@@ -305,6 +305,7 @@ static void finish(struct builder *builder)
     reach->fresh_plans = effects & FOLDS_IDENTITY;
     reach->shared = !(effects & (READS_CLAIMS | UNDER_POLICY | OPAQUE));
     reach->opaque = effects & OPAQUE;
+    reach->traps_errors = effects & (HAS_HANDLER | OPAQUE);
     reach->sets_settings = effects & SETS_SETTINGS;
     reach->unchanged_sql = keep_sql(builder, &builder->unchanged);
 }

@@ -85,6 +85,7 @@ struct reach {
     bool fresh_plans;   /* see identity_assume() */
     bool opaque;        /* it runs code that may read tables which it does not watch */
     bool sets_settings; /* the next identity in the transaction must not find them */
+    bool traps_errors;  /* it may run a handler, which would take a lock timeout for an answer */
     bool shared;        /* every identity of the role gets the same result */
 
     /* Covers the signatures of all that it reads, and the functions that its policies call. */
