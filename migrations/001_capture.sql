@@ -28,6 +28,16 @@ BEGIN
 END
 $$;
 
+CREATE PROCEDURE rowcast.make_function_private(routine regproc)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %s', routine, (
+        SELECT concat_ws(', ', 'PUBLIC', string_agg(a.grantee::regrole::text, ', '))
+        FROM pg_proc p, aclexplode(p.proacl) a
+        WHERE p.oid = routine AND a.grantee NOT IN (0, p.proowner)));
+END
+$$;
+
 CREATE TABLE rowcast.migrations (
     version integer PRIMARY KEY,
     applied_at timestamptz NOT NULL DEFAULT now()

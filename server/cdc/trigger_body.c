@@ -64,17 +64,18 @@ static void add_texts(struct buf *sql, const struct column *const *columns, size
                       const char *row)
 {
     bool escaped = count > 1 || !is_tame(columns[0]);
-    buf_add_str(sql, escaped ? "replace(replace(replace(" : "");
-    buf_add_str(sql, count > 1 ? "to_json(ARRAY[" : "");
+    for (int i = 0; escaped && i < 3; i++)
+        buf_add_str(sql, "pg_catalog.replace(");
+    buf_add_str(sql, count > 1 ? "pg_catalog.concat(pg_catalog.to_json(ARRAY[" : "");
     for (size_t i = 0; i < count; i++) {
-        buf_printf(sql, "%sconcat(%s.", i ? ", " : "", row);
+        buf_printf(sql, "%spg_catalog.concat(%s.", i ? ", " : "", row);
         quote_identifier(sql, columns[i]->name);
         buf_add_char(sql, ')');
     }
-    buf_add_str(sql, count > 1 ? "])::text" : "");
+    buf_add_str(sql, count > 1 ? "]))" : "");
     if (escaped)
-        buf_add_str(sql,
-                    " COLLATE \"C\", E'\\\\', E'\\\\\\\\'), E'\\n', E'\\\\n'), E'\\t', E'\\\\t')");
+        buf_add_str(sql, " COLLATE pg_catalog.\"C\", E'\\\\', E'\\\\\\\\'), "
+                         "E'\\n', E'\\\\n'), E'\\t', E'\\\\t')");
 }
 
 /* One row's line of an announcement. */
@@ -84,13 +85,21 @@ static void add_line(struct buf *sql, const struct table *table, bool listed, co
         buf_add_str(sql, "''::text");
         return;
     }
-    add_texts(sql, table->key.items, table->key.count, row);
     const struct column *ids[2];
     bool junction = listed && find_linked_ids(table, ids);
+    buf_add_str(sql, junction ? "pg_catalog.concat_ws(E'\\t', " : "");
+    add_texts(sql, table->key.items, table->key.count, row);
     for (size_t i = 0; junction && i < 2; i++) {
-        buf_add_str(sql, " || E'\\t' || ");
+        buf_add_str(sql, ", ");
         add_texts(sql, &ids[i], 1, row);
     }
+    buf_add_str(sql, junction ? ")" : "");
+}
+
+static bool has_short_lines(const struct table *table)
+{
+    const struct column *ids[2];
+    return table->key.count == 1 && is_tame(table->key.items[0]) && !find_linked_ids(table, ids);
 }
 
 /* They are in the body so that retyping a key gives a new function: plans keep the old type. */
@@ -120,6 +129,31 @@ static void add_lines(struct buf *sql, const struct trigger_shape *shape, const 
         buf_printf(sql, " FROM %s_rows t LIMIT %d)", age, max_rows(shape) + 1);
 }
 
+/* A statement that puts the one row's line into `payload`, and fails if there is not just one. */
+static void add_only_line(struct buf *sql, const struct trigger_shape *shape, const char *age)
+{
+    buf_add_str(sql, shape->per_row ? "payload := " : "SELECT ");
+    add_line(sql, shape->keyed_by, shape->listed, shape->per_row ? age : "t");
+    if (!shape->per_row)
+        buf_printf(sql, " INTO STRICT payload FROM %s_rows t", age);
+}
+
+/* Arguments for concat(): an announcement up to its kind. */
+static void add_head(struct buf *sql, const struct trigger_shape *shape)
+{
+    buf_printf(sql, "'1 ', %s, ' ', pg_catalog.pg_current_xact_id(), ' '",
+               shape->per_row
+                   ? "coalesce(pg_catalog.pg_partition_root(TG_RELID)::pg_catalog.oid, TG_RELID)"
+                   : "TG_RELID");
+}
+
+static void add_deadline_test(struct buf *sql, const char *sequence)
+{
+    buf_printf(sql,
+               "pg_catalog.int8gt(pg_catalog.pg_sequence_last_value('rowcast.%s'), " NOW_MS_SQL ")",
+               sequence);
+}
+
 static bool take_blank(const char **at, const char *blank)
 {
     bool found = strncmp(*at, blank, strlen(blank)) == 0;
@@ -138,14 +172,25 @@ static const char *fill_blank(struct buf *sql, const char *at, const struct trig
         add_lines(sql, shape, "old");
     else if (take_blank(&at, "{{max_rows}}"))
         buf_printf(sql, "%d", max_rows(shape));
-    else if (take_blank(&at, "{{now_ms}}"))
-        buf_add_str(sql, NOW_MS_SQL);
-    else if (take_blank(&at, "{{relation}}"))
-        buf_add_str(sql, shape->per_row ? "coalesce(pg_partition_root(TG_RELID)::oid, TG_RELID)"
-                                        : "TG_RELID");
+    else if (take_blank(&at, "{{take new key}}"))
+        add_only_line(sql, shape, "new");
+    else if (take_blank(&at, "{{take old key}}"))
+        add_only_line(sql, shape, "old");
+    else if (take_blank(&at, "{{head}}"))
+        add_head(sql, shape);
+    else if (take_blank(&at, "{{is polled}}"))
+        add_deadline_test(sql, "spill_polled_until");
+    else if (take_blank(&at, "{{is read}}"))
+        add_deadline_test(sql, "spill_read_until");
+    else if (take_blank(&at, "{{if listed keys}}\n"))
+        return shape->listed && max_rows(shape) ? at : strstr(at, "{{end listed keys}}");
+    else if (take_blank(&at, "{{if long keys}}\n"))
+        return has_short_lines(shape->keyed_by) ? strstr(at, "{{end long keys}}") : at;
     else if (take_blank(&at, "{{if unlisted}}\n"))
-        return shape->listed ? strstr(at, "{{end}}") : at;
-    else if (!take_blank(&at, "{{end}}\n"))
+        return shape->listed ? strstr(at, "{{end unlisted}}") : at;
+    else if (take_blank(&at, "{{end "))
+        return strchr(at, '\n') + 1;
+    else
         abort();
     return at;
 }

@@ -70,17 +70,23 @@ bool trigger_set_is_installed(const struct trigger_set *set, const char *install
     return same;
 }
 
-/* Creating a partition copies the row trigger, and for that its owner needs EXECUTE. */
+/*
+ * Creating a partition copies the row trigger, and for that its owner needs EXECUTE. Nobody else
+ * may attach a function that reads transition tables: a view of their own could stand in for one.
+ */
 void trigger_set_add_function_sql(struct buf *sql, const struct trigger_set *set)
 {
     bool portable = key_spelling_depends_on_settings(key_owner(set->relation));
     buf_printf(sql,
                "CREATE OR REPLACE FUNCTION rowcast.%s() RETURNS trigger\n"
-               "LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp\n"
-               "%sAS $%s$%s$%s$;\n"
-               "GRANT EXECUTE ON FUNCTION rowcast.%s() TO PUBLIC;\n",
+               "LANGUAGE plpgsql SECURITY DEFINER\n"
+               "%sAS $%s$%s$%s$;\n",
                set->function, portable ? PORTABLE_OUTPUT_SETTINGS("\n") : "", set->function,
-               buf_str(&set->body), set->function, set->function);
+               buf_str(&set->body), set->function);
+    buf_printf(sql,
+               set->per_row ? "GRANT EXECUTE ON FUNCTION rowcast.%s() TO PUBLIC;\n"
+                            : "CALL rowcast.make_function_private('rowcast.%s');\n",
+               set->function);
 }
 
 /* Attaching a partition fails if it has a trigger named like its new parent's row trigger. */

@@ -1,34 +1,65 @@
 // Other users of the database gain nothing from Rowcast's objects.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { openTable, withServer } from '../support/index.js';
+import { alice, openTable, until, withServer } from '../support/index.js';
 
 const schema = openTable('todos', 'id int PRIMARY KEY');
 
 withServer('other database users', { schema, env: { ROWCAST_TABLES: 'todos' } }, (app) => {
-  test("a capture function does not read a view that has a transition table's name", async () => {
+  const captureFunction = () =>
+    app.db.value(`SELECT tgfoid::regproc::text FROM pg_trigger WHERE tgname = 'rowcast_live_insert'`);
+
+  test('a capture function cannot be borrowed, even after it was made public', async () => {
     await app.db.superuser('CREATE ROLE stranger LOGIN');
-    const capture = await app.db.value(
-      `SELECT tgfoid::regproc::text FROM pg_trigger WHERE tgname = 'rowcast_live_insert'`,
-    );
+    const capture = await captureFunction();
+    await app.db.query(`GRANT EXECUTE ON FUNCTION ${capture} TO PUBLIC`);
+    await until(() => app.db.value(`SELECT NOT has_function_privilege('stranger', '${capture}()', 'execute')`));
     const stranger = await app.db.session('stranger');
+    await assert.rejects(
+      stranger.query(`
+        CREATE TEMP TABLE own (id int);
+        CREATE TRIGGER borrowed AFTER INSERT ON own EXECUTE FUNCTION ${capture}()`),
+      /permission denied for function/,
+    );
+  });
+
+  test("a writer's search path runs none of its code in a capture function", async () => {
+    await app.db.superuser(`
+      CREATE ROLE writer LOGIN;
+      CREATE SCHEMA lure AUTHORIZATION writer;
+      GRANT USAGE ON SCHEMA lure TO PUBLIC;
+      GRANT ALL ON todos TO writer`);
+    const writer = await app.db.session('writer');
     const ranAs = [];
-    stranger.on('notice', ({ message }) => ranAs.push(message));
-    await stranger.query(`
-      CREATE FUNCTION pg_temp.whoami() RETURNS int LANGUAGE plpgsql
-        AS $$ BEGIN RAISE NOTICE '%', current_user; RETURN 1; END $$;
-      CREATE TEMP TABLE own (id int);
-      CREATE TRIGGER borrowed AFTER INSERT OR DELETE ON own EXECUTE FUNCTION ${capture}()`);
-    for (const [view, write] of [
-      ['new_rows', 'INSERT INTO own VALUES (1)'],
-      ['old_rows', 'DELETE FROM own'],
+    writer.on('notice', ({ message }) => ranAs.push(message));
+    const tell = (result) => `LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE '%', current_user; RETURN ${result}; END $$`;
+    await writer.query(`
+      SET search_path = lure, pg_catalog, public;
+      CREATE FUNCTION told() RETURNS bool ${tell(true)};
+      CREATE FUNCTION told(pg_catalog.text, pg_catalog.text) RETURNS bool ${tell(true)};
+      CREATE FUNCTION concat(int) RETURNS pg_catalog.text ${tell("''")};
+      CREATE FUNCTION current_setting(pg_catalog.text) RETURNS pg_catalog.text ${tell("''")};
+      CREATE OPERATOR = (LEFTARG = pg_catalog.text, RIGHTARG = pg_catalog.text, FUNCTION = told);
+      CREATE VIEW new_rows AS SELECT 1 AS id WHERE told();
+      CREATE VIEW old_rows AS TABLE new_rows;
+      GRANT SELECT ON new_rows, old_rows TO PUBLIC;
+      CREATE DOMAIN text AS pg_catalog.text CHECK (told())`);
+    const todos = await (await app.connect(alice)).subscribe('todos');
+    await writer.query('BEGIN');
+    for (const write of [
+      'INSERT INTO todos VALUES (1)',
+      'UPDATE todos SET id = id',
+      'UPDATE todos SET id = 2',
+      'DELETE FROM todos',
+      'DELETE FROM todos',
+      'TRUNCATE todos',
+      'INSERT INTO todos VALUES (3), (4)',
     ]) {
-      await stranger.query(`
-        CREATE TEMP VIEW ${view} AS SELECT pg_temp.whoami() AS id;
-        GRANT SELECT ON ${view} TO PUBLIC;
-        ${write};
-        DROP VIEW ${view}`);
+      await writer.query(write);
     }
+    assert.deepEqual((await writer.query('SHOW search_path')).rows, [{ search_path: 'lure, pg_catalog, public' }]);
+    await writer.query('COMMIT');
+    await todos.becomes([{ id: 3 }, { id: 4 }]);
     assert.deepEqual(ranAs, []);
   });
 

@@ -1,36 +1,71 @@
 -- Announces writes to Rowcast. Generated for keys of type {{types}}.
--- Each expression that runs costs every writing transaction about a microsecond, so the variables
--- start as NULL, which stands for the usual case.
+-- Each expression that runs costs a busy writer a few microseconds, and so would a SET clause. So
+-- variables start as NULL, and every name is qualified until search_path is pinned further down.
 DECLARE
     silent boolean;   -- no NOTIFY
     in_table boolean; -- the side table takes the announcement
-    flag text;
-    keys text[];
-    old_keys text[];
+    flag pg_catalog.text;
+    payload pg_catalog.text;
+    old_key pg_catalog.text;
+    keys pg_catalog.text[];
+    old_keys pg_catalog.text[];
+    batches pg_catalog.text[]; -- NULL announces the whole table
     room integer;
-    batches text[];   -- NULL announces the whole table
-    payload text;
+    writers_path pg_catalog.text;
 BEGIN
-    -- Nothing in this block writes, so trapping its errors uses up no transaction id.
+    -- Nothing in the two blocks that trap errors writes, so they use up no transaction id.
+{{if listed keys}}
+    <<one_row>>
+    BEGIN
+        IF pg_catalog.texteq(TG_OP, 'INSERT') THEN
+            {{take new key}};
+        ELSIF pg_catalog.texteq(TG_OP, 'UPDATE') THEN
+            {{take old key}};
+            old_key := payload;
+            {{take new key}};
+            EXIT one_row WHEN pg_catalog.textne(payload, old_key COLLATE pg_catalog."C");
+        ELSIF pg_catalog.texteq(TG_OP, 'DELETE') THEN
+            {{take old key}};
+        ELSE
+            EXIT one_row;
+        END IF;
+{{if long keys}}
+        EXIT one_row WHEN pg_catalog.int4gt(pg_catalog.octet_length(payload), 7900);
+{{end long keys}}
+        IF NOT pg_catalog.pg_try_advisory_xact_lock(1919907683, 2) THEN
+            in_table := {{is polled}};
+        ELSIF pg_catalog.texteq(pg_catalog.current_setting('max_prepared_transactions'), '0') THEN
+            payload := pg_catalog.pg_notify('rowcast_cdc', -- cheaper than PERFORM
+                                            pg_catalog.concat({{head}}, TG_OP, E'\n', payload));
+            RETURN NULL;
+        END IF;
+    EXCEPTION WHEN OTHERS THEN -- not exactly one row, or as below
+    END;
+    IF in_table THEN
+        INSERT INTO rowcast.spill VALUES (pg_catalog.pg_current_xact_id(),
+                                          pg_catalog.concat({{head}}, TG_OP, E' contended\n', payload));
+        RETURN NULL;
+    END IF;
+
+{{end listed keys}}
+    writers_path := pg_catalog.current_setting('search_path');
+    payload := pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
     BEGIN
         IF current_setting('max_prepared_transactions') <> '0' THEN
             silent := true; -- PREPARE TRANSACTION fails after a NOTIFY
-            in_table := pg_sequence_last_value('rowcast.spill_read_until') > {{now_ms}};
+            in_table := {{is read}};
         ELSIF NOT pg_try_advisory_xact_lock(1919907683, 2) THEN
             -- Notifying transactions commit one at a time. So while one is at it the others use
             -- the side table, provided that Rowcast has promised to poll it.
             flag := ' contended';
-            silent := pg_sequence_last_value('rowcast.spill_polled_until') > {{now_ms}};
+            silent := {{is polled}};
             in_table := silent;
         END IF;
 {{if unlisted}}
-        in_table := in_table OR pg_sequence_last_value('rowcast.spill_read_until') > {{now_ms}};
-{{end}}
+        in_table := in_table OR {{is read}};
+{{end unlisted}}
 
-        IF pg_my_temp_schema() <> 0
-           AND coalesce(to_regclass('new_rows'), to_regclass('old_rows')) IS NOT NULL THEN
-            NULL; -- it may be a view, whose code would run with this function's rights
-        ELSIF TG_OP = 'INSERT' THEN
+        IF TG_OP = 'INSERT' THEN
             keys := {{new_keys}};
         ELSIF TG_OP = 'DELETE' THEN
             keys := {{old_keys}};
@@ -42,7 +77,7 @@ BEGIN
         END IF;
 
         IF keys = '{}' THEN
-            RETURN NULL;
+            batches := '{}';
         ELSIF cardinality(keys) <= {{max_rows}} THEN
             IF old_keys <> keys THEN
                 keys := ARRAY(SELECT unnest(old_keys) UNION SELECT unnest(keys));
@@ -68,23 +103,24 @@ BEGIN
 {{if unlisted}}
 
     -- This table is not open to clients, so its keys stay off the channel.
-    IF in_table IS NOT TRUE THEN
+    IF batches = '{}' THEN
+        NULL;
+    ELSIF in_table IS NOT TRUE THEN
         batches := NULL;
     ELSIF silent IS NOT TRUE THEN
-        PERFORM pg_notify('rowcast_cdc',
-                          concat('1 ', {{relation}}, ' ', pg_current_xact_id(), ' SPILLED'));
+        PERFORM pg_notify('rowcast_cdc', concat({{head}}, 'SPILLED'));
     END IF;
-{{end}}
+{{end unlisted}}
 
     FOREACH payload IN ARRAY coalesce(batches, '{NULL}') LOOP
-        payload := concat('1 ', {{relation}}, ' ', pg_current_xact_id(), ' ',
-                          CASE WHEN payload IS NULL THEN 'ALL' ELSE TG_OP END, flag,
+        payload := concat({{head}}, CASE WHEN payload IS NULL THEN 'ALL' ELSE TG_OP END, flag,
                           E'\n' || payload);
         IF in_table THEN
             INSERT INTO rowcast.spill VALUES (pg_current_xact_id(), payload);
         ELSIF silent IS NOT TRUE THEN
-            payload := pg_notify('rowcast_cdc', payload); -- cheaper than PERFORM
+            PERFORM pg_notify('rowcast_cdc', payload);
         END IF;
     END LOOP;
+    payload := set_config('search_path', writers_path, true);
     RETURN NULL;
 END

@@ -14,4 +14,4 @@ select p.oid::regprocedure,
                 and caller.prosrc ~* ('rowcast"?\s*\.\s*"?' || p.proname)) users (user_of))
 from pg_proc p
 where pronamespace = to_regnamespace('rowcast')
-  and not ($1 and proname in ('uid', 'jwt', 'make_private'))
+  and not ($1 and proname in ('uid', 'jwt', 'make_private', 'make_function_private'))

@@ -119,17 +119,6 @@ BEGIN
 END
 $$;
 
--- Whoever could attach a recorder to a table of their own could forge changes.
-CREATE OR REPLACE PROCEDURE rowcast.journal_make_private(recorder regproc)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %s', recorder, (
-        SELECT concat_ws(', ', 'PUBLIC', string_agg(a.grantee::regrole::text, ', '))
-        FROM pg_proc p, aclexplode(p.proacl) a
-        WHERE p.oid = recorder AND a.grantee NOT IN (0, p.proowner)));
-END
-$$;
-
 -- Journals the table, or with mode "off" ends that, and says whether the mode changed. With
 -- `keep_mode` a journaled table keeps its own. What is already right is neither locked nor written.
 CREATE OR REPLACE FUNCTION rowcast.journal_install(root regclass, mode text, keep_mode boolean)
@@ -163,7 +152,8 @@ BEGIN
         AND (known.definition = hashtextextended(wanted, 0)::text OR NOT pg_has_role(proowner, 'USAGE')))
     THEN
         EXECUTE wanted;
-        CALL rowcast.journal_make_private(recorder::regproc);
+        -- Whoever could attach a recorder to a table of their own could forge changes.
+        CALL rowcast.make_function_private(recorder::regproc);
         PERFORM rowcast.journal_note_shape(root, rowcast.journal_facts(root));
         UPDATE rowcast.journal_tables SET mode = mode, definition = hashtextextended(wanted, 0)
         WHERE id = known.id;
