@@ -14,22 +14,31 @@ install_packages() {
     ((${#missing[@]})) || return 0
 
     say "Installing ${missing[*]}"
-    local as_root=()
-    if ((EUID != 0)); then
-        as_root=(sudo)
-        sudo true || die "installing needs root or sudo. As root, run: apt-get install ${missing[*]}"
-    fi
-    quietly "${as_root[@]}" apt-get update
-    quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    as_root true || die "installing needs root or sudo. As root, run: apt-get install ${missing[*]}"
+    quietly as_root apt-get update
+    without_main_cluster quietly as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install --yes --no-install-recommends "${missing[@]}"
 
-    # Only their programs are wanted, but installing these also starts a system service.
-    for package in "${missing[@]}"; do
-        case $package in
-        postgresql | pgbouncer) "${as_root[@]}" invoke-rc.d "$package" stop &>/dev/null || true ;;
-        esac
-    done
+    # Only its program is wanted, but installing it also starts a system service.
+    if [[ " ${missing[*]} " == *" pgbouncer "* ]]; then
+        as_root invoke-rc.d pgbouncer stop &>/dev/null || true
+        as_root update-rc.d pgbouncer disable &>/dev/null || true
+    fi
 }
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# without_main_cluster COMMAND...: a PostgreSQL that it installs creates and starts no cluster.
+without_main_cluster() (
+    folder=/etc/postgresql-common/createcluster.d
+    trap 'as_root rm -f "$folder/rowcast.conf"
+          as_root rmdir --ignore-fail-on-non-empty "$folder" "${folder%/*}"' EXIT
+    as_root mkdir -p "$folder"
+    as_root tee "$folder/rowcast.conf" >/dev/null <<<'create_main_cluster = false'
+    "$@"
+)
 
 is_installed() {
     [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
