@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 install(TARGETS rowcast)
 install(FILES config/rowcast.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/rowcast)
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
-install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
+install(FILES packaging/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # Written while installing: only then is the prefix known, and the program there to describe itself.
@@ -15,6 +15,7 @@ install(CODE "
   set(OUTPUT \"${PROJECT_BINARY_DIR}\")
   include(\"${PROJECT_SOURCE_DIR}/packaging/generate.cmake\")")
 install(FILES ${PROJECT_BINARY_DIR}/rowcast.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${PROJECT_BINARY_DIR}/changelog.gz DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES ${PROJECT_BINARY_DIR}/rowcast.service DESTINATION lib/systemd/system)
 
 set(CPACK_GENERATOR DEB)

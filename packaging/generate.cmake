@@ -1,5 +1,5 @@
-# Writes the systemd unit and the manual page into OUTPUT. The page takes its commands and settings
-# from PROGRAM's own help, so the two cannot drift apart.
+# Writes the systemd unit, the changelog and the manual page into OUTPUT. The page takes its commands
+# and settings from PROGRAM's own help, so the two cannot drift apart.
 
 # Sets `answer` to the program's output, escaped for roff.
 function(ask)
@@ -11,6 +11,15 @@ function(ask)
   string(REPLACE "-" "\\-" text "${text}")
   string(REGEX REPLACE "\n([.'])" "\n\\\\&\\1" text "${text}")
   set(answer "${text}" PARENT_SCOPE)
+endfunction()
+
+function(compress source name)
+  file(REMOVE ${OUTPUT}/${name}) # An earlier install as root may own it.
+  execute_process(COMMAND gzip --best --no-name INPUT_FILE ${source} OUTPUT_FILE ${OUTPUT}/${name}
+                  RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "cannot compress ${source}: ${status}")
+  endif()
 endfunction()
 
 ask(--help)
@@ -32,6 +41,5 @@ string(REGEX REPLACE "`([^`]*)`" "\\\\fB\\1\\\\fR" SETTINGS "${SETTINGS}")
 get_filename_component(BINDIR "${BINDIR}" ABSOLUTE BASE_DIR "${CMAKE_INSTALL_PREFIX}")
 configure_file(${CMAKE_CURRENT_LIST_DIR}/rowcast.service.in ${OUTPUT}/rowcast.service @ONLY)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/rowcast.1.in ${OUTPUT}/rowcast.1 @ONLY)
-file(REMOVE ${OUTPUT}/rowcast.1.gz) # An earlier install as root may own it.
-file(ARCHIVE_CREATE OUTPUT ${OUTPUT}/rowcast.1.gz PATHS ${OUTPUT}/rowcast.1 FORMAT raw
-     COMPRESSION GZip)
+compress(${OUTPUT}/rowcast.1 rowcast.1.gz)
+compress(${CMAKE_CURRENT_LIST_DIR}/../CHANGELOG.md changelog.gz)
