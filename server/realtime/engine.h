@@ -60,6 +60,8 @@ struct hub {
     uint64_t rounds_started, rounds_finished;
     int64_t round_started_us;
     bool round_wanted;
+    int busy_rounds; /* in a row that ended with the next already wanted */
+    ev_timer breather;
     bool changes_ignored;   /* some wait in capture that concerned no view when they came */
     bool changes_were_lost; /* by a round that failed after its cut */
     struct past past;

@@ -85,7 +85,7 @@ static void proceed(struct hub *hub, bool may_retry)
         reload_unpark(hub);
     }
     update_status(hub);
-    if (hub->round || reload_holds_rounds(hub))
+    if (hub->round || reload_holds_rounds(hub) || ev_is_active(&hub->breather))
         return;
     if (!hub->capture_is_live)
         past_drop(&hub->past);
@@ -98,6 +98,13 @@ static void on_wake(struct ev_loop *loop, ev_idle *wake, int revents)
     (void)loop;
     (void)revents;
     proceed(CONTAINER_OF(wake, struct hub, wake), false);
+}
+
+static void on_breather_over(struct ev_loop *loop, ev_timer *breather, int revents)
+{
+    (void)loop;
+    (void)revents;
+    hub_nudge(CONTAINER_OF(breather, struct hub, breather));
 }
 
 static void recheck_views(struct hub *hub, int64_t now_us)
@@ -202,6 +209,7 @@ struct hub *hub_new(struct ev_loop *loop, const struct settings *settings, struc
     ev_idle_init(&hub->wake, on_wake);
     ev_timer_init(&hub->tick, on_tick, TICK_MS / 1000.0, TICK_MS / 1000.0);
     ev_timer_start(loop, &hub->tick);
+    ev_init(&hub->breather, on_breather_over);
     hub->capture = capture_new(loop, settings, &capture_events, hub);
     return hub;
 }
@@ -210,6 +218,7 @@ void hub_stop(struct hub *hub)
 {
     hub->stopped = true;
     ev_timer_stop(hub->loop, &hub->tick);
+    ev_timer_stop(hub->loop, &hub->breather);
     ev_clear_pending(hub->loop, &hub->wake);
     capture_stop(hub->capture);
     if (!hub->round)

@@ -10,11 +10,16 @@
 enum { BATCH_READS = 96, BATCH_EXPECTED_US = 20000 };
 enum { MAX_TIMEOUTS = 3, CHECK_TIMEOUT_MS = 1000 };
 
+/* The transaction's settings that differ between reads. */
+struct mode {
+    long timeout_ms; /* 0 when they are unknown */
+    bool one_plan, waits_for_locks;
+};
+
 struct reader {
     struct db_conn *conn;
     bool has_savepoint;
-    long timeout_ms; /* as the transaction is set now; 0 when unknown */
-    bool one_plan;
+    struct mode mode;
     const char *lock_sql; /* the latest of this batch whose locks are still held, or NULL */
 
     VEC(struct read) reads;
@@ -26,17 +31,17 @@ struct reader {
     void *context;
 };
 
-static void send_settings(struct reader *reader, long timeout_ms, bool one_plan)
+static void send_settings(struct reader *reader, struct mode mode)
 {
-    if (reader->timeout_ms == timeout_ms && reader->one_plan == one_plan)
+    if (reader->mode.timeout_ms == mode.timeout_ms && reader->mode.one_plan == mode.one_plan &&
+        reader->mode.waits_for_locks == mode.waits_for_locks)
         return;
-    reader->timeout_ms = timeout_ms;
-    reader->one_plan = one_plan;
+    reader->mode = mode;
     char timeout[24];
-    (void)snprintf(timeout, sizeof timeout, "%ld", timeout_ms);
+    (void)snprintf(timeout, sizeof timeout, "%ld", mode.timeout_ms);
     /* A plan made while the table was tiny must still probe its index when it has grown. */
-    const char *const params[] = {timeout, one_plan ? "force_generic_plan" : "auto",
-                                  one_plan ? "off" : "on"};
+    const char *const params[] = {timeout, mode.one_plan ? "force_generic_plan" : "auto",
+                                  mode.one_plan ? "off" : "on", mode.waits_for_locks ? "0" : "1"};
     struct db_statement statement = {.sql = asset_text("server/realtime/reader_settings.sql"),
                                      .params = params,
                                      .param_count = COUNT_OF(params),
@@ -59,7 +64,7 @@ struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long tim
     }
     struct reader *reader = mem_alloc(sizeof *reader);
     reader->conn = conn;
-    send_settings(reader, timeout_ms, true);
+    send_settings(reader, (struct mode){timeout_ms, .one_plan = true});
     return reader;
 }
 
@@ -163,7 +168,8 @@ static void send_check(struct reader *reader)
                                      .param_count = 1,
                                      .binary = true,
                                      .prepare = true};
-    send_settings(reader, reader->timeout_ms ? reader->timeout_ms : CHECK_TIMEOUT_MS, true);
+    long timeout_ms = reader->mode.timeout_ms ? reader->mode.timeout_ms : CHECK_TIMEOUT_MS;
+    send_settings(reader, (struct mode){timeout_ms, .one_plan = true});
     db_send(reader->conn, &statement, on_checked, reader);
     buf_fini(&list);
     VEC_FINI(&seen);
@@ -204,27 +210,28 @@ static void forget_answers(struct reader *reader)
 static void send_rollback(struct reader *reader)
 {
     db_send_sql(reader->conn, "rollback to savepoint reads");
-    reader->timeout_ms = 0;
+    reader->mode.timeout_ms = 0;
     reader->lock_sql = NULL;
 }
 
-static void send_locks(struct reader *reader, const char *lock_sql)
+static void send_locks(struct reader *reader, const struct read *read)
 {
-    if (!lock_sql || (reader->lock_sql && strcmp(lock_sql, reader->lock_sql) == 0))
+    if (!read->lock_sql || (reader->lock_sql && strcmp(read->lock_sql, reader->lock_sql) == 0))
         return;
-    reader->lock_sql = lock_sql;
+    reader->lock_sql = read->lock_sql;
+    send_settings(reader, (struct mode){read->timeout_ms, .one_plan = read->one_plan});
     identity_assume(reader->conn, NULL, false);
-    db_send_sql(reader->conn, lock_sql);
+    db_send_sql(reader->conn, read->lock_sql);
 }
 
 static void send_read(struct reader *reader, struct read *read, bool opens)
 {
-    send_settings(reader, read->timeout_ms, read->one_plan);
-    if (opens) {
-        send_locks(reader, read->lock_sql);
+    if (opens)
+        send_locks(reader, read);
+    send_settings(reader, (struct mode){read->timeout_ms, read->one_plan, read->waits_for_locks});
+    if (opens)
         identity_assume_timed(reader->conn, read->identity,
                               read->fresh_plans || read->is_provisional, on_started, read);
-    }
     read->statement.prepare = read->statement.binary = true;
     read->statement.plan_owner = read->identity ? read->identity->role_index + 1 : 0;
     db_send(reader->conn, &read->statement, on_rows, read);

@@ -23,9 +23,10 @@ struct read {
     bool fresh_plans;
     bool isolated; /* it and its sequels inherit no lock or setting, and leave none behind */
     const char *unchanged_sql, *lock_sql; /* see struct reach */
-    bool one_plan; /* it looks up keys, so one plan suits all values of the parameters */
-    bool sequel;   /* same identity as the read before it, which is charged for both */
-    bool trial;    /* its timeout is short, and its owner has a slower way to fall back on */
+    bool one_plan;        /* it looks up keys, so one plan suits all values of the parameters */
+    bool sequel;          /* same identity as the read before it, which is charged for both */
+    bool trial;           /* its timeout is short, and its owner has a slower way to fall back on */
+    bool waits_for_locks; /* until its timeout, which no exception handler can take for an answer */
     struct storage storage;
     long timeout_ms;
     int64_t expected_us;

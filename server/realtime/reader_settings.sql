@@ -2,6 +2,6 @@
 select pg_catalog.set_config('statement_timeout', $1, true),
        pg_catalog.set_config('plan_cache_mode', $2, true),
        pg_catalog.set_config('enable_seqscan', $3, true),
-       pg_catalog.set_config('lock_timeout', '1', true),
+       pg_catalog.set_config('lock_timeout', $4, true),
        pg_catalog.set_config('idle_in_transaction_session_timeout', '10s', true),
        pg_catalog.set_config('jit', 'off', true)

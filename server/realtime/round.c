@@ -12,6 +12,8 @@
 
 #include <stdio.h>
 
+enum { SPACING_PER_BUSY_ROUND_US = 1000, MAX_BUSY_ROUNDS = 8 };
+
 struct round {
     struct hub *hub;
     uint64_t number;
@@ -180,6 +182,22 @@ static void lose_changes(struct round *round)
     changeset_free(round->changeset);
 }
 
+/*
+ * Short rounds that run back to back would take a core from the writers for little gain. So when
+ * changes keep arriving during rounds, they are left to gather, until rounds start some way apart.
+ */
+static void breathe_if_busy(struct hub *hub)
+{
+    hub->busy_rounds =
+        hub->round_wanted ? hub->busy_rounds + (hub->busy_rounds < MAX_BUSY_ROUNDS) : 0;
+    int64_t rest_us =
+        hub->round_started_us + (int64_t)hub->busy_rounds * SPACING_PER_BUSY_ROUND_US - clock_us();
+    if (hub->busy_rounds > 1 && rest_us > 0) {
+        ev_timer_set(&hub->breather, (double)rest_us / 1e6, 0);
+        ev_timer_start(hub->loop, &hub->breather);
+    }
+}
+
 static void finish(struct round *round)
 {
     struct hub *hub = round->hub;
@@ -199,6 +217,7 @@ static void finish(struct round *round)
     history_add(hub, round->changeset);
     reload_start(hub, round->conn, round->reader, round->number);
     history_trim(hub);
+    breathe_if_busy(hub);
     for (struct session *session = hub->syncing, *next; session; session = next) {
         next = session->syncing_next;
         delivery_try(session);

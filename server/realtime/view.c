@@ -250,6 +250,7 @@ struct read view_read(const struct view *view)
                          .fresh_plans = view->program->reach->fresh_plans,
                          .isolated = view->program->reach->sets_settings,
                          .unchanged_sql = view->program->reach->unchanged_sql,
+                         .waits_for_locks = view->program->reach->traps_errors,
                          .lock_sql = view->program->reach->lock_sql,
                          .storage = view->program->storage};
 }
