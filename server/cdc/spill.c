@@ -18,7 +18,7 @@ enum {
     /* Rarer contention costs writers less than polling would cost in latency. */
     LEASE_AT_TRANSACTIONS = 10,
     CONTENTION_WINDOW_MS = 250,
-    FAST_POLL_MS = 3,
+    FAST_POLL_MS = 6,
     SLOW_POLL_MS = 48,
 };
 
