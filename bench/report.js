@@ -98,11 +98,13 @@ const TARGETS = [
     (of) => of('writers')?.captured?.[count] / of('writers')?.uncaptured?.[count],
   ]),
   [
-    'Unroutable policy: CPU per subscriber per write, µs',
+    'Unroutable policy at its highest rate: CPU per subscriber per write, µs',
     '≤',
     2.7,
-    (of) =>
-      first(of('unroutable')) ? cpuUs(first(of('unroutable'))) / of('unroutable').users : NaN,
+    (of) => {
+      const step = of('unroutable')?.steps?.findLast(keptUp);
+      return step ? cpuUs(step) / of('unroutable').users : NaN;
+    },
   ],
   [
     'Million-row UPDATE: commit to last client, ms',

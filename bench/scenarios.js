@@ -73,18 +73,31 @@ async function insertRates(db, workload, seconds) {
 }
 
 /** One subscriber keeps the rounds running. */
-function writers(system, { cluster, seconds }) {
-  const workload = owner(USERS);
-  return withDatabase(cluster, workload, async (db) => {
-    const uncaptured = await insertRates(db, workload, seconds);
-    await db.superuser('CHECKPOINT');
-    return withSystem(db, system, workload, async (server) => {
-      const subscription = await (await server.connect(user(1))).subscribe(workload.query(1));
-      const captured = await insertRates(db, workload, seconds);
-      await subscription.matches(workload.oracle(1));
-      return { uncaptured, captured };
-    });
+function capturedRates(db, system, workload, seconds) {
+  return withSystem(db, system, workload, async (server) => {
+    const subscription = await (await server.connect(user(1))).subscribe(workload.query(1));
+    const rates = await insertRates(db, workload, seconds);
+    await subscription.matches(workload.oracle(1));
+    return rates;
   });
+}
+
+function medianRates(turns) {
+  const median = (count) =>
+    turns.map((rates) => rates[count]).sort((a, b) => a - b)[turns.length >> 1];
+  return { 1: median(1), 32: median(32) };
+}
+
+/** The two take turns, each on a new database, because the disk's speed drifts. */
+async function writers(system, { cluster, seconds, smoke }) {
+  const workload = owner(USERS);
+  const [uncaptured, captured] = [[], []];
+  const inNewDatabase = (work) => withDatabase(cluster, workload, work);
+  for (let turn = 0; turn < (smoke ? 1 : 3); turn++) {
+    uncaptured.push(await inNewDatabase((db) => insertRates(db, workload, seconds)));
+    captured.push(await inNewDatabase((db) => capturedRates(db, system, workload, seconds)));
+  }
+  return { uncaptured: medianRates(uncaptured), captured: medianRates(captured) };
 }
 
 function hugeUpdate(system, { cluster, smoke, users = USERS }) {

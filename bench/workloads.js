@@ -160,7 +160,7 @@ export const VARIANTS = {
   },
   unroutable: {
     title: 'A policy that cannot be routed',
-    rates: [200],
+    rates: [200, 500],
     define: shape(policy('owner_id::text LIKE (SELECT auth.uid()::text)'), () => ({ rows: 0 })),
   },
   updates: {

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 /* The backend holds some thirty times a statement's text for it. Past these, all are dropped. */
-enum { MAX_PREPARED = 1000, MAX_PREPARED_BYTES = 2 * 1024 * 1024 };
+enum { MAX_PREPARED = 2000, MAX_PREPARED_BYTES = 2 * 1024 * 1024 };
 
 struct prepared {
     uint64_t digest;

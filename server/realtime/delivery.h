@@ -64,7 +64,8 @@ struct session {
     /* What the latest round that reloaded any of its views picked. */
     uint64_t picked_round;
     int picked, picked_unknown;
-    bool is_costly; /* its latest first read was slow, so the next may be too */
+    int cheap_first_reads; /* in a row */
+    bool is_costly;        /* its latest first read was slow, so the next may be too */
 
     struct session *admitting_prev, *admitting_next;
     struct session *syncing_prev, *syncing_next;

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 /* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
-enum { BATCH_READS = 96, BATCH_EXPECTED_US = 20000 };
+enum { BATCH_READS = 128, BATCH_EXPECTED_US = 20000 };
 enum { MAX_TIMEOUTS = 3, CHECK_TIMEOUT_MS = 1000 };
 
 /* The transaction's settings that differ between reads. */

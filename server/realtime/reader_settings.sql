@@ -4,4 +4,5 @@ select pg_catalog.set_config('statement_timeout', $1, true),
        pg_catalog.set_config('enable_seqscan', $3, true),
        pg_catalog.set_config('lock_timeout', $4, true),
        pg_catalog.set_config('idle_in_transaction_session_timeout', '10s', true),
+       pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),
        pg_catalog.set_config('jit', 'off', true)

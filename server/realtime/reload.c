@@ -14,7 +14,7 @@ enum {
     UNKNOWN_COST_US = 1000,
     JOB_VIEWS = 256,
     JOB_US = 250000,
-    FIRST_READS_PER_SESSION = 16, /* in one job: each may use up its trial's time */
+    MOST_FIRST_READS = 32, /* of one session in one job */
     TRIAL_TIMEOUT_MS = 250,
     LEAST_PATIENCE_US = 20000,
 };
@@ -68,6 +68,18 @@ static int64_t expected_cost_us(const struct view *view)
     return view->state == VIEW_SLOW ? SLOW_RELOAD_US : UNKNOWN_COST_US;
 }
 
+static bool has_earlier_reads(const struct session *session, uint64_t round)
+{
+    return session->reloading > (session->picked_round == round ? session->picked : 0);
+}
+
+/* Nobody knows what a first read will cost, so a session earns the right to many at once. */
+static bool may_read_first(const struct session *session, uint64_t round)
+{
+    int picked = session->picked_round == round ? session->picked_unknown : 0;
+    return picked <= session->cheap_first_reads && !has_earlier_reads(session, round);
+}
+
 /*
  * A session moves on only when its views are read at one round, so a view waits for the session's
  * other reads to end, for about as long as it would take itself. Many must not wait for one.
@@ -80,7 +92,7 @@ static bool waits_for_session(const struct view *view, uint64_t round)
         (is_crowded && view->reload_cost_us < CHEAP_US))
         return false;
     for (const struct subscription *s = view->subscriptions; s; s = s->next)
-        if (s->session->reloading > (s->session->picked_round == round ? s->session->picked : 0))
+        if (has_earlier_reads(s->session, round))
             return true;
     return false;
 }
@@ -91,8 +103,7 @@ static bool may_pick(const struct reload *reload, const struct view *view)
     if (view->state == VIEW_SLOW && !reload->may_be_slow)
         return false;
     if (!view->reload_cost_us)
-        return reload->may_leave_round && (session->picked_round != reload->round ||
-                                           session->picked_unknown < FIRST_READS_PER_SESSION);
+        return reload->may_leave_round && may_read_first(session, reload->round);
     if (!reload->may_leave_round && reload->expected_us + view->reload_cost_us > CHEAP_US)
         return false;
     return !waits_for_session(view, reload->round);
@@ -181,8 +192,13 @@ static void park(struct view *view)
 
 static void note_cost(struct view *view, int64_t cost_us, size_t row_count)
 {
-    if (!view->reload_cost_us)
-        view->subscriptions->session->is_costly = cost_us >= SLOW_RELOAD_US;
+    struct session *session = view->subscriptions->session;
+    if (!view->reload_cost_us) {
+        session->is_costly = cost_us >= SLOW_RELOAD_US;
+        session->cheap_first_reads += session->cheap_first_reads < MOST_FIRST_READS;
+        if (cost_us > CHEAP_US)
+            session->cheap_first_reads = 0;
+    }
     view->reload_cost_us = cost_us + 1;
     view->key_cost_us = cost_us / (int64_t)(row_count + 1);
     view->reloads_owed -= view->reloads_owed > 0;
