@@ -61,6 +61,10 @@ struct session {
     bool overflowed; /* staged too much: it starts over with whole results */
     VEC(struct sync) syncs;
 
+    /* What the latest round that read its keys expected them to cost. */
+    uint64_t keyed_round;
+    int64_t keyed_us;
+
     /* What the latest round that reloaded any of its views picked. */
     uint64_t picked_round;
     int picked, picked_unknown;

@@ -190,7 +190,7 @@ static void park(struct view *view)
     view_set_state(view, VIEW_PARKED);
 }
 
-static void note_cost(struct view *view, int64_t cost_us, size_t row_count)
+static void note_cost(struct view *view, int64_t cost_us)
 {
     struct session *session = view->subscriptions->session;
     if (!view->reload_cost_us) {
@@ -200,7 +200,7 @@ static void note_cost(struct view *view, int64_t cost_us, size_t row_count)
             session->cheap_first_reads = 0;
     }
     view->reload_cost_us = cost_us + 1;
-    view->key_cost_us = cost_us / (int64_t)(row_count + 1);
+
     view->reloads_owed -= view->reloads_owed > 0;
 }
 
@@ -213,7 +213,7 @@ static void handle_failure(const struct pick *pick, const struct error *err)
     } else if (err->code == ERR_TABLE_LOCKED) {
         park(view);
     } else if (err->code == ERR_QUERY_TIMEOUT && !pick->is_slow) {
-        note_cost(view, (int64_t)TRIAL_TIMEOUT_MS * 1000, 0);
+        note_cost(view, (int64_t)TRIAL_TIMEOUT_MS * 1000);
         requeue(view);
     } else if (err->code != ERR_QUERY_TIMEOUT && !view->schema_check) {
         /* The statement may be older than the schema. */
@@ -250,7 +250,7 @@ static void apply(struct pick *pick)
     draft_from_all(&draft, &view->result, view->program->plan, pick->rows);
     if (view_publish(view, &draft, true, pick->round, &err)) {
         terms_set(&view->terms, view->hub, view, view->program->reach, &pick->terms);
-        note_cost(view, pick->cost_us, draft.count);
+        note_cost(view, pick->cost_us);
         view->schema_check = 0;
         view->is_provisional = pick->is_provisional;
         view->read_us = clock_us();

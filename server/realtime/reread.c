@@ -4,9 +4,8 @@
 
 enum {
     TRIAL_TIMEOUT_MS = 100, /* the longest that one view can hold up a round */
-    CHEAP_KEY_US = 500,
-    BUDGET_US = 5000, /* per round, for views whose keys are not cheap */
-
+    SLOW_KEY_US = 2000,
+    SESSION_SHARE_US = 10000, /* of a round; its other views are reloaded beside the rounds */
     MAX_STRIKES = 10,
 };
 
@@ -17,17 +16,17 @@ struct reread {
     size_t asked_count;
 };
 
-static void note_cost(struct view *view, const struct read *read, size_t key_count)
+/* One slow read may be the machine's fault. After more, the view stays out of rounds for a while.
+ */
+static void note_cost(struct view *view, int64_t key_cost_us)
 {
-    view->key_cost_us = read->cost_us / (int64_t)key_count;
-}
-
-static void note_failure(struct view *view, const struct error *err)
-{
-    if (err->code != ERR_QUERY_TIMEOUT)
-        return;
-    view->strikes += view->strikes < MAX_STRIKES;
-    view->reloads_owed = 1 << view->strikes;
+    view->key_cost_us = key_cost_us + 1;
+    if (key_cost_us < SLOW_KEY_US)
+        view->strikes = 0;
+    else if (view->strikes < MAX_STRIKES)
+        view->strikes++;
+    if (view->strikes > 1)
+        view->reloads_owed = 1 << view->strikes;
 }
 
 static void apply(const struct reread *reread, const PGresult *rows)
@@ -52,10 +51,11 @@ static void on_read(struct read *read, const struct error *err)
     const struct reread *reread = read->context;
     struct view *view = reread->view;
     if (view->state == VIEW_KEYED && err) {
-        note_failure(view, err);
+        if (err->code == ERR_QUERY_TIMEOUT)
+            note_cost(view, (int64_t)TRIAL_TIMEOUT_MS * 1000);
         view_outdate(view, VIEW_URGENT);
     } else if (view->state == VIEW_KEYED) {
-        note_cost(view, read, reread->asked_count);
+        note_cost(view, read->cost_us / (int64_t)reread->asked_count);
         view->is_provisional |= read->is_provisional;
         apply(reread, read->rows);
     }
@@ -96,29 +96,29 @@ static void queue_read(struct view *view, struct changeset *changeset, struct re
     reader_add(now, &read);
 }
 
-static bool fits_in_round(const struct view *view, int64_t *budget_us)
+static bool fits_in_round(const struct view *view, uint64_t round)
 {
-    int64_t cost_us = view->key_cost_us * (int64_t)view->keys.count;
-    if (view->reloads_owed)
+    struct session *session = view->subscriptions->session;
+    if (session->keyed_round != round)
+        session->keyed_us = 0;
+    session->keyed_round = round;
+    if (view->reloads_owed || session->keyed_us > SESSION_SHARE_US)
         return false;
-    if (view->key_cost_us <= CHEAP_KEY_US)
-        return true;
-    if (cost_us > *budget_us)
-        return false;
-    *budget_us -= cost_us;
+    session->keyed_us +=
+        view->key_cost_us ? view->key_cost_us * (int64_t)view->keys.count : view->reload_cost_us;
     return true;
 }
 
 void reread_queue(struct hub *hub, struct changeset *changeset, struct reader *now)
 {
-    int64_t budget_us = BUDGET_US;
+
     struct view *view;
     struct view *next;
     DL_FOREACH_SAFE (hub->views_in[VIEW_KEYED], view, next) {
         if (view->program->listens)
             continue;
         drop_repeated_keys(view);
-        if (fits_in_round(view, &budget_us))
+        if (fits_in_round(view, changeset->round))
             queue_read(view, changeset, now);
         else
             view_outdate(view, VIEW_URGENT);

@@ -78,11 +78,11 @@ void view_outdate(struct view *view, enum view_state queue)
     }
 }
 
+/* A key costs a microsecond or two. */
 static bool reload_is_cheaper(const struct view *view)
 {
     size_t keys = view->keys.count;
-    return keys > MAX_KEYS ||
-           (keys > FEW_KEYS && view->key_cost_us * (int64_t)keys > 2 * view->reload_cost_us);
+    return keys > MAX_KEYS || (keys > FEW_KEYS && (int64_t)keys > view->reload_cost_us);
 }
 
 void view_give_key(struct view *view, const struct changed_key *key)

@@ -35,9 +35,9 @@ struct view {
 
     /* What its reads cost PostgreSQL, which decides where the next ones run. */
     int64_t reload_cost_us; /* 0 before the first */
-    int64_t key_cost_us;
-    int strikes;      /* times that its keys held up a round */
-    int reloads_owed; /* before its keys may be read in a round again */
+    int64_t key_cost_us;    /* likewise */
+    int strikes;            /* times in a row that its keys held up a round */
+    int reloads_owed;       /* before its keys may be read in a round again */
 
     UT_hash_handle hh;
 };
