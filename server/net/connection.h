@@ -80,7 +80,7 @@ void connection_account(struct connection *connection);
 bool http_connection_begin(struct connection *connection);
 bool http_connection_take_body(struct connection *connection, const char *data, size_t len);
 bool http_connection_end_body(struct connection *connection);
-bool http_connection_confirm_upgrade(struct connection *connection);
+bool http_connection_confirm_upgrade(struct connection *connection, char *protocol);
 void http_connection_upgraded(struct connection *connection);
 void http_connection_flush(struct connection *connection);
 bool http_connection_write(struct connection *connection);

@@ -1,6 +1,7 @@
 /* Inside the transport: one request, copied out of libwebsockets, and its response as bytes. */
 #pragma once
 
+#include "net/chunked.h"
 #include "net/connection.h"
 
 enum { KEPT_HEADER_COUNT = 18 };
@@ -11,6 +12,7 @@ struct http_exchange {
     const char *version; /* NULL if libwebsockets stopped before the request line's end */
     bool has_nul_argument;
     const char *headers[KEPT_HEADER_COUNT];
+    struct chunked *chunked; /* NULL if the body has a Content-Length */
     struct buf body;
     struct buf response_headers;
     const struct socket_protocol *protocol; /* of an upgrade that was allowed */

@@ -67,6 +67,7 @@ void http_respond(struct http_exchange *exchange, int status, const char *conten
 static bool refuse_at_once(struct connection *connection, int status, const struct error *err)
 {
     connection->last_response = true;
+    connection->incoming_bytes = 0;
     enter(connection, HTTP_DISCARDING);
     http_refuse(connection->exchange, status, NULL, err);
     return write_now(connection);
@@ -79,8 +80,9 @@ static void handle(struct connection *connection)
     exchange->request.body = buf_str(&exchange->body);
     exchange->request.body_len = exchange->body.len;
     connection->incoming_bytes = 0;
-    connection->last_response =
-        strcmp(exchange->version, "HTTP/1.1") != 0 || header_is(exchange, "connection", "close");
+    /* libwebsockets cannot tell where a chunked body ends, so no request can follow one. */
+    connection->last_response = strcmp(exchange->version, "HTTP/1.1") != 0 ||
+                                header_is(exchange, "connection", "close") || exchange->chunked;
     enter(connection, HTTP_HANDLING);
     lws_rx_flow_control(connection->wsi, false);
     connection_account(connection);
@@ -90,16 +92,29 @@ static void handle(struct connection *connection)
         transport->routes.request(transport->routes.context, exchange);
 }
 
+static int check_body_size(size_t len, long limit, struct error *err)
+{
+    if (len <= (size_t)limit)
+        return 0;
+    error_fill(err, ERR_MESSAGE_TOO_LARGE, "send fewer rows, or raise ROWCAST_MAX_BODY_BYTES",
+               "a body may have at most %ld bytes", limit);
+    return HTTP_STATUS_REQ_ENTITY_TOO_LARGE;
+}
+
 /* Returns 0, or the status with which to refuse. `*len` is how much libwebsockets will read. */
-static int check_body_length(const struct http_exchange *exchange, long limit, size_t *len,
+static int check_body_length(struct http_exchange *exchange, long limit, size_t *len,
                              struct error *err)
 {
     const char *declared = http_header(exchange, "content-length");
     bool needs_length =
         is_method(exchange, "POST") || is_method(exchange, "PATCH") || is_method(exchange, "PUT");
     *len = declared ? strtoull(declared, NULL, 10) : needs_length;
+    if (needs_length && !declared && header_is(exchange, "transfer-encoding", "chunked")) {
+        exchange->chunked = ARENA_NEW(&exchange->arena, struct chunked, 1);
+        return 0;
+    }
     if (http_header(exchange, "transfer-encoding") || (needs_length && !declared)) {
-        error_fill(err, ERR_BAD_MESSAGE, "send the body whole, not in chunks",
+        error_fill(err, ERR_BAD_MESSAGE, "only POST and PATCH may send chunks instead",
                    "the request needs a Content-Length header, and no Transfer-Encoding");
         return HTTP_STATUS_LENGTH_REQUIRED;
     }
@@ -111,11 +126,7 @@ static int check_body_length(const struct http_exchange *exchange, long limit, s
                    "Content-Length is not a number");
         return HTTP_STATUS_BAD_REQUEST;
     }
-    if (*len <= (size_t)limit)
-        return 0;
-    error_fill(err, ERR_MESSAGE_TOO_LARGE, "send fewer rows, or raise ROWCAST_MAX_BODY_BYTES",
-               "a body may have at most %ld bytes", limit);
-    return HTTP_STATUS_REQ_ENTITY_TOO_LARGE;
+    return check_body_size(*len, limit, err);
 }
 
 /* libwebsockets ends the URL at an encoded line break or a raw space, dropping later filters. */
@@ -161,18 +172,40 @@ bool http_connection_begin(struct connection *connection)
     return write_now(connection);
 }
 
+static bool take_chunks(struct connection *connection, const char *data, size_t len)
+{
+    struct http_exchange *exchange = connection->exchange;
+    struct error err;
+    if (!chunked_take(exchange->chunked, data, len, &exchange->body)) {
+        error_fill(&err, ERR_BAD_MESSAGE, "send the body whole, with a Content-Length",
+                   "the body's chunks are malformed");
+        return refuse_at_once(connection, HTTP_STATUS_BAD_REQUEST, &err);
+    }
+    int refusal =
+        check_body_size(exchange->body.len, connection->transport->settings->max_body_bytes, &err);
+    if (refusal)
+        return refuse_at_once(connection, refusal, &err);
+    if (exchange->chunked->expected == CHUNKS_COMPLETE)
+        handle(connection);
+    return true;
+}
+
 bool http_connection_take_body(struct connection *connection, const char *data, size_t len)
 {
-    if (connection->phase == HTTP_READING && !connection->doomed) {
-        buf_add(&connection->exchange->body, data, len);
-        connection->incoming_bytes += len;
-        connection_account(connection);
-    }
+    if (connection->phase != HTTP_READING || connection->doomed)
+        return true;
+    connection->incoming_bytes += len;
+    connection_account(connection);
+    if (connection->exchange->chunked)
+        return connection->doomed || take_chunks(connection, data, len);
+    buf_add(&connection->exchange->body, data, len);
     return true;
 }
 
 bool http_connection_end_body(struct connection *connection)
 {
+    if (connection->phase == HTTP_READING && connection->exchange->chunked)
+        return false; /* libwebsockets reads at most 100 MB of it */
     if (connection->phase == HTTP_READING && !connection->doomed)
         handle(connection);
     return connection->phase != HTTP_DISCARDING;
@@ -242,10 +275,15 @@ static int check_upgrade(struct http_exchange *exchange, struct error *err)
     return HTTP_STATUS_SERVICE_UNAVAILABLE;
 }
 
-bool http_connection_confirm_upgrade(struct connection *connection)
+bool http_connection_confirm_upgrade(struct connection *connection, char *protocol)
 {
     if (connection->exchange || connection->phase != HTTP_IDLE)
         return false;
+    /* Java's client offers HTTP/2 with every request. Unnamed, libwebsockets passes over it. */
+    if (strcasecmp(protocol, "h2c") == 0) {
+        *protocol = '\0';
+        return true;
+    }
     struct error err;
     int refusal = check_upgrade(exchange_new(connection), &err);
     if (refusal)

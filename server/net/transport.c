@@ -29,8 +29,8 @@ static void break_if_drained(struct transport *transport)
         ev_break(transport->loop, EVBREAK_ALL);
 }
 
-static bool on_event(struct connection *connection, enum lws_callback_reasons reason,
-                     const char *data, size_t len)
+static bool on_event(struct connection *connection, enum lws_callback_reasons reason, char *data,
+                     size_t len)
 {
     struct transport *transport = connection->transport;
     switch (reason) {
@@ -43,7 +43,7 @@ static bool on_event(struct connection *connection, enum lws_callback_reasons re
     case LWS_CALLBACK_HTTP_WRITEABLE:
         return http_connection_write(connection);
     case LWS_CALLBACK_HTTP_CONFIRM_UPGRADE:
-        return http_connection_confirm_upgrade(connection);
+        return http_connection_confirm_upgrade(connection, data);
     case LWS_CALLBACK_ESTABLISHED:
         http_connection_upgraded(connection);
         return true;

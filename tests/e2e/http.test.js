@@ -146,10 +146,39 @@ withServer('HTTP', { schema, env }, (app) => {
     await socket.gets(/HTTP\/1.1 201 /);
   });
 
+  test('a body may come in chunks', async (t) => {
+    const headers = ['Transfer-Encoding: chunked', 'Content-Type: application/json'];
+    const start = head('POST /rest/v1/words', 'Expect: 100-continue', ...headers);
+    const socket = connect(t, app.server, `${start}3\r\n{"i\r`);
+    await socket.gets(/100 Continue/);
+    socket.write('\n6;note=1\r\nd":70}\r\n0\r\nSum: 1\r\n\r\n');
+    await socket.gets(/HTTP\/1.1 201 .*Connection: close/s);
+    await until(() => socket.closed);
+    assert.equal(await app.db.value('SELECT count(*)::int FROM words WHERE id = 70'), 1);
+
+    const bodies = [
+      ['9\r\n{"id":71}\r\n0\r\n\r\n', /^\S+ 201 /],
+      ['2\r\n{"id":72}\r\n0\r\n\r\n', /^\S+ 400 .*malformed/s],
+      ['-1\r\n', /^\S+ 400 .*malformed/s],
+      [`200000\r\n${' '.repeat(0x200000)}`, /^\S+ 413 /],
+    ];
+    for (const [body, response] of bodies)
+      await connect(t, app.server, head('POST /rest/v1/words', ...headers) + body).gets(response);
+  });
+
+  test('an offer of HTTP/2 is passed over', async (t) => {
+    const offer = ['Upgrade: h2c', 'Connection: Upgrade', 'HTTP2-Settings: AAMAAABk'];
+    const headers = [...offer, 'Content-Length: 9', 'Content-Type: application/json'];
+    const socket = connect(t, app.server, `${head('POST /rest/v1/words', ...headers)}{"id":80}`);
+    await socket.gets(/^HTTP\/1.1 201 /);
+    socket.write(head('GET /rest/v1/words?id=eq.80&select=id', ...offer));
+    await socket.gets(/\[\{"id":80\}\]$/);
+  });
+
   test('a body without a usable length is refused at once', async (t) => {
     const refusals = [
       [[], /^\S+ 411 .*Content-Length header/s],
-      [['Transfer-Encoding: chunked'], /^\S+ 411 /],
+      [['Transfer-Encoding: gzip, chunked'], /^\S+ 411 /],
       [['Transfer-Encoding: chunked', 'Content-Length: 2'], /^\S+ 411 /],
       [['Content-Length: -1'], /^\S+ 400 /],
       [['Content-Length: 2', 'Content-Length: 3'], /^\S+ 400 /],
@@ -177,7 +206,6 @@ withServer('HTTP', { schema, env }, (app) => {
       head('GET /?a=%00b'),
       head('GET /%zz'),
       head(`GET /${'a'.repeat(70_000)}`),
-      head('GET /', 'Upgrade: h2c', 'Connection: Upgrade', 'HTTP2-Settings: AAMAAABk'),
       head('GET /live/v1', 'Upgrade: websocket', 'Connection: Upgrade'),
     ];
     const sockets = odd.map((text) => connect(t, app.server, text));
