@@ -213,8 +213,9 @@ void db_pool_free(struct db_pool *pool)
         db_conn_abandon(member->conn, &why);
     refuse_all(pool, &why);
     ev_invoke_pending(pool->loop);
-    while (pool->members)
-        member_remove(pool->members);
+    struct member *next;
+    DL_FOREACH_SAFE (pool->members, member, next)
+        member_remove(member);
     ev_clear_pending(pool->loop, &pool->dispatch);
     free(pool);
 }
@@ -276,9 +277,11 @@ void db_pool_release_reader(struct db_pool *pool, struct db_conn *conn)
 
 void db_pool_close_idle(struct db_pool *pool)
 {
-    struct member *idle;
-    while ((idle = find_idle(pool)))
-        member_remove(idle);
+    struct member *member;
+    struct member *next;
+    DL_FOREACH_SAFE (pool->members, member, next)
+        if (member->state == MEMBER_IDLE)
+            member_remove(member);
 }
 
 void db_pool_forget_plans(struct db_pool *pool)

@@ -5,7 +5,8 @@
  *   locate.c     reads, as the login role, what the changed rows hold in their facets
  *   router.c     finds the views that each change may concern
  *   reread.c     reads the changed keys as those views' identities (row_events.c for listeners)
- *   reload.c     reads whole results where keys are not enough, beside the next rounds if need be
+ *   choice.c     picks among the views for which keys are not enough
+ *   reload.c     reads their whole results, beside the next rounds if need be
  *   view.c       turns each read into a patch (draft.c, result.c)
  *   delivery.c   holds a session's patches until they add up to one snapshot
  */
@@ -67,7 +68,8 @@ struct hub {
     struct past past;
     bool past_is_outdated;
 
-    struct reload *reloads;
+    long reload_jobs, slow_reload_jobs;
+    bool reload_holds_rounds;
     struct changeset *history; /* of the rounds that ran beside reloads, oldest first */
     size_t history_keys;
 

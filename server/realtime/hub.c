@@ -1,18 +1,15 @@
 #include "base/clock.h"
-#include "base/quote.h"
+#include "realtime/choice.h"
 #include "realtime/reload.h"
 #include "realtime/round.h"
 #include "realtime/router.h"
-#include "realtime/view.h"
-
-#include <inttypes.h>
 
 enum {
     TICK_MS = 200,
     RECHECK_SCAN_US = 500000,
     STALLED_ROUND_US = 3000000, /* clients are told, though the round may yet come back */
     FAILURES_TO_GO_STALE = 2,   /* one is usually a pooled connection that had died unnoticed */
-    SLOWEST_VIEWS = 10,
+
 };
 
 static void adopt_newest_catalog(struct hub *hub)
@@ -85,7 +82,7 @@ static void proceed(struct hub *hub, bool may_retry)
         reload_unpark(hub);
     }
     update_status(hub);
-    if (hub->round || reload_holds_rounds(hub) || ev_is_active(&hub->breather))
+    if (hub->round || hub->reload_holds_rounds || ev_is_active(&hub->breather))
         return;
     if (!hub->capture_is_live)
         past_drop(&hub->past);
@@ -112,7 +109,7 @@ static void recheck_views(struct hub *hub, int64_t now_us)
     const struct program *program = NULL;
     int64_t interval_us = 0;
     for (struct view *view = hub->views; view; view = view->hh.next) {
-        if (view->program != program) {
+        if (!program || view->program != program) {
             program = view->program;
             interval_us = program_recheck_us(hub, program);
         }
@@ -161,9 +158,7 @@ static void on_catalog_changed(void *context, struct catalog *catalog)
 static void on_schema_checked(void *context)
 {
     struct hub *hub = context;
-    /* REST asks for checks too, and one that was already running does not answer ours. */
-    if (!hub->checking_schema)
-        return;
+
     hub->schema_checks_done++;
     hub->checking_schema = false;
     hub->unpark_is_due = true;
@@ -252,40 +247,4 @@ void hub_check_schema(struct hub *hub)
 struct capture *hub_capture(const struct hub *hub)
 {
     return hub->capture;
-}
-
-static int compare_costs(const void *a, const void *b)
-{
-    int64_t left = (*(const struct view *const *)a)->reload_cost_us;
-    int64_t right = (*(const struct view *const *)b)->reload_cost_us;
-    return (left < right) - (left > right);
-}
-
-static void describe_view(const struct view *view, struct buf *json)
-{
-    size_t subscribers = 0;
-    for (const struct subscription *s = view->subscriptions; s; s = s->next)
-        subscribers++;
-    buf_add_str(json, "{\"table\":");
-    quote_json_str(json, view->program->plan->table->name);
-    buf_add_str(json, ",\"role\":");
-    quote_json_str(json, view->identity->role);
-    buf_printf(json, ",\"subscribers\":%zu,\"rows\":%zu,\"cost_us\":%" PRId64 ",\"routed\":%s}",
-               subscribers, view->result.count, view->reload_cost_us,
-               terms_are_routed(&view->terms, view->program->reach) ? "true" : "false");
-}
-
-void hub_describe_slowest_views(const struct hub *hub, struct buf *json)
-{
-    VEC(const struct view *) views = {0};
-    for (const struct view *view = hub->views; view; view = view->hh.next)
-        VEC_PUSH(&views, view);
-    VEC_SORT(&views, compare_costs);
-    buf_add_char(json, '[');
-    for (size_t i = 0; i < views.count && i < SLOWEST_VIEWS; i++) {
-        buf_add_str(json, i ? "," : "");
-        describe_view(views.items[i], json);
-    }
-    buf_add_char(json, ']');
-    VEC_FINI(&views);
 }

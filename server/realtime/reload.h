@@ -10,10 +10,5 @@
 /* Takes `conn` and `reader`. Chooses the views that round `round` reloads, and starts on them. */
 void reload_start(struct hub *hub, struct db_conn *conn, struct reader *reader, uint64_t round);
 
-bool reload_holds_rounds(const struct hub *hub);
-
-/* Whether a round that started now would find something to reload. */
-bool reload_is_due(const struct hub *hub);
-
 /* Queues the parked views again, except those that still wait for a schema check. */
 void reload_unpark(struct hub *hub);

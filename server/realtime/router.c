@@ -203,12 +203,11 @@ void history_trim(struct hub *hub)
         drop_oldest(hub);
     if (hub->history_keys <= MAX_HISTORY_KEYS)
         return;
-    while (hub->history->next)
+    while (hub->history)
         drop_oldest(hub);
-    hub->history->everything = true;
-    for (struct changed_table *table = hub->history->tables; table; table = table->hh.next)
-        changed_table_give_up(table);
-    hub->history_keys = changeset_key_count(hub->history);
+    struct changeset *everything = changeset_new(hub, hub->rounds_finished, NULL);
+    everything->everything = true;
+    history_add(hub, everything);
 }
 
 bool history_has_rounds_after(const struct hub *hub, uint64_t round)
