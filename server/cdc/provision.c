@@ -27,7 +27,8 @@ static bool choose_source(struct provisioner *provisioner, struct installer *ins
     installer->blueprint.mode = CAPTURE_TRIGGER;
     if (settings->cdc != CDC_WAL || provisioner->wal_refused)
         return true;
-    if ((provisioner->wal_checked || provision_check_wal(installer->conn, settings, err)) &&
+    if ((provisioner->wal_checked ||
+         provision_check_wal(installer->conn, settings, provisioner->stopping, err)) &&
         installer_run(installer, asset_text("server/cdc/sql/publication.sql"), err)) {
         provisioner->wal_checked = true;
         installer->blueprint.mode = CAPTURE_WAL;

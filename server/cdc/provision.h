@@ -6,9 +6,12 @@
 
 #include "cdc/coverage.h"
 
+#include <stdatomic.h>
+
 struct provisioner {
     const struct settings *settings;
     int instance_id;
+    const atomic_bool *stopping;
 
     bool wal_checked; /* clear it to have the WAL's requirements looked at again */
     bool wal_refused; /* for good */
@@ -28,9 +31,12 @@ MUST_CHECK struct coverage *provision(struct provisioner *provisioner, PGconn *c
 /* Says why in the log, and uses triggers from now on. */
 void provision_refuse_wal(struct provisioner *provisioner, const struct error *why);
 
-/* Fails with ERR_UNAVAILABLE in an outage, and otherwise names what `wal` mode lacks. */
+/*
+ * Fails with ERR_UNAVAILABLE in an outage or once `*stopping` is set, and otherwise names what
+ * `wal` mode lacks. `stopping` may be NULL.
+ */
 MUST_CHECK bool provision_check_wal(PGconn *conn, const struct settings *settings,
-                                    struct error *err);
+                                    const atomic_bool *stopping, struct error *err);
 
 /* The cover that each source has now, in the mode that the settings ask for. Changes nothing. */
 MUST_CHECK struct coverage *provision_inspect(PGconn *conn, const struct settings *settings,

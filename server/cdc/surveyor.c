@@ -1,5 +1,8 @@
 #include "cdc/surveyor.h"
 
+#include "base/worker.h"
+#include "db/dial.h"
+
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/socket.h>
@@ -16,8 +19,8 @@ struct surveyor {
     void *context;
 
     ev_timer timer; /* until the next survey, or until the running one is overdue */
-    ev_async finished;
-    pthread_t thread;
+    struct worker worker;
+    struct job job;
     bool running, asked;
     ev_tstamp started_at;
     unsigned errands, forgotten;
@@ -34,7 +37,7 @@ struct surveyor {
     /* A copy of the connection's socket, by which the loop can end a call that hangs. */
     pthread_mutex_t socket_lock;
     int socket;
-    _Atomic bool stopping;
+    atomic_bool stopping;
 };
 
 static void replace_conn(struct surveyor *surveyor, PGconn *conn)
@@ -59,9 +62,10 @@ static void interrupt(struct surveyor *surveyor)
 static bool attempt(struct surveyor *surveyor)
 {
     struct survey *survey = &surveyor->survey;
+    const char *url = surveyor->memory.provisioner.settings->database_url;
     if (!surveyor->conn && !surveyor->stopping)
-        replace_conn(surveyor, db_connect(surveyor->memory.provisioner.settings->database_url,
-                                          "rowcast schema", DB_LINK_PLAIN, &survey->error));
+        replace_conn(surveyor, db_dial_blocking(url, "rowcast schema", DB_LINK_PLAIN,
+                                                &surveyor->stopping, &survey->error));
     if (!surveyor->conn || surveyor->stopping)
         return false;
     if (survey_run(survey, &surveyor->memory, surveyor->conn))
@@ -73,14 +77,12 @@ static bool attempt(struct surveyor *surveyor)
 }
 
 /* Losing an old connection says nothing yet about the database. */
-static void *work(void *context)
+static void work(struct job *job)
 {
-    struct surveyor *surveyor = context;
+    struct surveyor *surveyor = CONTAINER_OF(job, struct surveyor, job);
     bool was_connected = surveyor->conn != NULL;
     bool done = attempt(surveyor) || (was_connected && !surveyor->conn && attempt(surveyor));
     surveyor->survey.failed = !done;
-    ev_async_send(surveyor->loop, &surveyor->finished);
-    return NULL;
 }
 
 static void set_timer(struct surveyor *surveyor, double after_s)
@@ -109,8 +111,7 @@ static void start(struct surveyor *surveyor)
     surveyor->running = true;
     surveyor->started_at = ev_now(surveyor->loop);
     set_timer(surveyor, PATIENCE_S);
-    if (pthread_create(&surveyor->thread, NULL, work, surveyor) != 0)
-        abort();
+    worker_submit(&surveyor->worker, &surveyor->job);
 }
 
 static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
@@ -124,13 +125,14 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
         interrupt(surveyor);
 }
 
-static void on_finished(struct ev_loop *loop, ev_async *finished, int revents)
+static void on_finished(struct job *job, bool stopping)
 {
-    (void)loop;
-    (void)revents;
-    struct surveyor *surveyor = CONTAINER_OF(finished, struct surveyor, finished);
+    struct surveyor *surveyor = CONTAINER_OF(job, struct surveyor, job);
     struct survey *survey = &surveyor->survey;
-    pthread_join(surveyor->thread, NULL);
+    if (stopping) {
+        survey_fini(survey);
+        return;
+    }
     survey->errands &= ~surveyor->forgotten;
     if (survey->failed) {
         surveyor->errands |= survey->errands;
@@ -153,26 +155,23 @@ struct surveyor *surveyor_new(struct ev_loop *loop, const struct settings *setti
     surveyor->loop = loop;
     surveyor->on_surveyed = on_surveyed;
     surveyor->context = context;
-    surveyor->memory.provisioner =
-        (struct provisioner){.settings = settings, .instance_id = instance_id};
+    surveyor->memory.provisioner = (struct provisioner){
+        .settings = settings, .instance_id = instance_id, .stopping = &surveyor->stopping};
     surveyor->socket = -1;
     pthread_mutex_init(&surveyor->socket_lock, NULL);
     ev_timer_init(&surveyor->timer, on_timer, 0, 0);
-    ev_async_init(&surveyor->finished, on_finished);
-    ev_async_start(loop, &surveyor->finished);
+    surveyor->job = (struct job){.run = work, .on_done = on_finished};
+    worker_init(&surveyor->worker, loop);
     return surveyor;
 }
 
 void surveyor_free(struct surveyor *surveyor)
 {
-    if (surveyor->running) {
-        surveyor->stopping = true;
+    surveyor->stopping = true;
+    if (surveyor->running)
         interrupt(surveyor);
-        pthread_join(surveyor->thread, NULL);
-        survey_fini(&surveyor->survey);
-    }
+    worker_fini(&surveyor->worker);
     ev_timer_stop(surveyor->loop, &surveyor->timer);
-    ev_async_stop(surveyor->loop, &surveyor->finished);
     replace_conn(surveyor, NULL);
     pthread_mutex_destroy(&surveyor->socket_lock);
     survey_memory_fini(&surveyor->memory);

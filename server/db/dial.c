@@ -1,18 +1,22 @@
 #include "db/dial.h"
 
+#include <poll.h>
 #include <pthread.h>
 
-/* The loop and the thread share it, and whichever lets go last frees it. */
+enum { CANCEL_POLL_MS = 2 };
+
+/* The caller and the thread share it, and whichever lets go last frees it. */
 struct db_dial {
     pthread_mutex_t lock;
-    bool cancelled, finished;
+    bool cancelled;
+    atomic_bool finished;
 
     char *url, *name;
     enum db_link link;
     PGconn *conn;
     struct error err;
 
-    struct ev_loop *loop;
+    struct ev_loop *loop; /* NULL for a caller that blocks */
     ev_async signal;
     db_dialed_fn *on_dialed;
     void *context;
@@ -35,7 +39,7 @@ static void *connect_and_signal(void *context)
     pthread_mutex_lock(&dial->lock);
     bool cancelled = dial->cancelled;
     dial->finished = true;
-    if (!cancelled)
+    if (!cancelled && dial->loop)
         ev_async_send(dial->loop, &dial->signal);
     pthread_mutex_unlock(&dial->lock);
     if (cancelled)
@@ -46,7 +50,8 @@ static void *connect_and_signal(void *context)
 void db_dial_cancel(struct db_dial *dial)
 {
     pthread_mutex_lock(&dial->lock);
-    ev_async_stop(dial->loop, &dial->signal);
+    if (dial->loop)
+        ev_async_stop(dial->loop, &dial->signal);
     dial->cancelled = true;
     bool finished = dial->finished;
     pthread_mutex_unlock(&dial->lock);
@@ -65,28 +70,56 @@ static void on_signal(struct ev_loop *loop, ev_async *signal, int revents)
     db_dial_cancel(dial);
 }
 
-struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name, enum db_link link,
-                        db_dialed_fn *on_dialed, void *context)
+static struct db_dial *dial_new(const char *url, const char *name, enum db_link link)
 {
     struct db_dial *dial = mem_alloc(sizeof *dial);
-    *dial = (struct db_dial){.url = mem_strdup(url),
-                             .name = mem_strdup(name),
-                             .link = link,
-                             .loop = loop,
-                             .on_dialed = on_dialed,
-                             .context = context};
+    *dial = (struct db_dial){.url = mem_strdup(url), .name = mem_strdup(name), .link = link};
     pthread_mutex_init(&dial->lock, NULL);
-    ev_async_init(&dial->signal, on_signal);
-    ev_async_start(loop, &dial->signal);
+    return dial;
+}
 
+static bool start_thread(struct db_dial *dial)
+{
     pthread_t thread;
     if (pthread_create(&thread, NULL, connect_and_signal, dial) == 0) {
         pthread_detach(thread);
-    } else {
-        error_fill(&dial->err, ERR_UNAVAILABLE, "raise the limit on processes",
-                   "cannot start a thread to connect to the database");
-        dial->finished = true;
-        ev_async_send(loop, &dial->signal);
+        return true;
     }
+    dial->finished = true;
+    return error_set(&dial->err, ERR_UNAVAILABLE, "raise the limit on processes",
+                     "cannot start a thread to connect to the database");
+}
+
+struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name, enum db_link link,
+                        db_dialed_fn *on_dialed, void *context)
+{
+    struct db_dial *dial = dial_new(url, name, link);
+    dial->loop = loop;
+    dial->on_dialed = on_dialed;
+    dial->context = context;
+    ev_async_init(&dial->signal, on_signal);
+    ev_async_start(loop, &dial->signal);
+    if (!start_thread(dial))
+        ev_async_send(loop, &dial->signal);
     return dial;
+}
+
+PGconn *db_dial_blocking(const char *url, const char *name, enum db_link link,
+                         const atomic_bool *cancelled, struct error *err)
+{
+    struct db_dial *dial = dial_new(url, name, link);
+    start_thread(dial);
+    while (!dial->finished && !(cancelled && *cancelled))
+        poll(NULL, 0, CANCEL_POLL_MS);
+    PGconn *conn = NULL;
+    if (!dial->finished) {
+        error_fill(err, ERR_UNAVAILABLE, NULL, "connecting was cancelled");
+    } else if (dial->conn) {
+        conn = dial->conn;
+        dial->conn = NULL;
+    } else {
+        *err = dial->err;
+    }
+    db_dial_cancel(dial);
+    return conn;
 }

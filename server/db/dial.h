@@ -4,6 +4,7 @@
 #include "db/libpq.h"
 
 #include <ev.h>
+#include <stdatomic.h>
 
 struct db_dial;
 
@@ -15,3 +16,7 @@ struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name,
 
 /* The callback will not run. */
 void db_dial_cancel(struct db_dial *dial);
+
+/* Blocks as db_connect() does, but gives up once another thread sets `*cancelled`, if given. */
+MUST_CHECK PGconn *db_dial_blocking(const char *url, const char *name, enum db_link link,
+                                    const atomic_bool *cancelled, struct error *err);

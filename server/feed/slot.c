@@ -27,7 +27,7 @@ bool slot_publish(struct consumer *consumer, const struct settings *settings, st
 {
     struct link_guard *guard = link_guard_start(consumer->db);
     bool possible =
-        provision_check_wal(consumer->db, settings, err) && check_publishable(consumer, err);
+        provision_check_wal(consumer->db, settings, NULL, err) && check_publishable(consumer, err);
     link_guard_stop(guard);
     return possible &&
            result_ok(session_provision(consumer->db, "CALL rowcast.feed_publish($1, $2)",

@@ -1,7 +1,18 @@
 // When the connection that carries changes fails, clients are told, and they catch up.
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import net from 'node:net';
 import { after, describe, test } from 'node:test';
-import { MODES, alice, openTable, startProxy, withServer } from '../support/index.js';
+import {
+  MODES,
+  alice,
+  createDatabase,
+  openTable,
+  startProxy,
+  startServer,
+  until,
+  withServer,
+} from '../support/index.js';
 
 const schema = openTable('items', 'id serial PRIMARY KEY');
 
@@ -58,6 +69,40 @@ describe('outages', () => {
           await app.db.selectAs(alice, 'SELECT * FROM items ORDER BY id'),
         );
       });
+    });
+  }
+});
+
+describe('a database that never answers', () => {
+  const cases = [
+    ['rowcast schema', 'DATABASE_URL', 'DATABASE_DIRECT_URL'],
+    ['rowcast check', 'DATABASE_DIRECT_URL', 'DATABASE_URL'],
+  ];
+  for (const [name, silent, working] of cases) {
+    test(`the server stops while "${name}" is connecting`, async (t) => {
+      let held;
+      const mute = net.createServer((socket) =>
+        socket
+          .on('error', () => {})
+          .once('data', (startup) => (startup.includes(name) ? (held = socket) : socket.destroy())),
+      );
+      await once(mute.listen(0, '127.0.0.1'), 'listening');
+      const db = await createDatabase({ schema });
+      t.after(() => {
+        held?.destroy();
+        mute.close();
+        return db.close();
+      });
+
+      const forEver = 'connect_timeout=0&sslmode=disable&gssencmode=disable';
+      const env = {
+        REALTIME_CDC: 'wal',
+        [silent]: `postgres://nobody@127.0.0.1:${mute.address().port}/none?${forEver}`,
+        [working]: db.url,
+      };
+      const server = await startServer(db, env, { ready: false });
+      await until(() => held);
+      await server.stop();
     });
   }
 });
