@@ -12,14 +12,18 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static bool readable(int fd, int timeout_ms)
+static bool is_ready(struct pollfd wanted, int timeout_ms)
 {
-    struct pollfd input = {.fd = fd, .events = POLLIN};
     int ready;
     do
-        ready = poll(&input, 1, timeout_ms);
+        ready = poll(&wanted, 1, timeout_ms);
     while (ready < 0 && errno == EINTR);
     return ready > 0;
+}
+
+static bool readable(int fd, int timeout_ms)
+{
+    return is_ready((struct pollfd){.fd = fd, .events = POLLIN}, timeout_ms);
 }
 
 bool link_poll(const PGconn *conn, int timeout_ms)
@@ -72,11 +76,26 @@ void link_cut_if_dead(PGconn *conn)
     PQconninfoFree(options);
 }
 
+/* A non-blocking connection may still have output to send. */
+static bool can_go_on(PGconn *conn)
+{
+    short events = PQflush(conn) == 0 ? POLLIN : POLLIN | POLLOUT;
+    return PQstatus(conn) != CONNECTION_OK ||
+           is_ready((struct pollfd){.fd = PQsocket(conn), .events = events}, LINK_PATIENCE_MS);
+}
+
 bool link_read(PGconn *conn)
 {
-    while (PQstatus(conn) == CONNECTION_OK && !link_poll(conn, LINK_PATIENCE_MS))
+    while (!can_go_on(conn))
         link_cut_if_dead(conn);
     return PQconsumeInput(conn);
+}
+
+PGresult *link_next_result(PGconn *conn)
+{
+    while (PQisBusy(conn) && link_read(conn))
+        continue;
+    return PQgetResult(conn);
 }
 
 /* It has copies, because libpq may close its socket at any moment. */

@@ -14,9 +14,12 @@ bool link_poll(const PGconn *conn, int timeout_ms);
 /* Cuts `conn`, which owes an answer, unless PostgreSQL is at work. libpq then reports it lost. */
 void link_cut_if_dead(PGconn *conn);
 
-/* Waits for more input and reads it. False if the connection is lost. */
+/* Waits until it can send or read more, and does. False if the connection is lost. */
 MUST_CHECK bool link_read(PGconn *conn);
 
-/* Does the same from a thread, around calls that block in libpq itself. */
+/* PQgetResult(), waiting in that way. */
+PGresult *link_next_result(PGconn *conn);
+
+/* Keeps the same watch from a thread, around calls that block in libpq itself. */
 struct link_guard *link_guard_start(PGconn *conn);
 void link_guard_stop(struct link_guard *guard);

@@ -40,18 +40,11 @@ static bool is_copy(const PGresult *result)
     return PQresultStatus(result) == PGRES_COPY_OUT || PQresultStatus(result) == PGRES_COPY_BOTH;
 }
 
-static PGresult *next_result(PGconn *conn)
-{
-    while (PQisBusy(conn) && link_read(conn))
-        continue;
-    return PQgetResult(conn);
-}
-
 /* The last result of what was sent, or NULL with the first error. */
 static PGresult *await(PGconn *conn, bool sent, struct error *err)
 {
     PGresult *last = NULL;
-    for (PGresult *next; sent && !is_copy(last) && (next = next_result(conn));) {
+    for (PGresult *next; sent && !is_copy(last) && (next = link_next_result(conn));) {
         bool failed = last && PQresultStatus(last) == PGRES_FATAL_ERROR;
         PQclear(failed ? next : last);
         last = failed ? last : next;

@@ -12,7 +12,7 @@ import {
   parseEvents,
   rowTexts,
 } from '../support/feed.js';
-import { Rowcast, createDatabase, eventually } from '../support/index.js';
+import { Rowcast, createDatabase, eventually, startProxy, until } from '../support/index.js';
 
 const linesOf = (text) => text.split(/(?<=\n)/);
 
@@ -57,6 +57,40 @@ describe('apply', () => {
     await assertSameRows(copy, db, table);
     await apply(copy.url, changes, '--revert');
     assert.deepEqual(await rowTexts(copy, table), inserted);
+  });
+
+  test('gives up a link that goes silent, but waits for a lock', async (t) => {
+    const [table, feed] = await inBoth('id int PRIMARY KEY, body text');
+    const texts = [];
+    for (const rows of ["VALUES (1, '')", "SELECT generate_series(2, 13), repeat('x', 1000000)"]) {
+      await db.query(`INSERT INTO ${table} ${rows}`);
+      texts.push(await feed.text());
+    }
+    const proxy = await startProxy(copy.cluster.port);
+    t.after(() => proxy.close());
+    const silenced = new Rowcast(['apply', '--to', copy.urlFor({ port: proxy.port })]);
+    silenced.process.stdin.write(texts[0]);
+    await until(async () => (await ids(copy, table)).length === 1);
+
+    // In a database of its own, since any apply that is at work vouches for the others there.
+    const other = await createDatabase({
+      schema: `CREATE TABLE ${table} (id int PRIMARY KEY, body text)`,
+    });
+    t.after(() => other.close());
+    const holder = await other.session();
+    await holder.query(`BEGIN; LOCK ${table}`);
+    const patient = apply(other.url, texts.join(''));
+    await until(() => other.value('SELECT count(*) > 0 FROM pg_locks WHERE NOT granted'));
+
+    proxy.silence();
+    silenced.process.stdin.end(texts[1]);
+    const { code, stderr } = await silenced.wait();
+    assert.match(stderr, /gone silent/);
+    assert.equal(code, 1);
+    await holder.query('COMMIT');
+    await patient;
+    await apply(copy.url, texts.join(''));
+    for (const side of [copy, other]) assert.deepEqual(await ids(side, table), await ids(db, table));
   });
 
   test('remembers its position, and passes over what a restarted feed repeats', async () => {

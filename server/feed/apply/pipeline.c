@@ -1,6 +1,7 @@
 #include "feed/apply/pipeline.h"
 
 #include "base/hash.h"
+#include "feed/link.h"
 #include "feed/session.h"
 
 enum { MOST_UNANSWERED = 2000, MOST_UNANSWERED_BYTES = 8 * 1024 * 1024 };
@@ -73,13 +74,13 @@ bool pipeline_drain(struct pipeline *pipeline, struct error *err)
         return true;
     bool ok = PQpipelineSync(conn) || db_error(err, conn, NULL);
     VEC_EACH (sent, &pipeline->sent) {
-        PGresult *result = PQgetResult(conn);
+        PGresult *result = link_next_result(conn);
         if (ok && !(ok = check_answer(conn, result, sent, err)))
             pipeline->origin = sent->origin;
         PQclear(result);
-        PQclear(PQgetResult(conn)); /* the NULL that ends each statement's answers */
+        PQclear(link_next_result(conn)); /* the NULL that ends each statement's answers */
     }
-    PQclear(PQgetResult(conn)); /* the answer to the sync */
+    PQclear(link_next_result(conn)); /* the answer to the sync */
     pipeline->sent.count = pipeline->sent_bytes = 0;
     return (PQexitPipelineMode(conn) || (ok && db_error(err, conn, NULL))) && ok;
 }
@@ -102,13 +103,7 @@ bool pipeline_blame(const struct pipeline *pipeline, struct error *err)
 
 void pipeline_fini(struct pipeline *pipeline)
 {
-    struct prepared *prepared = pipeline->prepared;
-    HASH_CLEAR(hh, pipeline->prepared);
-    while (prepared) {
-        struct prepared *next = prepared->hh.next;
-        free(prepared);
-        prepared = next;
-    }
+    HASH_FREE_ALL(pipeline->prepared);
     VEC_FINI(&pipeline->sent);
     PQfinish(pipeline->conn);
 }

@@ -155,11 +155,11 @@ static bool settle(struct replay *replay, struct error *err)
     if (replay->begun || !replay->unsynced)
         return true;
     replay->unsynced = false;
-    return db_run(pipeline->conn,
-                  "SET LOCAL synchronous_commit = on;"
-                  "INSERT INTO rowcast.applied VALUES (0, 'sync')"
-                  " ON CONFLICT (history, subject) DO UPDATE SET position = NULL",
-                  err);
+    return session_run(pipeline->conn,
+                       "SET LOCAL synchronous_commit = on;"
+                       "INSERT INTO rowcast.applied VALUES (0, 'sync')"
+                       " ON CONFLICT (history, subject) DO UPDATE SET position = NULL",
+                       err);
 }
 
 typedef bool line_fn(struct replay *replay, const struct line *line, struct error *err);
@@ -209,7 +209,7 @@ static bool finish(struct replay *replay, bool ok, struct error *err)
                        "the input ends inside a transaction, which was not applied");
     ok = pipeline_drain(pipeline, err) && ok;
     replay->begun = false;
-    ok = db_run(pipeline->conn, "ROLLBACK", ok ? err : &later) &&
+    ok = session_run(pipeline->conn, "ROLLBACK", ok ? err : &later) &&
          settle(replay, ok ? err : &later) && ok;
     return ok || pipeline_blame(pipeline, err);
 }
@@ -219,7 +219,7 @@ bool apply_replay(const char *url, int input, struct error *err)
     struct replay replay = {0};
     bool ok =
         target_open(&replay.target, url, err) &&
-        db_run(replay.target.pipeline.conn, "SET synchronous_commit = off", err) &&
+        session_run(replay.target.pipeline.conn, "SET synchronous_commit = off", err) &&
         finish(&replay,
                check_tables(&replay, input, err) && each_line(&replay, input, take_line, err), err);
     if (ok)

@@ -79,7 +79,7 @@ static bool check_foreign_keys(struct target *target, struct error *err)
         quote_array_append(&oids, number_text(table->oid).text);
     PGresult *keys = target_query(target, asset_text("server/feed/apply/sql/orphans.sql"),
                                   PARAMS(oids.data), err);
-    bool ok = keys && db_run(target->pipeline.conn, "SET LOCAL enable_seqscan = on", err);
+    bool ok = keys && session_run(target->pipeline.conn, "SET LOCAL enable_seqscan = on", err);
     for (int row = 0; ok && row < PQntuples(keys); row++) {
         PGresult *orphans = target_query(target, PQgetvalue(keys, row, QUERY), NO_PARAMS, err);
         ok = orphans && (!PQntuples(orphans) ||

@@ -8,8 +8,10 @@
 bool target_open(struct target *target, const char *url, struct error *err)
 {
     PGconn *conn = target->pipeline.conn = db_connect(url, "rowcast apply", DB_LINK_PLAIN, err);
-    return conn && feed_install(conn, err) &&
-           db_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
+    /* A send that blocked could not notice a link that has gone silent. */
+    return conn && (PQsetnonblocking(conn, true) == 0 || db_error(err, conn, NULL)) &&
+           feed_install(conn, err) &&
+           session_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
 }
 
 void target_forget_tables(struct target *target)
@@ -30,7 +32,7 @@ PGresult *target_query(struct target *target, const char *sql, int param_count,
 {
     if (!pipeline_drain(&target->pipeline, err))
         return NULL;
-    return db_query(target->pipeline.conn, sql, param_count, params, err);
+    return session_query(target->pipeline.conn, sql, param_count, params, err);
 }
 
 static bool load_columns(struct target *target, struct target_table *table, struct error *err)
