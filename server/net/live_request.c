@@ -1,5 +1,7 @@
 #include "net/live_request.h"
 
+#include "base/json_span.h"
+
 static enum live_type type_named(const char *name)
 {
     static const char *const names[] = {[LIVE_AUTH] = "auth",
@@ -41,12 +43,23 @@ static bool parse_query(struct live_request *request, struct error *err)
                                        "subscribe needs a \"query\" that is a string");
 }
 
+/* Valid JSON can be refused whole for its token: one with \u0000, 1e999 or deep nesting. */
+static bool looks_like_auth(const char *text, size_t len)
+{
+    struct json_cursor cursor = {text, text + len};
+    struct json_span message;
+    return json_cursor_next_item(&cursor, &message) && *message.at == '{' &&
+           json_span_is(json_span_member(message, "type"), "auth");
+}
+
 bool live_request_parse(struct live_request *request, const char *text, size_t len,
                         long max_nesting, struct error *err)
 {
     *request = (struct live_request){.json = message_parse(text, len, max_nesting, err)};
-    if (!request->json)
+    if (!request->json) {
+        request->type = looks_like_auth(text, len) ? LIVE_AUTH : LIVE_UNKNOWN;
         return false;
+    }
     request->type = type_named(message_text(request->json, "type"));
     switch (request->type) {
     case LIVE_AUTH:

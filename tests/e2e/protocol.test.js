@@ -120,15 +120,18 @@ withServer('the live protocol', { schema }, (app) => {
   });
 
   test('a null, refused or malformed token takes the identity away', async () => {
+    const wrong = ['"nonsense"', '""', '7', 'false', '[]', '{"sub":"a"}'];
     const codes = [
-      [null, 'unauthenticated'],
-      ['nonsense', 'invalid_token'],
-      [7, 'invalid_token'],
+      ['null', 'unauthenticated'],
+      ...wrong.map((token) => [token, 'invalid_token']),
+      ...['"a\\u0000"', '"\\ud800"', '1e999'].map((token) => [token, 'bad_message']),
+      ['['.repeat(200) + ']'.repeat(200), 'too_deep'],
     ];
     for (const [token, code] of codes) {
       const client = await app.connect(alice);
       const todos = await client.subscribe('todos');
-      assert.equal((await client.auth(null, token)).code, code);
+      const answer = await client.request(` {"token":${token},"type":"auth"}`, isError);
+      assert.equal(answer.code, code, token);
       assert.equal((await todos.failure()).code, 'unauthenticated');
       assert.equal((await client.refused('todos')).code, 'unauthenticated');
     }
