@@ -4,6 +4,15 @@
  * Capture collects (table, transaction, keys) and wakes its consumer, who opens a transaction and
  * asks for a *cut*: exactly the changes that its snapshot sees and no earlier cut gave. Whatever
  * may have been missed (an outage, a dropped trigger, an overflow) comes as CHANGE_EVERYTHING.
+ *
+ * A change takes one of three ways into backlog.h, from which cut.c takes it:
+ *
+ *   triggers  sql/trigger.sql writes an announcement.h, heard by channel.h or read by spill.h
+ *   the WAL   wal/stream.h receives it, and wal/keys.h finds its keys
+ *   the API   api_writes.c adds it, and echo.h drops the second report
+ *
+ * capture.c keeps those ways open. On a thread, surveyor.h follows the schema and has provision/
+ * install what is missing. The result is a coverage.h: which table is heard in which way.
  */
 #pragma once
 

@@ -3,8 +3,8 @@
 
 #include "cdc/channel.h"
 #include "cdc/surveyor.h"
-#include "cdc/wal_keys.h"
-#include "cdc/wal_stream.h"
+#include "cdc/wal/keys.h"
+#include "cdc/wal/stream.h"
 
 /* The link climbs these in order, and any failure takes it back to the first. */
 enum link_state {

@@ -2,8 +2,8 @@
 
 #include "base/asset.h"
 #include "base/clock.h"
-#include "cdc/replication.h"
 #include "cdc/spill.h"
+#include "cdc/wal/replication.h"
 #include "query/reach.h"
 
 void survey_fini(struct survey *survey)

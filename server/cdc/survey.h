@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cdc/probe.h"
-#include "cdc/provision.h"
+#include "cdc/provision/provision.h"
 
 /* What a survey does beyond looking. */
 enum errand {

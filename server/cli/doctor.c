@@ -1,7 +1,7 @@
 /* rowcast doctor: checks the set-up, explains one row, or prints the provisioning SQL. */
 #include "cli/doctor/doctor.h"
 
-#include "cdc/provision.h"
+#include "cdc/provision/provision.h"
 #include "cli/commands.h"
 
 struct request {

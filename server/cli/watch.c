@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "base/quote.h"
 #include "cli/commands.h"
-#include "cli/watch_result.h"
-#include "cli/watch_socket.h"
+#include "cli/watch/result.h"
+#include "cli/watch/socket.h"
 
 #include <errno.h>
 #include <jansson.h>

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "feed/chunks.h"
-#include "feed/journal.h"
-#include "feed/keeper.h"
+#include "feed/journal/journal.h"
+#include "feed/journal/keeper.h"
 #include "feed/record.h"
 #include "feed/roster.h"
 #include "feed/tables.h"

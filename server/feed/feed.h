@@ -1,4 +1,12 @@
-/* The durable change feed: one consumer, run from its start to a stop. See docs/feed.md. */
+/*
+ * The durable change feed: one consumer, run from its start to a stop. See docs/feed.md.
+ *
+ * A source.h, which is journal/ or wal/, gives transactions in order, and chunks.h puts snapshots
+ * between them. events.h gives each event its position.h, output.h makes it durable, and only then
+ * does consumer.h store how far it has come. apply/ reads such lines back, with record.h.
+ *
+ * All of it blocks, and talks to PostgreSQL through session.h.
+ */
 #pragma once
 
 #include "base/settings.h"

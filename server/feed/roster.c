@@ -2,8 +2,8 @@
 
 #include "base/asset.h"
 #include "db/migrate.h"
-#include "feed/journal.h"
-#include "feed/slot.h"
+#include "feed/journal/journal.h"
+#include "feed/wal/slot.h"
 
 #include <poll.h>
 

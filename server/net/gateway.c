@@ -1,9 +1,9 @@
 #include "net/gateway.h"
 
 #include "net/admin.h"
-#include "net/api_key.h"
-#include "net/live.h"
-#include "net/rest.h"
+#include "net/auth/api_key.h"
+#include "net/live/live.h"
+#include "net/rest/rest.h"
 #include "net/supabase/supabase.h"
 #include "net/transport.h"
 #include "net/web_root.h"

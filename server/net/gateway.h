@@ -1,4 +1,18 @@
-/* Everything that clients and operators can reach: which path leads to which handler. */
+/*
+ * Everything that clients and operators can reach: which path leads to which handler.
+ *
+ * transport.h turns connections into whole requests (http.h) and whole messages (socket.h), and
+ * the gateway hands them to:
+ *
+ *   live/       /live/v1, where an update from realtime/session.h becomes a message
+ *   supabase/   Supabase Realtime's postgres_changes
+ *   rest/       /rest/v1
+ *   admin.h     metrics, status and inspector/
+ *   web_root.h  static files
+ *
+ * The first three learn from auth/ who is asking. A message leaves by socket.c, waits in outbox.h,
+ * and is written by connection.c.
+ */
 #pragma once
 
 #include "net/services.h"

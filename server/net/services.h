@@ -1,8 +1,8 @@
 /* What the handlers of requests and sockets work with. All of it outlives them. */
 #pragma once
 
-#include "feed/keeper.h"
-#include "net/auth.h"
+#include "feed/journal/keeper.h"
+#include "net/auth/auth.h"
 #include "realtime/hub.h"
 
 struct services {

@@ -3,6 +3,15 @@
  * names refer to and refuses what the role may not read, and select.h writes it as SQL.
  *
  * Each node is a table: the root, or one embedded in its parent along foreign keys.
+ *
+ * This folder, in the order that a query passes through it:
+ *
+ *   parse.h      text to tree, with scan.h
+ *   bind.h       names to the catalog, with lookup.h and relationship.h
+ *   select.h     tree to SQL, with where.h and order.h, written through sql.h
+ *   statement.h  all of that for a REST request; mutation.h and payload.h add the write
+ *   plan.h       all of that for a live query; key.h, links.h and equalities.h serve routing
+ *   reach.h      which writes can change a plan's result, from the analysis in policy/
  */
 #pragma once
 

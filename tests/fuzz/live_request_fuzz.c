@@ -1,6 +1,6 @@
 #include "base/utf8.h"
 #include "fuzz.h"
-#include "net/live_request.h"
+#include "net/live/request.h"
 
 #include <assert.h>
 

@@ -1,8 +1,8 @@
 /* A pgoutput message: whatever decodes can be walked to its end, within the input. */
 #include "base/quote.h"
-#include "cdc/pgoutput.h"
+#include "cdc/wal/pgoutput.h"
 #include "db/types.h"
-#include "feed/values.h"
+#include "feed/wal/values.h"
 #include "fuzz.h"
 
 static void walk_values(struct pgoutput_list list, struct buf *out)

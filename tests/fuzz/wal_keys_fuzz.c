@@ -1,8 +1,8 @@
 /* A replication stream, as frames that each follow a byte with their length. */
 #include "fuzz.h"
 
-#include "cdc/replication.h"
-#include "cdc/wal_keys.h"
+#include "cdc/wal/keys.h"
+#include "cdc/wal/replication.h"
 
 static void ignore_wake(void *context, Oid table)
 {

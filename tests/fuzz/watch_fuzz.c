@@ -1,5 +1,5 @@
 /* Each line is a server's message to `watch`, which covers the walker of JSON text too. */
-#include "cli/watch_result.h"
+#include "cli/watch/result.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,4 +1,4 @@
-#include "cli/watch_result.h"
+#include "cli/watch/result.h"
 
 #include <locale.h>
 #include <setjmp.h>

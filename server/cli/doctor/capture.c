@@ -1,5 +1,5 @@
 /* Findings about whose writes are heard. */
-#include "cdc/provision.h"
+#include "cdc/provision/provision.h"
 #include "cli/doctor/doctor.h"
 #include "db/migrate.h"
 

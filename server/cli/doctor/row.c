@@ -3,7 +3,7 @@
  * and the first that fails is the answer. Reads run as the client, in a read-only transaction.
  */
 #include "cli/doctor/doctor.h"
-#include "net/auth.h"
+#include "net/auth/auth.h"
 #include "query/key.h"
 
 struct inquiry {

@@ -2,7 +2,7 @@
 #include "base/asset.h"
 #include "cdc/probe.h"
 #include "cli/doctor/doctor.h"
-#include "net/auth.h"
+#include "net/auth/auth.h"
 
 void examine_sign_in(struct doctor *doctor)
 {

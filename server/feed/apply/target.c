@@ -2,7 +2,7 @@
 
 #include "base/asset.h"
 #include "base/quote.h"
-#include "feed/journal.h"
+#include "feed/journal/journal.h"
 #include "feed/session.h"
 
 bool target_open(struct target *target, const char *url, struct error *err)

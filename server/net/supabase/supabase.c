@@ -1,7 +1,7 @@
 #include "net/supabase/supabase.h"
 
 #include "base/metrics.h"
-#include "net/api_key.h"
+#include "net/auth/api_key.h"
 #include "net/supabase/topic.h"
 
 static void refuse(struct peer *peer, const struct phoenix_message *message,

@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 #include "base/metrics.h"
-#include "net/expiry.h"
+#include "net/auth/expiry.h"
 #include "net/supabase/binding.h"
 #include "net/supabase/change.h"
 

@@ -1,0 +1,115 @@
+/* The part of provision.h that only looks. */
+#include "cdc/provision/provision.h"
+
+#include "base/asset.h"
+#include "base/quote.h"
+#include "cdc/provision/installer.h"
+#include "db/dial.h"
+#include "db/migrate.h"
+
+static bool can_connect(const struct settings *settings, enum db_link link,
+                        const atomic_bool *stopping, struct error *err)
+{
+    PGconn *conn =
+        db_dial_blocking(settings->database_direct_url, "rowcast check", link, stopping, err);
+    bool connected = conn != NULL;
+    PQfinish(conn);
+    return connected;
+}
+
+/* A failed connection has no error code, so a plain one tells a refusal from an outage. */
+static bool check_replication_login(const struct settings *settings, const atomic_bool *stopping,
+                                    struct error *err)
+{
+    if (can_connect(settings, DB_LINK_REPLICATION, stopping, err))
+        return true;
+    if (!can_connect(settings, DB_LINK_PLAIN, stopping, err))
+        return false;
+    return can_connect(settings, DB_LINK_REPLICATION, stopping, err) ||
+           error_set(err, ERR_UNSUPPORTED,
+                     "give the role REPLICATION, and point DATABASE_DIRECT_URL past any pooler",
+                     "%s", err->message);
+}
+
+bool provision_check_wal(PGconn *conn, const struct settings *settings, const atomic_bool *stopping,
+                         struct error *err)
+{
+    PGresult *level = db_query(conn, "SHOW wal_level", 0, NULL, err);
+    if (!level)
+        return false;
+    bool logical = strcmp(PQgetvalue(level, 0, 0), "logical") == 0 ||
+                   error_set(err, ERR_UNSUPPORTED, "set wal_level = logical and restart PostgreSQL",
+                             "wal_level is %s", PQgetvalue(level, 0, 0));
+    PQclear(level);
+    return logical && check_replication_login(settings, stopping, err);
+}
+
+static struct installer installer_for(PGconn *conn, const struct settings *settings,
+                                      const struct coverage *coverage)
+{
+    enum capture_mode mode = settings->cdc == CDC_WAL   ? CAPTURE_WAL
+                             : settings->cdc == CDC_OFF ? CAPTURE_API
+                                                        : CAPTURE_TRIGGER;
+    return (struct installer){.conn = conn, .blueprint = {.coverage = coverage, .mode = mode}};
+}
+
+struct coverage *provision_inspect(PGconn *conn, const struct settings *settings,
+                                   struct catalog *catalog, struct error *err)
+{
+    struct coverage *coverage = coverage_new(catalog);
+    struct installer installer = installer_for(conn, settings, coverage);
+    bool surveyed = installer_survey(&installer, err);
+    coverage_finish(coverage, installer.blueprint.mode);
+    installer_fini(&installer);
+    if (surveyed)
+        return coverage;
+    coverage_unref(coverage);
+    return NULL;
+}
+
+static void add_grants(struct buf *sql, const char *role)
+{
+    static const char *const rights[] = {
+        "USAGE ON SCHEMA rowcast",
+        "SELECT, DELETE ON rowcast.spill",
+        "SELECT, INSERT, UPDATE, DELETE ON rowcast.instances",
+        "SELECT, UPDATE ON rowcast.spill_read_until, rowcast.spill_polled_until",
+    };
+    for (size_t i = 0; i < COUNT_OF(rights); i++) {
+        buf_printf(sql, "GRANT %s TO ", rights[i]);
+        quote_identifier(sql, role);
+        buf_add_str(sql, ";\n");
+    }
+}
+
+static void add_repairs(struct buf *sql, struct installer *installer)
+{
+    struct blueprint *blueprint = &installer->blueprint;
+    buf_add_str(&blueprint->functions, installer->inventory.intact_functions);
+    if (blueprint->mode == CAPTURE_WAL)
+        buf_add_str(sql, asset_text("server/cdc/sql/publication.sql"));
+    VEC_EACH (fitting, &installer->inventory.fittings) {
+        repair_unpublish(sql, blueprint, fitting);
+        repair_capture(sql, blueprint, fitting);
+    }
+}
+
+bool provision_script(PGconn *conn, const struct settings *settings, struct catalog *catalog,
+                      struct buf *sql, struct error *err)
+{
+    struct coverage *coverage = coverage_new(catalog);
+    struct installer installer = installer_for(conn, settings, coverage);
+    int version;
+    bool known = migrate_read_version(conn, &version, err) && installer_survey(&installer, err);
+    if (known) {
+        buf_add_str(sql, MIGRATE_BEGIN_SQL "\nSET LOCAL lock_timeout = '5s';\n"
+                                           "SET LOCAL client_encoding = 'UTF8';\n\n");
+        migrate_add_sql(sql, version);
+        add_grants(sql, PQuser(conn));
+        add_repairs(sql, &installer);
+        buf_add_str(sql, "COMMIT;\n");
+    }
+    installer_fini(&installer);
+    coverage_unref(coverage);
+    return known;
+}

@@ -1,0 +1,160 @@
+#include "cdc/provision/installer.h"
+
+#include "base/asset.h"
+#include "base/quote.h"
+#include "db/migrate.h"
+
+#include <stdio.h>
+
+void installer_fini(struct installer *installer)
+{
+    inventory_fini(&installer->inventory);
+    VEC_FINI(&installer->blueprint.claims);
+    buf_fini(&installer->blueprint.functions);
+    VEC_FINI(&installer->setbacks);
+}
+
+static struct buf empty_array(void)
+{
+    struct buf array = {0};
+    buf_add_str(&array, "{}");
+    return array;
+}
+
+static void add_oid(struct buf *array, Oid oid)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%u", oid);
+    quote_array_append(array, text);
+}
+
+bool installer_survey(struct installer *installer, struct error *err)
+{
+    struct buf relations = empty_array();
+    VEC_EACH (source, &installer->blueprint.coverage->sources)
+        add_oid(&relations, source->relation->oid);
+    bool loaded = inventory_load(&installer->inventory, installer->conn, relations.data, true, err);
+    buf_fini(&relations);
+    VEC_EACH (fitting, &installer->inventory.fittings)
+        blueprint_assess(&installer->blueprint, fitting);
+    return loaded;
+}
+
+static PGresult *exchange_claims(struct installer *installer, int instance_id, struct error *err)
+{
+    struct buf id = {0}, listed = empty_array(), triggered = empty_array(),
+               published = empty_array();
+    buf_printf(&id, "%d", instance_id);
+    VEC_EACH (fitting, &installer->inventory.fittings) {
+        enum cover wanted = blueprint_wanted_cover(&installer->blueprint, fitting);
+        if (wanted != COVER_NONE)
+            add_oid(wanted == COVER_WAL ? &published : &triggered, fitting->oid);
+        if (wanted == COVER_TRIGGERS && blueprint_lists(&installer->blueprint, fitting->oid))
+            add_oid(&listed, fitting->oid);
+    }
+    const char *params[] = {id.data, listed.data, triggered.data, published.data};
+    PGresult *rows =
+        db_query(installer->conn, asset_text("server/cdc/sql/claim.sql"), 4, params, err);
+    buf_fini(&id);
+    buf_fini(&listed);
+    buf_fini(&triggered);
+    buf_fini(&published);
+    return rows;
+}
+
+bool installer_claim(struct installer *installer, int instance_id, struct error *err)
+{
+    PGresult *rows = exchange_claims(installer, instance_id, err);
+    if (!rows)
+        return false;
+    for (int row = 0; row < PQntuples(rows); row++)
+        VEC_PUSH(&installer->blueprint.claims,
+                 (struct claim){.relation = (Oid)strtoul(PQgetvalue(rows, row, 0), NULL, 10),
+                                .listed = *PQgetvalue(rows, row, 1) == 't',
+                                .triggered = *PQgetvalue(rows, row, 2) == 't',
+                                .published = *PQgetvalue(rows, row, 3) == 't'});
+    PQclear(rows);
+    return true;
+}
+
+/* The commit need not wait for the disk with a table locked: after a crash it is done again. */
+static bool begin(struct installer *installer, struct error *err)
+{
+    char sql[512];
+    snprintf(
+        sql, sizeof sql,
+        "SET LOCAL synchronous_commit = off; SET LOCAL jit = off; SET LOCAL lock_timeout = %ld",
+        installer->lock_timeout_ms);
+    return migrate_begin(installer->conn, err) && db_run(installer->conn, sql, err);
+}
+
+static bool end(struct installer *installer, bool succeeded, struct error *err)
+{
+    if (succeeded)
+        return db_run(installer->conn, "COMMIT", err);
+    PQclear(PQexec(installer->conn, "ROLLBACK"));
+    return false;
+}
+
+bool installer_run(struct installer *installer, const char *sql, struct error *err)
+{
+    return end(installer, begin(installer, err) && db_run(installer->conn, sql, err), err);
+}
+
+/* Another instance may have made the repair while this one waited its turn, so look again. */
+static bool repair_afresh(struct installer *installer, repair_fn *repair, Oid relation,
+                          struct error *err)
+{
+    struct blueprint *blueprint = &installer->blueprint;
+    struct buf relations = empty_array(), sql = {0};
+    struct inventory now = {0};
+    add_oid(&relations, relation);
+    bool repaired = inventory_load(&now, installer->conn, relations.data, false, err);
+    blueprint->triggers_dropped = 0;
+    if (repaired && now.fittings.count) {
+        buf_truncate(&blueprint->functions, 0);
+        buf_add_str(&blueprint->functions, now.intact_functions);
+        repair(&sql, blueprint, &now.fittings.items[0]);
+        repaired = db_run(installer->conn, buf_str(&sql), err);
+    }
+    inventory_fini(&now);
+    buf_fini(&relations);
+    buf_fini(&sql);
+    return repaired;
+}
+
+static bool needs(struct installer *installer, repair_fn *repair, const struct fitting *fitting)
+{
+    struct buf sql = {0};
+    repair(&sql, &installer->blueprint, fitting);
+    bool needed = sql.len > 0;
+    buf_fini(&sql);
+    return needed;
+}
+
+static bool repair_one(struct installer *installer, repair_fn *repair,
+                       const struct fitting *fitting, struct error *err)
+{
+    if (!fitting->owned)
+        return error_set(
+            err, ERR_PERMISSION_DENIED,
+            "connect as its owner, or have a DBA apply the SQL that `rowcast doctor` prints",
+            "the database role does not own %s", fitting->sql_name);
+    bool repaired = begin(installer, err) && repair_afresh(installer, repair, fitting->oid, err);
+    return end(installer, repaired, err);
+}
+
+bool installer_repair(struct installer *installer, repair_fn *repair, struct error *err)
+{
+    VEC_EACH (fitting, &installer->inventory.fittings) {
+        if (!needs(installer, repair, fitting))
+            continue;
+        if (repair_one(installer, repair, fitting, err))
+            installer->triggers_dropped += installer->blueprint.triggers_dropped;
+        else if (err->code == ERR_UNAVAILABLE)
+            return false;
+        else
+            VEC_PUSH(&installer->setbacks, (struct setback){fitting->oid, *err});
+    }
+    return true;
+}

@@ -1,0 +1,37 @@
+/*
+ * Carries out repairs, each in a transaction of its own that waits only briefly for its table: the
+ * application's writes queue behind that wait. A relation that needs nothing is not locked. Blocks.
+ */
+#pragma once
+
+#include "cdc/provision/repair.h"
+
+/* A repair that failed. Unless a right is missing, a later try may work. */
+struct setback {
+    Oid relation;
+    struct error why;
+};
+
+struct installer {
+    PGconn *conn;
+    struct blueprint blueprint;
+    long lock_timeout_ms;
+
+    struct inventory inventory; /* as installer_survey() found it */
+    size_t triggers_dropped;
+    VEC(struct setback) setbacks;
+};
+
+void installer_fini(struct installer *installer);
+
+/* Reads what is installed, and gives each source its cover. */
+MUST_CHECK bool installer_survey(struct installer *installer, struct error *err);
+
+/* Tells the other instances what this one relies on, and learns the same of them. */
+MUST_CHECK bool installer_claim(struct installer *installer, int instance_id, struct error *err);
+
+/* Fails only if the database is lost. */
+MUST_CHECK bool installer_repair(struct installer *installer, repair_fn *repair, struct error *err);
+
+/* Runs `sql` in a transaction under the provisioning lock. */
+MUST_CHECK bool installer_run(struct installer *installer, const char *sql, struct error *err);

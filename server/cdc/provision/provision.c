@@ -1,0 +1,209 @@
+#include "cdc/provision/provision.h"
+
+#include "base/asset.h"
+#include "base/log.h"
+#include "cdc/provision/installer.h"
+#include "db/migrate.h"
+
+/* The longer wait is for tables that are never idle. Both stay under deadlock_timeout's default. */
+enum { LOCK_TIMEOUT_MS = 50, LONG_LOCK_TIMEOUT_MS = 400, RETRIES_PER_LONG_WAIT = 10 };
+
+void provision_refuse_wal(struct provisioner *provisioner, const struct error *why)
+{
+    log_failure(LEVEL_WARNING, "wal mode is not possible, so capture falls back to triggers", why);
+    provisioner->wal_refused = true;
+}
+
+static bool is_refusal(const struct error *err)
+{
+    return err->code == ERR_PERMISSION_DENIED ||
+           strcmp(err->sqlstate, "25006") == 0; /* read-only */
+}
+
+static bool choose_source(struct provisioner *provisioner, struct installer *installer,
+                          struct error *err)
+{
+    const struct settings *settings = provisioner->settings;
+    installer->blueprint.mode = CAPTURE_TRIGGER;
+    if (settings->cdc != CDC_WAL || provisioner->wal_refused)
+        return true;
+    if ((provisioner->wal_checked ||
+         provision_check_wal(installer->conn, settings, provisioner->stopping, err)) &&
+        installer_run(installer, asset_text("server/cdc/sql/publication.sql"), err)) {
+        provisioner->wal_checked = true;
+        installer->blueprint.mode = CAPTURE_WAL;
+        return true;
+    }
+    if (err->code != ERR_UNSUPPORTED && !is_refusal(err))
+        return false;
+    provision_refuse_wal(provisioner, err);
+    return true;
+}
+
+static bool repair_all(struct provisioner *provisioner, struct installer *installer,
+                       struct error *err)
+{
+    return installer_survey(installer, err) &&
+           installer_claim(installer, provisioner->instance_id, err) &&
+           installer_repair(installer, repair_unpublish, err) &&
+           installer_repair(installer, repair_drop_triggers, err) &&
+           installer_repair(installer, repair_capture, err) &&
+           installer_run(installer, asset_text("server/cdc/sql/drop_functions.sql"), err) &&
+           installer_survey(installer, err);
+}
+
+/* Fails with the first refusal if that leaves nothing to capture with. */
+static bool check_something_is_covered(const struct installer *installer, struct error *err)
+{
+    VEC_EACH (source, &installer->blueprint.coverage->sources)
+        if (source->cover != COVER_NONE)
+            return true;
+    const struct setback *refusal = NULL;
+    VEC_EACH (setback, &installer->setbacks) {
+        if (!coverage_first(installer->blueprint.coverage, setback->relation))
+            continue;
+        if (!is_refusal(&setback->why))
+            return true;
+        refusal = refusal ? refusal : setback;
+    }
+    if (refusal)
+        *err = refusal->why;
+    return !refusal;
+}
+
+static void report_coverage(const struct installer *installer, const struct coverage *previous)
+{
+    VEC_EACH (fitting, &installer->inventory.fittings) {
+        const struct source *source = coverage_first(installer->blueprint.coverage, fitting->oid);
+        const struct source *before = previous ? coverage_first(previous, fitting->oid) : NULL;
+        if (!source || (before && before->cover == source->cover && before->stamp == source->stamp))
+            continue;
+        if (source->cover == COVER_TRIGGERS && installer->blueprint.mode == CAPTURE_WAL)
+            log_info("%s cannot be published safely, so it is captured with triggers",
+                     fitting->sql_name);
+        else if (source->cover != COVER_NONE && before)
+            log_info("capture of %s is in place again; what reads it is read afresh",
+                     fitting->sql_name);
+        VEC_EACH (setback, &installer->setbacks)
+            if (source->cover == COVER_NONE && setback->relation == fitting->oid)
+                log_warning("cannot capture %s yet, so what reads it is polled: %s (%s)",
+                            fitting->sql_name, setback->why.message,
+                            is_refusal(&setback->why) && *setback->why.hint
+                                ? setback->why.hint
+                                : "Rowcast keeps trying");
+    }
+}
+
+static void report_leftover_triggers(const struct installer *installer)
+{
+    size_t count = 0;
+    VEC_EACH (fitting, &installer->inventory.fittings)
+        count += *fitting->trigger_names &&
+                 blueprint_wanted_cover(&installer->blueprint, fitting) != COVER_TRIGGERS;
+    if (count)
+        log_warning("%zu table(s) still have capture triggers from trigger mode, which slow their "
+                    "writers; if no instance needs them, remove them with one start under "
+                    "REALTIME_CDC=off, or with `rowcast uninstall`",
+                    count);
+}
+
+static bool provision_capture(struct provisioner *provisioner, struct installer *installer,
+                              const struct coverage *previous, struct error *err)
+{
+    if (!migrate(installer->conn, err) || !choose_source(provisioner, installer, err) ||
+        !repair_all(provisioner, installer, err) || !check_something_is_covered(installer, err))
+        return false;
+    report_coverage(installer, previous);
+    if (installer->triggers_dropped)
+        log_info("removed %zu capture triggers from tables that no running instance needs",
+                 installer->triggers_dropped);
+    if (installer->blueprint.mode == CAPTURE_WAL && !previous)
+        report_leftover_triggers(installer);
+    return true;
+}
+
+static bool has_work_left(const struct installer *installer)
+{
+    VEC_EACH (setback, &installer->setbacks)
+        if (!is_refusal(&setback->why))
+            return true;
+    return false;
+}
+
+static bool provision_off(struct provisioner *provisioner, struct installer *installer,
+                          struct error *err)
+{
+    installer->blueprint.mode = CAPTURE_API;
+    if (provisioner->tidied)
+        return true;
+    if (!migrate(installer->conn, err) || !repair_all(provisioner, installer, err))
+        return false;
+    if (installer->triggers_dropped || !provisioner->retries)
+        log_info("capture is off: removed %zu capture triggers", installer->triggers_dropped);
+    if (installer->triggers_dropped)
+        log_warning("any running instance that needs those triggers will install them again");
+    return true;
+}
+
+static void fall_back_to_api(const struct provisioner *provisioner, struct installer *installer,
+                             const struct coverage *previous, const struct error *why)
+{
+    enum cdc_setting wanted = provisioner->settings->cdc;
+    installer->blueprint.mode = CAPTURE_API;
+    if (wanted != CDC_OFF && !(previous && previous->mode == CAPTURE_API))
+        log_failure(wanted == CDC_AUTO && !previous ? LEVEL_INFO : LEVEL_WARNING,
+                    "triggers cannot be installed, so capture falls back to application level",
+                    why);
+}
+
+/* In a rolling deploy the newer instances own the schema. What they change is polled here. */
+static bool stand_aside(struct provisioner *provisioner, struct installer *installer,
+                        const struct coverage *previous, struct error *err)
+{
+    if (!provisioner->outdated)
+        log_failure(LEVEL_WARNING, "this instance no longer changes the database", err);
+    provisioner->outdated = true;
+    installer->blueprint.mode = previous->mode;
+    return installer_survey(installer, err);
+}
+
+static bool provision_with(struct provisioner *provisioner, struct installer *installer,
+                           const struct coverage *previous, struct error *err)
+{
+    bool off = provisioner->settings->cdc == CDC_OFF;
+    if (off ? provision_off(provisioner, installer, err)
+            : provision_capture(provisioner, installer, previous, err)) {
+        provisioner->unfinished = has_work_left(installer);
+        provisioner->retries = provisioner->unfinished ? provisioner->retries + 1 : 0;
+        provisioner->tidied |= !provisioner->unfinished;
+        return true;
+    }
+    if (err->code == ERR_UNSUPPORTED && previous)
+        return stand_aside(provisioner, installer, previous, err);
+    if (!is_refusal(err))
+        return false;
+    fall_back_to_api(provisioner, installer, previous, err);
+    provisioner->unfinished = false;
+    provisioner->tidied = true;
+    return true;
+}
+
+struct coverage *provision(struct provisioner *provisioner, PGconn *conn, struct catalog *catalog,
+                           const struct coverage *previous, struct error *err)
+{
+    struct coverage *coverage = coverage_new(catalog);
+    bool waits_long = (provisioner->retries + 1) % RETRIES_PER_LONG_WAIT == 0;
+    struct installer installer = {
+        .conn = conn,
+        .blueprint = {.coverage = coverage, .tidy = !provisioner->tidied},
+        .lock_timeout_ms = waits_long ? LONG_LOCK_TIMEOUT_MS : LOCK_TIMEOUT_MS,
+    };
+    if (provision_with(provisioner, &installer, previous, err)) {
+        coverage_finish(coverage, installer.blueprint.mode);
+    } else {
+        coverage_unref(coverage);
+        coverage = NULL;
+    }
+    installer_fini(&installer);
+    return coverage;
+}

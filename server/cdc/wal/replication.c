@@ -1,0 +1,75 @@
+#include "cdc/wal/replication.h"
+
+#include <endian.h>
+#include <string.h>
+#include <time.h>
+
+enum { DATA_HEADER_BYTES = 25, KEEPALIVE_BYTES = 18, POSTGRES_EPOCH_S = 946684800 };
+
+uint32_t wire_u32(const char *at)
+{
+    uint32_t value;
+    memcpy(&value, at, sizeof value);
+    return be32toh(value);
+}
+
+uint64_t wire_u64(const char *at)
+{
+    uint64_t value;
+    memcpy(&value, at, sizeof value);
+    return be64toh(value);
+}
+
+static char *put_u64(char *at, uint64_t value)
+{
+    value = htobe64(value);
+    memcpy(at, &value, sizeof value);
+    return at + sizeof value;
+}
+
+bool replication_frame_parse(struct replication_frame *frame, const char *data, size_t len)
+{
+    if (len >= DATA_HEADER_BYTES && data[0] == 'w')
+        *frame = (struct replication_frame){.payload = data + DATA_HEADER_BYTES,
+                                            .payload_len = len - DATA_HEADER_BYTES};
+    else if (len >= KEEPALIVE_BYTES && data[0] == 'k')
+        *frame = (struct replication_frame){.keepalive = true,
+                                            .wants_reply = data[KEEPALIVE_BYTES - 1] != 0};
+    else
+        return false;
+    frame->lsn = wire_u64(data + 1);
+    return true;
+}
+
+void replication_status_encode(char out[REPLICATION_STATUS_BYTES], uint64_t received,
+                               uint64_t confirmed, bool wants_reply)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    *out++ = 'r';
+    out = put_u64(out, received);
+    out = put_u64(out, confirmed); /* flushed */
+    out = put_u64(out, confirmed); /* applied */
+    out = put_u64(out, (uint64_t)((now.tv_sec - POSTGRES_EPOCH_S) * 1000000 + now.tv_nsec / 1000));
+    *out = (char)wants_reply;
+}
+
+/* Returns what follows the half, or NULL. */
+static const char *parse_half(const char *text, char terminator, uint64_t *half)
+{
+    size_t digits = strspn(text, "0123456789abcdefABCDEF");
+    if (digits == 0 || digits > 8 || text[digits] != terminator)
+        return NULL;
+    *half = strtoull(text, NULL, 16);
+    return text + digits + 1;
+}
+
+bool lsn_parse(const char *text, uint64_t *lsn)
+{
+    uint64_t high, low;
+    text = parse_half(text, '/', &high);
+    if (!text || !parse_half(text, '\0', &low))
+        return false;
+    *lsn = high << 32 | low;
+    return true;
+}

@@ -1,0 +1,194 @@
+#include "feed/journal/journal.h"
+
+#include "base/asset.h"
+#include "base/quote.h"
+#include "db/migrate.h"
+#include "feed/link.h"
+#include "feed/session.h"
+
+#include <xxhash.h>
+
+static void add_element(struct buf *array, const char *text)
+{
+    if (text) {
+        quote_array_append(array, text);
+        return;
+    }
+    buf_truncate(array, array->len - 1);
+    buf_add_str(array, array->len > 1 ? ",NULL}" : "NULL}");
+}
+
+void table_list_init(struct table_list *list, const struct table_patterns *patterns)
+{
+    *list = (struct table_list){0};
+    buf_add_str(&list->schemas, "{}");
+    buf_add_str(&list->names, "{}");
+    buf_add_str(&list->options, "{}");
+    for (size_t i = 0; i < patterns->count; i++) {
+        const struct table_pattern *pattern = &patterns->items[i];
+        add_element(&list->schemas, pattern->schema);
+        add_element(&list->names, pattern->name);
+        add_element(&list->options, pattern->option ? pattern->option : "full");
+    }
+}
+
+void table_list_fini(struct table_list *list)
+{
+    buf_fini(&list->schemas);
+    buf_fini(&list->names);
+    buf_fini(&list->options);
+}
+
+void journal_setup_init(struct journal_setup *setup, const struct settings *settings)
+{
+    table_list_init(&setup->tables, &settings->journal);
+    setup->configured = settings->journal.count > 0;
+    setup->max_age_ms = settings->journal_max_age_ms;
+    setup->max_bytes = settings->journal_max_bytes;
+}
+
+void journal_setup_fini(struct journal_setup *setup)
+{
+    table_list_fini(&setup->tables);
+}
+
+/* Returns the digest by which a database shows that it has these functions. */
+static struct number_text add_functions(struct buf *sql)
+{
+    static const char folder[] = "server/feed/sql/install/";
+    size_t start = sql->len;
+    for (const struct asset *asset = assets; asset->path; asset++)
+        if (strncmp(asset->path, folder, strlen(folder)) == 0)
+            buf_printf(sql, "%s\n", asset->text);
+    struct number_text digest =
+        number_text((int64_t)XXH3_64bits(buf_str(sql) + start, sql->len - start));
+    buf_printf(sql, "COMMENT ON FUNCTION rowcast.journal_sequence IS '%s';\n", digest.text);
+    return digest;
+}
+
+enum { FUNCTIONS_ARE_CURRENT, JOURNAL_IS_USED };
+
+static bool ask_installed(PGconn *conn, const char *digest, int question, bool *answer,
+                          struct error *err)
+{
+    PGresult *result =
+        session_query(conn, asset_text("server/feed/sql/installed.sql"), PARAMS(digest), err);
+    *answer = result && result_flag(result, 0, question);
+    return result_ok(result);
+}
+
+bool feed_install(PGconn *conn, struct error *err)
+{
+    struct buf sql = {0};
+    buf_add_str(&sql, MIGRATE_BEGIN_SQL);
+    struct number_text digest = add_functions(&sql);
+    struct link_guard *guard = link_guard_start(conn);
+    bool migrated = migrate(conn, err);
+    link_guard_stop(guard);
+    bool current;
+    bool ok = migrated && ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
+              (current || session_end(conn, session_run(conn, sql.data, err), err));
+    buf_fini(&sql);
+    return ok;
+}
+
+bool journal_number(PGconn *conn, struct error *err)
+{
+    return result_ok(session_transact(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
+}
+
+enum { RELATION, LABEL, MODE, PROBLEM, REMEDY };
+
+static bool provision_table(PGconn *conn, const PGresult *tables, int row, enum journal_visit visit,
+                            struct error *err)
+{
+    const char *label = PQgetvalue(tables, row, LABEL);
+    const char *mode = PQgetvalue(tables, row, MODE);
+    bool wanted = strcmp(mode, "off") != 0;
+    if (result_text(tables, row, PROBLEM) && (wanted || !result_text(tables, row, RELATION))) {
+        if (visit == JOURNAL_AT_START && wanted)
+            log_warning("not journaling %s, which %s (%s)", label, PQgetvalue(tables, row, PROBLEM),
+                        PQgetvalue(tables, row, REMEDY));
+        return true;
+    }
+    PGresult *result = session_provision(
+        conn, "SELECT rowcast.journal_install($1::oid, $2, $3)",
+        PARAMS(PQgetvalue(tables, row, RELATION), mode, visit == JOURNAL_LATER ? "t" : "f"), err);
+    if (!result)
+        return error_set(err, err->code, err->hint, "cannot journal %s: %s", label, err->message);
+    if (result_flag(result, 0, 0))
+        log_info("journal of %s: %s", label, mode);
+    return result_ok(result);
+}
+
+/* A table that fails does not hold up the others. */
+static bool provision_tables(PGconn *conn, const PGresult *tables, enum journal_visit visit,
+                             struct error *err)
+{
+    bool ok = true;
+    for (int row = 0; row < PQntuples(tables); row++) {
+        struct error failure;
+        if (!provision_table(conn, tables, row, visit, &failure) &&
+            (ok || failure.code == ERR_TABLE_LOCKED)) {
+            *err = failure;
+            ok = false;
+        }
+    }
+    return ok;
+}
+
+bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum journal_visit visit,
+                       struct error *err)
+{
+    if (!setup->configured)
+        return true;
+    /* The first numbering begins a history, which is quickest before there are writers. */
+    if (visit == JOURNAL_AT_START && !(feed_install(conn, err) && journal_number(conn, err)))
+        return false;
+    const struct table_list *list = &setup->tables;
+    PGresult *tables = session_query(
+        conn,
+        "SELECT relation, label, option, problem, remedy FROM rowcast.feed_resolve($1, $2, $3)",
+        PARAMS(list->schemas.data, list->names.data, list->options.data), err);
+    bool ok = tables && provision_tables(conn, tables, visit, err);
+    PQclear(tables);
+    return ok;
+}
+
+bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct error *err)
+{
+    bool more;
+    if (!ask_installed(conn, "", JOURNAL_IS_USED, &more, err) ||
+        (more && !journal_number(conn, err)))
+        return false;
+    while (more) {
+        PGresult *result = session_transact(
+            conn, "SELECT rowcast.journal_trim($1::bigint * interval '1 ms', $2)",
+            PARAMS(number_text(setup->max_age_ms).text, number_text(setup->max_bytes).text), err);
+        if (!result)
+            return false;
+        more = result_flag(result, 0, 0);
+        PQclear(result);
+    }
+    return true;
+}
+
+void journal_add_sql(struct buf *sql, const struct settings *settings, const char *role)
+{
+    if (!settings->journal.count)
+        return;
+    add_functions(sql);
+    struct table_list list;
+    table_list_init(&list, &settings->journal);
+    buf_add_str(sql, "SELECT rowcast.journal_install(relation, option, false)"
+                     " FROM rowcast.feed_resolve(");
+    const struct buf *arguments[] = {&list.schemas, &list.names, &list.options};
+    for (size_t i = 0; i < COUNT_OF(arguments); i++) {
+        buf_add_str(sql, i ? ", " : "");
+        quote_literal(sql, arguments[i]->data);
+    }
+    table_list_fini(&list);
+    buf_printf(sql, ") WHERE problem IS NULL;\n%s TO ", asset_text("server/feed/sql/grant.sql"));
+    quote_identifier(sql, role);
+    buf_add_str(sql, ";\n");
+}

@@ -1,0 +1,31 @@
+/* A table as the WAL last described it, with room for one change's values. */
+#pragma once
+
+#include "cdc/wal/pgoutput.h"
+#include "feed/shape.h"
+#include "feed/wal/values.h"
+
+struct wal_column {
+    const struct shape_column *shape;
+    struct value_type type;
+    bool sent; /* false for a generated column that is not published */
+    /* PGOUTPUT_UNCHANGED stands for any value that the change does not carry. */
+    struct pgoutput_value old_value, new_value;
+};
+
+struct wal_relation {
+    struct shape shape;
+    VEC(struct wal_column) columns;
+    size_t sent_count;
+};
+
+/* Replaces what `relation` held. */
+MUST_CHECK bool wal_relation_load(struct wal_relation *relation, PGconn *conn,
+                                  struct values *values, const struct pgoutput_relation *described,
+                                  struct error *err);
+
+/* Fails unless the change has the relation's columns. */
+MUST_CHECK bool wal_relation_take(struct wal_relation *relation,
+                                  const struct pgoutput_change *change);
+
+void wal_relation_fini(struct wal_relation *relation);
