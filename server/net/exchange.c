@@ -128,6 +128,11 @@ const struct http_request *http_request(const struct http_exchange *exchange)
     return &exchange->request;
 }
 
+size_t http_request_bytes(const struct http_exchange *exchange)
+{
+    return exchange->arena.bytes + exchange->body.len;
+}
+
 static bool is_named(const char *text, const char *name, char separator)
 {
     size_t len = strlen(name);

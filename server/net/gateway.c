@@ -1,15 +1,11 @@
 #include "net/gateway.h"
 
 #include "net/admin.h"
-#include "net/auth/api_key.h"
 #include "net/live/live.h"
 #include "net/rest/rest.h"
 #include "net/supabase/supabase.h"
 #include "net/transport.h"
 #include "net/web_root.h"
-
-#include <strings.h>
-#include <utlist.h>
 
 static const char rest_prefix[] = "/rest/v1/";
 static const double CATALOG_POLL_SECONDS = 0.25;
@@ -20,75 +16,13 @@ struct gateway {
     struct admin *admin;
     struct rest rest;
     char *web_root;
-    struct waiting_request *waiting;
     ev_timer catalog_poll;
     struct catalog *catalog; /* the latest that sockets were told of */
-};
-
-/* A REST request whose token waits for signing keys. */
-struct waiting_request {
-    struct auth_waiter waiter;
-    struct gateway *gateway;
-    struct http_exchange *exchange;
-    struct waiting_request *prev, *next;
 };
 
 static bool is_under(const char *path, const char *prefix)
 {
     return strncmp(path, prefix, strlen(prefix)) == 0;
-}
-
-static bool find_token(const struct http_exchange *exchange, const char **token, struct error *err)
-{
-    static const char scheme[] = "Bearer ";
-    const char *bearer = http_header(exchange, "authorization");
-    if (bearer) {
-        if (strncasecmp(bearer, scheme, strlen(scheme)) != 0)
-            return error_set(err, ERR_INVALID_TOKEN, "send Authorization: Bearer JWT",
-                             "the Authorization header holds no bearer token");
-        bearer += strlen(scheme);
-        bearer += strspn(bearer, " ");
-    }
-    return api_key_choose_token(bearer, http_header(exchange, "apikey"), token, err);
-}
-
-/* False if the request has to wait for keys. */
-static bool try_rest(struct gateway *gateway, struct http_exchange *exchange,
-                     struct auth_waiter *waiter)
-{
-    const char *token = NULL;
-    struct auth_grant grant;
-    struct error err;
-    enum auth_outcome outcome = AUTH_REFUSED;
-    if (find_token(exchange, &token, &err))
-        outcome = auth_check(gateway->services->auth, token, waiter, &grant, &err);
-    if (outcome == AUTH_REFUSED)
-        rest_refuse(exchange, &err);
-    if (outcome == AUTH_GRANTED) {
-        rest_handle(&gateway->rest, exchange, http_request(exchange)->path + strlen(rest_prefix),
-                    grant.identity);
-        identity_unref(grant.identity);
-    }
-    return outcome != AUTH_WAITING;
-}
-
-static void on_keys(struct auth_waiter *waiter)
-{
-    struct waiting_request *request = CONTAINER_OF(waiter, struct waiting_request, waiter);
-    DL_DELETE(request->gateway->waiting, request);
-    try_rest(request->gateway, request->exchange, NULL);
-    free(request);
-}
-
-static void serve_rest(struct gateway *gateway, struct http_exchange *exchange)
-{
-    struct waiting_request *request = mem_alloc(sizeof *request);
-    *request = (struct waiting_request){
-        .waiter.on_keys = on_keys, .gateway = gateway, .exchange = exchange};
-    if (try_rest(gateway, exchange, &request->waiter))
-        free(request);
-    else
-        DL_APPEND(gateway->waiting, request);
 }
 
 static const struct socket_protocol *on_upgrade(void *context, const struct http_exchange *exchange)
@@ -142,7 +76,7 @@ static void on_request(void *context, struct http_exchange *exchange)
     } else if (request->admin) {
         admin_handle(gateway->admin, exchange);
     } else if (is_under(request->path, rest_prefix)) {
-        serve_rest(gateway, exchange);
+        rest_handle(&gateway->rest, exchange, request->path + strlen(rest_prefix));
     } else if (!reads || !gateway->web_root || !web_root_serve(gateway->web_root, exchange)) {
         refuse_path(gateway, exchange);
     }
@@ -180,8 +114,10 @@ struct gateway *gateway_new(struct services *services, struct error *err)
 void gateway_start(struct gateway *gateway)
 {
     const struct services *services = gateway->services;
-    gateway->rest =
-        (struct rest){.settings = services->settings, .pool = services->pool, .hub = services->hub};
+    gateway->rest = (struct rest){.settings = services->settings,
+                                  .auth = services->auth,
+                                  .pool = services->pool,
+                                  .hub = services->hub};
     rest_start(&gateway->rest, services->loop);
     if (services->settings->admin_listen)
         gateway->admin = admin_new(services->loop, services->hub);
@@ -194,13 +130,6 @@ void gateway_close(struct gateway *gateway)
     gateway->transport = NULL;
     rest_stop(&gateway->rest);
     ev_timer_stop(gateway->services->loop, &gateway->catalog_poll);
-    struct waiting_request *request, *next;
-    DL_FOREACH_SAFE (gateway->waiting, request, next) {
-        auth_cancel_wait(gateway->services->auth, &request->waiter);
-        respond_text(request->exchange, 503, "stopping\n");
-        free(request);
-    }
-    gateway->waiting = NULL;
 }
 
 void gateway_free(struct gateway *gateway)

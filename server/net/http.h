@@ -20,6 +20,9 @@ struct http_request {
 
 const struct http_request *http_request(const struct http_exchange *exchange);
 
+/* The memory that its head and body take. */
+size_t http_request_bytes(const struct http_exchange *exchange);
+
 /* The value of the first argument called `name`. NULL when absent. */
 const char *http_argument(const struct http_exchange *exchange, const char *name);
 

@@ -52,6 +52,25 @@ describe('outages', () => {
         });
       }
 
+      test('syncs that wait are bounded, and those answered do not count', async () => {
+        const client = await app.connect(alice);
+        const sendSyncs = (count) => {
+          for (let i = 0; i < count; i++) client.send({ type: 'sync', id: 'x'.repeat(4096) });
+        };
+        sendSyncs(1000);
+        await client.sync();
+        app.proxy.refuse();
+        await client.received(isStatus(false));
+        sendSyncs(1000);
+        await client.request({ type: 'ping' }, ({ type }) => type === 'pong');
+        sendSyncs(10);
+        await until(() => client.closed);
+        assert.equal(client.closed.reason, 'rate_limited');
+        assert.match(client.messages.at(-1).message, /too many syncs/);
+        app.proxy.resume();
+        await app.server.ready();
+      });
+
       test('the server is not ready during an outage, and a sync waits it out', async () => {
         const client = await app.connect(alice);
         const items = await client.subscribe('items');

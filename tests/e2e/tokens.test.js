@@ -184,6 +184,34 @@ describe('keys from a provider', () => {
     await until(() => provider.stalled.length);
   });
 
+  scenario(
+    'requests that wait for keys are held to the memory bound',
+    { env: { ROWCAST_MAX_TOTAL_QUEUE_BYTES: '4MB' } },
+    async (provider, server, ask) => {
+      assert.equal(await ask(first), 'authenticated');
+      Object.assign(provider, { keys: [first, second], trouble: 'stall' });
+      const post = (key) =>
+        server.rest('POST', 'numbers', {
+          headers: { authorization: `Bearer ${key.sign(claims)}` },
+          body: '{"n":1}'.padEnd(1_200_000),
+        });
+      const answers = [];
+      const posts = [1, 2, 3, 4].map(async () => answers.push(await post(second)));
+      const [refused] = await until(() => answers.length && answers);
+      assert.equal(refused.status, 503);
+      assert.match(refused.json.message, /waiting for signing keys/);
+
+      // The role may not insert, so 403 shows that a request has reached the database.
+      provider.release();
+      await Promise.all(posts);
+      assert.deepEqual(
+        answers.map(({ status }) => status),
+        [503, 403, 403, 403],
+      );
+      assert.equal((await post(second)).status, 403);
+    },
+  );
+
   const often = { env: { ROWCAST_JWKS_REFRESH: '100ms' }, trouble: 503 };
   scenario(
     'keys outlast an outage, but not their withdrawal',

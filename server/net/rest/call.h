@@ -29,6 +29,20 @@ struct rest_call {
     size_t write_count;
 };
 
+/* Takes a reference to `identity`, and always responds. */
+void rest_run(struct rest *rest, struct http_exchange *exchange, const char *table,
+              struct identity *identity);
+
+/* Adds `more` to one request's `*held_bytes` and to the total, unless that passes the limit. */
+MUST_CHECK bool rest_hold(struct rest *rest, size_t *held_bytes, size_t more);
+#define REST_FULL_HINT "try again, or raise ROWCAST_MAX_TOTAL_QUEUE_BYTES"
+
+/* Refuses the requests that wait for signing keys. */
+void rest_turn_away_waiting(struct rest *rest);
+
+/* Responds with PostgREST's status and error body. */
+void rest_refuse(struct http_exchange *exchange, const struct error *err);
+
 /* Fills the call's request from the method and the headers. */
 MUST_CHECK bool rest_read_request(struct rest_call *call, const char *table);
 

@@ -191,21 +191,22 @@ static void on_acquired(void *context, struct db_conn *conn, const struct error 
 
 /* Admission */
 
-/* Small requests are bounded by the length of the pool's queue, and large ones never keep them out.
- */
+bool rest_hold(struct rest *rest, size_t *held_bytes, size_t more)
+{
+    bool alone = rest->held_bytes == *held_bytes;
+    if (!alone && rest->held_bytes + more > (size_t)rest->settings->max_total_queue_bytes)
+        return false;
+    rest->held_bytes += more;
+    *held_bytes += more;
+    return true;
+}
+
+/* The pool's queue bounds the small requests, and large ones never keep them out. */
 static bool hold(struct rest_call *call, size_t bytes)
 {
-    struct rest *rest = call->rest;
-    if (bytes < LARGE_BYTES)
-        return true;
-    bool alone = rest->held_bytes == call->held_bytes;
-    if (!alone && rest->held_bytes + bytes > (size_t)rest->settings->max_total_queue_bytes)
-        return rest_fail(call, ERR_UNAVAILABLE, NULL,
-                         "try again, or raise ROWCAST_MAX_TOTAL_QUEUE_BYTES",
-                         "too many large requests are waiting for the database");
-    rest->held_bytes += bytes;
-    call->held_bytes += bytes;
-    return true;
+    return bytes < LARGE_BYTES || rest_hold(call->rest, &call->held_bytes, bytes) ||
+           rest_fail(call, ERR_UNAVAILABLE, NULL, REST_FULL_HINT,
+                     "too many large requests are waiting for the database");
 }
 
 static void compile(struct job *job)
@@ -242,8 +243,8 @@ static bool begin_query(struct rest_call *call)
     return true;
 }
 
-void rest_handle(struct rest *rest, struct http_exchange *exchange, const char *table,
-                 struct identity *identity)
+void rest_run(struct rest *rest, struct http_exchange *exchange, const char *table,
+              struct identity *identity)
 {
     struct rest_call *call = mem_alloc(sizeof *call);
     call->rest = rest;
@@ -271,5 +272,6 @@ void rest_start(struct rest *rest, struct ev_loop *loop)
 
 void rest_stop(struct rest *rest)
 {
+    rest_turn_away_waiting(rest);
     worker_fini(&rest->compiler);
 }
