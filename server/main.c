@@ -1,6 +1,7 @@
 /* Takes the options that every command shares, loads the settings, and runs the command. */
 #include "base/settings_table.h"
 #include "base/suggest.h"
+#include "base/text.h"
 #include "cli/commands.h"
 
 #include <signal.h>
@@ -26,7 +27,7 @@ static bool take_shared_options(struct invocation *invocation, char **words, str
             invocation->help = true;
         else if (strcmp(*words, "--version") == 0)
             invocation->version = true;
-        else if (strncmp(*words, config_prefix, strlen(config_prefix)) == 0)
+        else if (text_starts_with(*words, config_prefix))
             invocation->config_path = *words + strlen(config_prefix);
         else if (strcmp(*words, "--config") != 0)
             invocation->argv[invocation->argc++] = *words;

@@ -1,11 +1,11 @@
 #include "base/file.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <stdio.h>
 
 enum { MAX_FILE_BYTES = 1 << 20 };
-
-static const char byte_order_mark[] = "\xEF\xBB\xBF";
 
 /* Returns errno's value. Reads one byte past the limit, so that the caller sees an excess. */
 static int read_capped(const char *path, struct buf *text)
@@ -32,7 +32,7 @@ bool file_read_text(const char *path, const char *source, struct buf *text, stru
     if (strlen(text->data) != text->len)
         return error_set(err, ERR_BAD_SETTING, "save it as UTF-8", "%s: %s is not UTF-8 text",
                          source, path);
-    if (strncmp(text->data, byte_order_mark, strlen(byte_order_mark)) == 0)
-        buf_drop_front(text, strlen(byte_order_mark));
+    if (text_starts_with(text->data, BYTE_ORDER_MARK))
+        buf_drop_front(text, strlen(BYTE_ORDER_MARK));
     return true;
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <string.h>
 
 /* One value as it is written. An absent value has no length. */
 struct json_span {
@@ -34,3 +34,18 @@ bool json_span_is(struct json_span span, const char *text);
 
 /* The digits that `span` starts with, as a number that saturates; 0 if there are none. */
 size_t json_span_size(struct json_span span);
+
+static inline bool json_span_equals(struct json_span a, struct json_span b)
+{
+    return a.len == b.len && (!a.len || memcmp(a.at, b.at, a.len) == 0);
+}
+
+static inline struct json_span json_span_of(const char *text)
+{
+    return (struct json_span){text, strlen(text)};
+}
+
+static inline bool json_span_is_null(struct json_span value)
+{
+    return json_span_equals(value, json_span_of("null"));
+}

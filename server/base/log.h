@@ -13,7 +13,6 @@ PRINTF_LIKE(2) void log_write(enum log_level level, const char *format, ...);
 /* Writes "`doing`: message (hint)". */
 void log_failure(enum log_level level, const char *doing, const struct error *err);
 
-#define log_debug(...) log_write(LEVEL_DEBUG, __VA_ARGS__)
 #define log_info(...) log_write(LEVEL_INFO, __VA_ARGS__)
 #define log_warning(...) log_write(LEVEL_WARNING, __VA_ARGS__)
 #define log_error(...) log_write(LEVEL_ERROR, __VA_ARGS__)

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/settings_table.h"
 #include "base/suggest.h"
+#include "base/text.h"
 
 #include <assert.h>
 #include <strings.h>
@@ -117,7 +118,7 @@ static void warn_of_misspellings(struct arena *arena, const struct text_list *na
         struct suggestion nearest = {.typed = typed};
         for (size_t i = 0; i < names->count; i++) {
             const char *name = names->items[i];
-            bool prefixed = strncmp(name, "ROWCAST_", strlen("ROWCAST_")) == 0;
+            bool prefixed = text_starts_with(name, "ROWCAST_");
             if (!prefixed && strcasecmp(name, typed + strlen("ROWCAST_")) == 0)
                 nearest = (struct suggestion){.typed = typed, .best = name};
             suggestion_offer(&nearest, name);

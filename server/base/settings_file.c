@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/settings_table.h"
 #include "base/suggest.h"
+#include "base/text.h"
 
 #include <confuse.h>
 #include <ctype.h>

@@ -41,9 +41,6 @@ bool setting_is_secret(const struct setting *setting);
 MUST_CHECK bool setting_parse(const struct setting *setting, struct settings *settings,
                               const char *text, const char *source, struct error *err);
 
-/* Cuts white space off both ends, in place. */
-char *text_trim(char *text);
-
 /* What the config file says. The names are the table's, or those with _FILE. */
 struct config_entry {
     struct config_entry *next;

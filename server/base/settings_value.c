@@ -1,5 +1,6 @@
 /* Turns the text of one setting into its field. */
 #include "base/settings_table.h"
+#include "base/text.h"
 
 #include <libpq-fe.h>
 #include <limits.h>
@@ -88,15 +89,6 @@ static bool find_choice(int *index, const char *const *choices, const char *text
         error_fill(err, ERR_BAD_SETTING, hint.data, "%s cannot be \"%s\"", source, text);
     buf_fini(&hint);
     return found;
-}
-
-char *text_trim(char *text)
-{
-    static const char space[] = " \t\r\n";
-    size_t len = strlen(text);
-    while (len > 0 && strchr(space, text[len - 1]))
-        text[--len] = '\0';
-    return text + strspn(text, space);
 }
 
 static bool parse_list(struct text_list *list, struct arena *arena, const char *text,

@@ -1,5 +1,7 @@
 #include "cdc/announcement.h"
 
+#include "base/text.h"
+
 enum { FORMAT_VERSION = 1 };
 
 static const char *const kind_words[] = {
@@ -32,7 +34,7 @@ static bool take_word(const char **at, const char *word)
 
 static bool take_number(const char **at, uint64_t *number)
 {
-    size_t digits = strspn(*at, "0123456789");
+    size_t digits = text_count_digits(*at);
     *number = strtoull(*at, NULL, 10);
     *at += digits;
     return digits > 0 && digits < 20;

@@ -65,7 +65,8 @@ struct capture_events {
 struct capture *capture_new(struct ev_loop *loop, const struct settings *settings,
                             const struct capture_events *events, void *context);
 
-/* Fails a cut that waits for its watermark, and sends no more events. Call it while the pool lives.
+/*
+ * Fails a cut that waits for its watermark, and sends no more events. Call it while the pool lives.
  */
 void capture_stop(struct capture *capture);
 void capture_free(struct capture *capture);
@@ -87,7 +88,8 @@ void capture_check_schema(struct capture *capture);
 /* Covers the table too, and then gives a catalog that knows of the read. Repeats do nothing. */
 void capture_learn(struct capture *capture, struct hidden_read read);
 
-/* False for a table whose writes go unseen although the mode should see them: poll what reads it.
+/*
+ * False for a table whose writes go unseen although the mode should see them: poll what reads it.
  */
 bool capture_covers(const struct capture *capture, Oid table);
 

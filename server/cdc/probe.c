@@ -17,11 +17,9 @@ struct nonce nonce_new(void)
 
 bool probe_send(PGconn *conn, const struct nonce *nonce, struct error *err)
 {
-    PGresult *result = db_query(conn, "select pg_catalog.pg_notify('" CHANNEL_MARKS "', $1)", 1,
-                                (const char *[]){nonce->text}, err);
-    bool sent = result != NULL;
-    PQclear(result);
-    return sent || probe_explain_refusal(err);
+    return db_ok(db_query(conn, "select pg_catalog.pg_notify('" CHANNEL_MARKS "', $1)",
+                          PARAMS(nonce->text), err)) ||
+           probe_explain_refusal(err);
 }
 
 bool probe_explain_silence(struct error *err)

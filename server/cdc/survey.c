@@ -34,14 +34,13 @@ static bool doubt_writers(struct survey *survey, const struct coverage *coverage
                           const struct coverage *previous, PGconn *conn)
 {
     PGresult *rows =
-        db_query(conn, asset_text("server/cdc/sql/writers.sql"), 0, NULL, &survey->error);
+        db_query(conn, asset_text("server/cdc/sql/writers.sql"), NO_PARAMS, &survey->error);
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++) {
-        const struct table *relation =
-            catalog_find_oid(coverage->catalog, (Oid)strtoul(PQgetvalue(rows, row, 0), NULL, 10));
-        uint64_t transaction = xid_widen((uint32_t)strtoul(PQgetvalue(rows, row, 1), NULL, 10),
-                                         strtoull(PQgetvalue(rows, row, 2), NULL, 10));
+        const struct table *relation = catalog_find_oid(coverage->catalog, db_oid(rows, row, 0));
+        uint64_t transaction =
+            xid_widen((uint32_t)db_number(rows, row, 1), (uint64_t)db_number(rows, row, 2));
         if (!relation)
             continue;
         for (struct source *source = coverage_first(coverage, table_partition_root(relation)->oid);
@@ -133,8 +132,8 @@ static bool prune_spill(struct survey_memory *memory, PGconn *conn, struct error
     if (!db_run(conn, "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off",
                 err))
         return false;
-    PGresult *now = db_query(conn, asset_text("server/cdc/sql/prune.sql"), 1,
-                             (const char *[]){memory->prunable}, err);
+    PGresult *now =
+        db_query(conn, asset_text("server/cdc/sql/prune.sql"), PARAMS(memory->prunable), err);
     PQclear(PQexec(conn, "COMMIT"));
     if (!now)
         return false;

@@ -1,4 +1,5 @@
 #include "feed/apply/apply.h"
+#include "base/text.h"
 #include "cli/commands.h"
 
 #include <errno.h>
@@ -24,7 +25,7 @@ static bool take_option(int option, struct arguments *arguments, struct error *e
         return arguments->revert = true;
     case 'x':
         arguments->range.transaction_id = optarg;
-        return (*optarg && !optarg[strspn(optarg, "0123456789")]) ||
+        return (*optarg && !optarg[text_count_digits(optarg)]) ||
                error_set(err, ERR_BAD_SETTING, see_help, "--transaction takes an event's txId");
     case 'a':
         return position_parse_option(&arguments->range.after, optarg, "--after", err);

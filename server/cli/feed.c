@@ -12,7 +12,8 @@ enum action { RUN, LIST, DROP };
 /* A signal handler can reach nothing else. */
 static volatile sig_atomic_t stopping;
 
-/* Ending at any moment loses nothing, so a reader or database that stalls need not be waited for.
+/*
+ * Ending at any moment loses nothing, so a reader or database that stalls need not be waited for.
  */
 static void on_signal(int number)
 {

@@ -23,7 +23,7 @@ static PGresult *query(struct uninstaller *self, const char *sql, const char *pa
     if (!db_run(self->conn, "BEGIN; SET LOCAL search_path = pg_catalog", &self->error))
         return NULL;
     PGresult *rows = db_query(self->conn, sql, param != NULL, &param, &self->error);
-    PQclear(PQexec(self->conn, "ROLLBACK"));
+    db_rollback(self->conn);
     return rows;
 }
 
@@ -33,7 +33,7 @@ static bool run_patiently(struct uninstaller *self, const char *statements)
     buf_printf(&sql, BEGIN_SQL "%s; COMMIT", statements);
     bool ran;
     for (int attempt = 1; !(ran = db_run(self->conn, sql.data, &self->error)); attempt++) {
-        PQclear(PQexec(self->conn, "ROLLBACK"));
+        db_rollback(self->conn);
         if (self->error.code != ERR_TABLE_LOCKED || attempt == LOCK_ATTEMPTS)
             break;
         usleep(PAUSE_BETWEEN_ATTEMPTS_US);

@@ -11,7 +11,7 @@ static bool run_steps(struct loader *loader)
     bool ok = db_run(loader->conn, asset_text("server/db/catalog/begin.sql"), loader->err) &&
               load_definitions(loader) && load_tables(loader) && load_functions(loader) &&
               load_listing(loader);
-    PQclear(PQexec(loader->conn, "rollback"));
+    db_rollback(loader->conn);
     return ok;
 }
 
@@ -75,7 +75,7 @@ struct catalog *catalog_refresh(PGconn *conn, const struct settings *settings,
 bool catalog_fingerprint(PGconn *conn, const struct catalog *latest, uint64_t *fingerprint,
                          struct error *err)
 {
-    PGresult *sum = db_query(conn, asset_text("server/db/catalog/fingerprint.sql"), 0, NULL, err);
+    PGresult *sum = db_query(conn, asset_text("server/db/catalog/fingerprint.sql"), NO_PARAMS, err);
     if (!sum)
         return false;
     /* The lock that kept a text from `latest` may go with no trace in the catalog. */

@@ -1,5 +1,7 @@
 #include "db/libpq.h"
 
+#include "base/text.h"
+
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
@@ -63,7 +65,7 @@ static enum error_code code_for(const char *sqlstate)
         {"25P03", ERR_UNAVAILABLE},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (strncmp(sqlstate, known[i].prefix, strlen(known[i].prefix)) == 0)
+        if (text_starts_with(sqlstate, known[i].prefix))
             return known[i].code;
     return ERR_QUERY_FAILED;
 }
@@ -120,8 +122,10 @@ PGresult *db_query(PGconn *conn, const char *sql, int param_count, const char *c
 
 bool db_run(PGconn *conn, const char *sql, struct error *err)
 {
-    PGresult *result = checked(conn, PQexec(conn, sql), err);
-    bool ran = result != NULL;
-    PQclear(result);
-    return ran;
+    return db_ok(checked(conn, PQexec(conn, sql), err));
+}
+
+void db_rollback(PGconn *conn)
+{
+    PQclear(PQexec(conn, "ROLLBACK"));
 }

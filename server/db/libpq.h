@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-
-#include <libpq-fe.h>
+#include "db/values.h"
 
 enum db_link { DB_LINK_PLAIN, DB_LINK_REPLICATION };
 
@@ -25,3 +24,6 @@ MUST_CHECK PGresult *db_query(PGconn *conn, const char *sql, int param_count,
 
 /* Runs one or more statements that have no parameters. */
 MUST_CHECK bool db_run(PGconn *conn, const char *sql, struct error *err);
+
+/* Ends the transaction, if there is one, where a failure to would add nothing. */
+void db_rollback(PGconn *conn);

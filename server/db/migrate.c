@@ -1,12 +1,13 @@
 #include "db/migrate.h"
 
 #include "base/asset.h"
+#include "base/text.h"
 
 /* 0 for an asset that is not a migration. */
 static int version_of(const struct asset *asset)
 {
     static const char folder[] = "migrations/";
-    if (strncmp(asset->path, folder, strlen(folder)) != 0)
+    if (!text_starts_with(asset->path, folder))
         return 0;
     return (int)strtol(asset->path + strlen(folder), NULL, 10);
 }
@@ -30,10 +31,10 @@ void migrate_add_sql(struct buf *sql, int version)
 
 static bool query_number(PGconn *conn, const char *sql, int *number, struct error *err)
 {
-    PGresult *result = db_query(conn, sql, 0, NULL, err);
+    PGresult *result = db_query(conn, sql, NO_PARAMS, err);
     if (!result)
         return false;
-    *number = (int)strtol(PQgetvalue(result, 0, 0), NULL, 10);
+    *number = (int)db_number(result, 0, 0);
     PQclear(result);
     return true;
 }
@@ -94,6 +95,6 @@ bool migrate(PGconn *conn, struct error *err)
         return true;
     if (migrate_begin(conn, err) && apply_and_commit(conn, err))
         return true;
-    PQclear(PQexec(conn, "ROLLBACK"));
+    db_rollback(conn);
     return false;
 }

@@ -9,7 +9,6 @@ enum {
     TYPE_INT2 = 21,
     TYPE_INT4 = 23,
     TYPE_TEXT = 25,
-    TYPE_OID = 26,
     TYPE_JSON = 114,
     TYPE_FLOAT4 = 700,
     TYPE_FLOAT8 = 701,

@@ -140,11 +140,11 @@ static void begin_group(const struct chunk *chunk)
 {
     struct source *source = chunk->reading->source;
     struct events *events = &source->consumer->events;
-    uint64_t now_us = (uint64_t)result_number(chunk->plan, 0, NOW_US);
+    uint64_t now_us = (uint64_t)db_number(chunk->plan, 0, NOW_US);
     struct group group = {
         .position = source->cut,
         .lsn = source->cut.source == SOURCE_WAL ? source->cut.transaction
-                                                : (uint64_t)result_number(chunk->plan, 0, LSN),
+                                                : (uint64_t)db_number(chunk->plan, 0, LSN),
         .time_ms = now_us / 1000,
     };
     group.position.chunk = now_us > events->delivered.chunk ? now_us : events->delivered.chunk + 1;
@@ -180,7 +180,7 @@ static void end_group(const struct chunk *chunk, bool more)
 static void report(const struct chunk *chunk)
 {
     const struct reading *reading = chunk->reading;
-    int64_t estimate = result_number(chunk->plan, 0, ROW_ESTIMATE);
+    int64_t estimate = db_number(chunk->plan, 0, ROW_ESTIMATE);
     if (isatty(STDERR_FILENO)) {
         fputs("\r\033[K", stderr);
         if (reading->table->snapshot_due)

@@ -19,8 +19,8 @@ bool consumer_try_lock(struct consumer *consumer, bool *locked, struct error *er
     PGresult *result =
         session_query(consumer->direct, asset_text("server/feed/sql/consumer_lock.sql"),
                       PARAMS(consumer->name), err);
-    *locked = result && result_flag(result, 0, 0);
-    return result_ok(result);
+    *locked = result && db_flag(result, 0, 0);
+    return db_ok(result);
 }
 
 /* Slots are shared by the cluster's databases, and take few characters. */
@@ -51,11 +51,11 @@ bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, 
     if (!row)
         return false;
     consumer->source = (enum source_letter)PQgetvalue(row, 0, SOURCE)[0];
-    if (result_text(row, 0, SLOT))
+    if (db_text(row, 0, SLOT))
         consumer->slot = arena_strdup(&consumer->arena, PQgetvalue(row, 0, SLOT));
-    consumer->stored_passed = (uint64_t)result_number(row, 0, PASSED);
-    bool ok = take_position(&consumer->stored, result_text(row, 0, POSITION), err) &&
-              take_position(&consumer->last_chunk, result_text(row, 0, LAST_CHUNK), err);
+    consumer->stored_passed = (uint64_t)db_number(row, 0, PASSED);
+    bool ok = take_position(&consumer->stored, db_text(row, 0, POSITION), err) &&
+              take_position(&consumer->last_chunk, db_text(row, 0, LAST_CHUNK), err);
     PQclear(row);
     return ok;
 }
@@ -73,9 +73,8 @@ bool consumer_adopt_chunk(struct consumer *consumer, const struct position *posi
     struct buf chunk = {0};
     char *json = mem_strndup(progress.at, progress.len);
     consumer->last_chunk = *position;
-    bool ok =
-        result_ok(session_transact(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
-                                   PARAMS(consumer->name, spell(&chunk, position), json), err));
+    bool ok = db_ok(session_transact(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
+                                     PARAMS(consumer->name, spell(&chunk, position), json), err));
     free(json);
     buf_fini(&chunk);
     return ok;
@@ -93,7 +92,7 @@ static bool store_table(struct consumer *consumer, struct feed_table *table, str
 {
     if (!table->truncated && !table->snapshot_moved)
         return true;
-    bool ok = result_ok(session_query(
+    bool ok = db_ok(session_query(
         consumer->db,
         "UPDATE rowcast.consumer_tables SET snapshot_due = $3, snapshot_after = nullif($4, ''),"
         " partitions = CASE WHEN NOT $5 THEN partitions END WHERE consumer = $1 AND relation = $2",
@@ -118,7 +117,7 @@ static bool store_row(struct consumer *consumer, uint64_t passed, struct error *
     buf_fini(&position);
     buf_fini(&last_chunk);
     bool held = PQntuples(result) == 1;
-    return result_ok(result) &&
+    return db_ok(result) &&
            (held || error_set(err, ERR_UNAVAILABLE, NULL, "another process has taken over feed %s",
                               consumer->name));
 }

@@ -39,7 +39,8 @@ struct event {
 
 void events_begin(struct events *events, const struct group *group);
 
-/* Writes up to `"key":`, after a schema event if one is due. False if the consumer has the event.
+/*
+ * Writes up to `"key":`, after a schema event if one is due. False if the consumer has the event.
  */
 bool event_open(struct events *events, const struct event *event);
 void event_close(struct events *events, const struct event *event);

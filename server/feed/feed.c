@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "feed/chunks.h"
+#include "feed/install.h"
 #include "feed/journal/journal.h"
 #include "feed/journal/keeper.h"
 #include "feed/record.h"
@@ -54,7 +55,8 @@ static bool open_output(struct run *run, struct position *in_file, struct error 
     return ok;
 }
 
-/* The file wins over an earlier --from, so that a restart with the same arguments repeats nothing.
+/*
+ * The file wins over an earlier --from, so that a restart with the same arguments repeats nothing.
  */
 static struct position choose_start(const struct run *run, const struct position *in_file)
 {

@@ -54,7 +54,7 @@ static bool is_working(const PQconninfoOption *options)
     while (answered && PQisBusy(twin))
         answered = link_poll(twin, LINK_PATIENCE_MS) && PQconsumeInput(twin);
     PGresult *answer = answered ? PQgetResult(twin) : NULL;
-    bool working = PQntuples(answer) == 1 && *PQgetvalue(answer, 0, 0) == 't';
+    bool working = PQntuples(answer) == 1 && db_flag(answer, 0, 0);
     PQclear(answer);
     PQfinish(twin);
     return working;

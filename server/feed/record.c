@@ -1,5 +1,7 @@
 #include "feed/record.h"
 
+#include "base/text.h"
+
 #include <jansson.h>
 
 static const char hint[] = "give the lines that rowcast feed wrote, as UTF-8";
@@ -11,10 +13,9 @@ static bool refuse(const char *problem, struct error *err)
 
 static struct json_span trimmed(const char *line, size_t len)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     const char *end = line + len;
-    if (len >= strlen(byte_order_mark) && !memcmp(line, byte_order_mark, strlen(byte_order_mark)))
-        line += strlen(byte_order_mark);
+    if (len >= strlen(BYTE_ORDER_MARK) && !memcmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+        line += strlen(BYTE_ORDER_MARK);
     while (line < end && (unsigned char)*line <= ' ')
         line++;
     while (line < end && (unsigned char)end[-1] <= ' ')
@@ -40,13 +41,13 @@ static bool take_members(struct json_span object, const struct wanted_member *wa
         size_t i = 0;
         while (i < count && !json_span_is(name, wanted[i].name))
             i++;
-        if (i == count || span_is_null(value))
+        if (i == count || json_span_is_null(value))
             continue;
         if (wanted[i].value->len || (wanted[i].opener && *value.at != wanted[i].opener))
             return false;
         *wanted[i].value = value;
     }
-    return span_equals(trimmed(taken, (size_t)(cursor.end - taken)), span_of("}"));
+    return json_span_equals(trimmed(taken, (size_t)(cursor.end - taken)), json_span_of("}"));
 }
 
 static enum op op_named(struct json_span name)

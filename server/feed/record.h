@@ -31,18 +31,3 @@ MUST_CHECK bool record_parse(struct record *record, const char *line, size_t len
 
 /* Appends the text of a JSON string. Fails if it is malformed, or holds a NUL. */
 MUST_CHECK bool record_add_string(struct buf *out, struct json_span string);
-
-static inline bool span_equals(struct json_span a, struct json_span b)
-{
-    return a.len == b.len && (!a.len || memcmp(a.at, b.at, a.len) == 0);
-}
-
-static inline struct json_span span_of(const char *text)
-{
-    return (struct json_span){text, strlen(text)};
-}
-
-static inline bool span_is_null(struct json_span value)
-{
-    return span_equals(value, span_of("null"));
-}

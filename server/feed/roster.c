@@ -2,6 +2,7 @@
 
 #include "base/asset.h"
 #include "db/migrate.h"
+#include "feed/install.h"
 #include "feed/journal/journal.h"
 #include "feed/wal/slot.h"
 
@@ -16,7 +17,7 @@ static const char *cell(const PGresult *rows, int row, int column)
     };
     if (row < 0)
         return titles[column];
-    return result_text(rows, row, column) ? PQgetvalue(rows, row, column) : "-";
+    return db_text(rows, row, column) ? PQgetvalue(rows, row, column) : "-";
 }
 
 static void add_table(struct buf *out, const PGresult *rows)
@@ -63,8 +64,8 @@ bool roster_list(const struct settings *settings, struct buf *out, struct error 
 bool roster_remove(struct consumer *consumer, struct error *err)
 {
     return (!consumer->slot || slot_drop(consumer, err)) &&
-           result_ok(session_transact(consumer->db, "DELETE FROM rowcast.consumers WHERE name = $1",
-                                      PARAMS(consumer->name), err));
+           db_ok(session_transact(consumer->db, "DELETE FROM rowcast.consumers WHERE name = $1",
+                                  PARAMS(consumer->name), err));
 }
 
 /* PostgreSQL takes a moment to notice that a process has just ended. */
@@ -89,7 +90,7 @@ static bool find_slot(struct consumer *consumer, bool installed, struct error *e
                               PARAMS(consumer->name), err)))
         return false;
     bool found = PQntuples(row) > 0;
-    if (found && result_text(row, 0, 0))
+    if (found && db_text(row, 0, 0))
         consumer->slot = arena_strdup(&consumer->arena, PQgetvalue(row, 0, 0));
     PQclear(row);
     return found || error_set(err, ERR_FAILED, "see rowcast feed --list", "there is no feed %s",

@@ -1,39 +1,8 @@
 #include "feed/session.h"
 
+#include "base/wire.h"
 #include "db/migrate.h"
 #include "feed/link.h"
-
-#include <inttypes.h>
-#include <stdio.h>
-
-struct number_text number_text(int64_t number)
-{
-    struct number_text spelled;
-    (void)snprintf(spelled.text, sizeof spelled.text, "%" PRId64, number);
-    return spelled;
-}
-
-int64_t result_number(const PGresult *result, int row, int column)
-{
-    return strtoll(PQgetvalue(result, row, column), NULL, 10);
-}
-
-bool result_flag(const PGresult *result, int row, int column)
-{
-    return *PQgetvalue(result, row, column) == 't';
-}
-
-const char *result_text(const PGresult *result, int row, int column)
-{
-    return PQgetisnull(result, row, column) ? NULL : PQgetvalue(result, row, column);
-}
-
-bool result_ok(PGresult *result)
-{
-    bool ok = result != NULL;
-    PQclear(result);
-    return ok;
-}
 
 static bool is_copy(const PGresult *result)
 {
@@ -66,7 +35,7 @@ PGresult *session_query(PGconn *conn, const char *sql, int param_count, const ch
 
 bool session_run(PGconn *conn, const char *sql, struct error *err)
 {
-    return result_ok(await(conn, PQsendQuery(conn, sql), err));
+    return db_ok(await(conn, PQsendQuery(conn, sql), err));
 }
 
 bool session_begin(PGconn *conn, struct error *err)
@@ -112,17 +81,9 @@ PGresult *session_provision(PGconn *conn, const char *sql, int param_count,
                        err);
 }
 
-static uint64_t big_endian(const char *bytes, size_t len)
-{
-    uint64_t number = 0;
-    for (size_t i = 0; i < len; i++)
-        number = number << 8 | (unsigned char)bytes[i];
-    return number;
-}
-
 struct copy_field copy_row_field(struct copy_row *row)
 {
-    uint32_t len = (uint32_t)big_endian(row->next, 4);
+    uint32_t len = wire_u32(row->next);
     row->next += 4;
     if (len == UINT32_MAX)
         return (struct copy_field){0};
@@ -133,7 +94,7 @@ struct copy_field copy_row_field(struct copy_row *row)
 uint64_t copy_row_number(struct copy_row *row)
 {
     struct copy_field field = copy_row_field(row);
-    return big_endian(field.data, field.len);
+    return wire_number(field.data, field.len);
 }
 
 /* Negative at the end, and when the connection is lost. */
@@ -159,7 +120,7 @@ static bool read_copy(PGconn *conn, copy_row_fn *on_row, void *context, struct e
         if (!ok)
             return false;
     }
-    return result_ok(await(conn, len == -1, err));
+    return db_ok(await(conn, len == -1, err));
 }
 
 bool session_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context,

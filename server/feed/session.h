@@ -3,29 +3,6 @@
 
 #include "db/libpq.h"
 
-#include <stdint.h>
-
-/* Spells a parameter list: session_query(conn, sql, PARAMS(name, oid), err). */
-#define PARAMS(...) \
-    (int)COUNT_OF(((const char *[]){__VA_ARGS__})), ((const char *const[]){__VA_ARGS__})
-#define NO_PARAMS 0, NULL
-
-struct number_text {
-    char text[24];
-};
-
-/* For parameters: number_text(n).text lasts to the end of the statement. */
-struct number_text number_text(int64_t number);
-
-int64_t result_number(const PGresult *result, int row, int column);
-bool result_flag(const PGresult *result, int row, int column);
-
-/* NULL for NULL. */
-const char *result_text(const PGresult *result, int row, int column);
-
-/* Clears `result`, and says whether there was one. */
-bool result_ok(PGresult *result);
-
 /* As db_query() and db_run(), but they notice a link that has gone silent. */
 MUST_CHECK PGresult *session_query(PGconn *conn, const char *sql, int param_count,
                                    const char *const *params, struct error *err);

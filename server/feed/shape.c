@@ -14,11 +14,11 @@ void shape_init(struct shape *shape, const char *schema, const char *table,
     quote_json_str(&shape->source, table);
     shape->digest = hash_more(hash_str(columns_json), shape->source.data, shape->source.len);
 
-    struct json_cursor cursor = json_span_enter(span_of(shape->columns_json));
+    struct json_cursor cursor = json_span_enter(json_span_of(shape->columns_json));
     for (struct json_span entry; json_cursor_next_item(&cursor, &entry);) {
         struct shape_column column = {
             .name = json_span_member(entry, "name"),
-            .is_key = span_equals(json_span_member(entry, "key"), span_of("true")),
+            .is_key = json_span_equals(json_span_member(entry, "key"), json_span_of("true")),
             .is_virtual = json_span_is(json_span_member(entry, "generated"), "virtual"),
         };
         shape->key_count += column.is_key;
@@ -38,7 +38,7 @@ void shape_fini(struct shape *shape)
 const struct shape_column *shape_find(const struct shape *shape, struct json_span name)
 {
     VEC_EACH (column, &shape->columns)
-        if (span_equals(column->name, name))
+        if (json_span_equals(column->name, name))
             return column;
     return NULL;
 }

@@ -24,8 +24,8 @@ static PGresult *resolve(PGconn *db, const struct table_patterns *patterns, stru
 static bool add_table(struct consumer *consumer, const PGresult *tables, int row, struct error *err)
 {
     const char *label = PQgetvalue(tables, row, LABEL);
-    const char *problem = result_text(tables, row, PROBLEM);
-    if (problem && result_flag(tables, row, NAMED))
+    const char *problem = db_text(tables, row, PROBLEM);
+    if (problem && db_flag(tables, row, NAMED))
         return error_set(err, ERR_FAILED, PQgetvalue(tables, row, REMEDY),
                          "%s %s, so it cannot be in a feed", label, problem);
     if (problem) {
@@ -33,7 +33,7 @@ static bool add_table(struct consumer *consumer, const PGresult *tables, int row
         return true;
     }
     VEC_PUSH(&consumer->tables, (struct feed_table){
-                                    .oid = (Oid)result_number(tables, row, RELATION),
+                                    .oid = db_oid(tables, row, RELATION),
                                     .label = arena_strdup(&consumer->arena, label),
                                 });
     quote_array_append(&consumer->table_oids, PQgetvalue(tables, row, RELATION));
@@ -61,9 +61,9 @@ static bool list_again(struct consumer *consumer, const struct tables_plan *plan
     PGresult *tables = resolve(consumer->db, plan->again, err);
     bool ok = tables != NULL;
     for (int row = 0; ok && row < PQntuples(tables); row++) {
-        if (consumer_table(consumer, (Oid)result_number(tables, row, RELATION)))
+        if (consumer_table(consumer, db_oid(tables, row, RELATION)))
             quote_array_append(oids, PQgetvalue(tables, row, RELATION));
-        else if (result_flag(tables, row, NAMED))
+        else if (db_flag(tables, row, NAMED))
             ok = error_set(err, ERR_BAD_SETTING, "name one of the feed's tables",
                            "--snapshot names %s, which is not in --tables",
                            PQgetvalue(tables, row, LABEL));
@@ -87,11 +87,11 @@ static bool store_tables(struct consumer *consumer, const struct tables_plan *pl
         err);
     buf_fini(&labels);
     for (int row = 0; row < PQntuples(stored); row++) {
-        struct feed_table *table = consumer_table(consumer, (Oid)result_number(stored, row, OID));
-        table->snapshot_due = result_flag(stored, row, SNAPSHOT_DUE);
+        struct feed_table *table = consumer_table(consumer, db_oid(stored, row, OID));
+        table->snapshot_due = db_flag(stored, row, SNAPSHOT_DUE);
         buf_add_str(&table->snapshot_after, PQgetvalue(stored, row, SNAPSHOT_AFTER));
     }
-    return result_ok(stored);
+    return db_ok(stored);
 }
 
 bool tables_register(struct consumer *consumer, const struct tables_plan *plan, struct error *err)
@@ -130,8 +130,8 @@ bool tables_check(struct consumer *consumer, bool *doubt, struct error *err)
     bool ok = found != NULL;
     if (doubt)
         *doubt = PQntuples(found) > 0;
-    if (PQntuples(found) && (!doubt || result_flag(found, 0, BROKEN)))
-        ok = refuse_table(consumer, PQgetvalue(found, 0, NAME), result_flag(found, 0, BROKEN), err);
+    if (PQntuples(found) && (!doubt || db_flag(found, 0, BROKEN)))
+        ok = refuse_table(consumer, PQgetvalue(found, 0, NAME), db_flag(found, 0, BROKEN), err);
     PQclear(found);
     return ok;
 }

@@ -4,7 +4,8 @@
 #include "base/settings.h"
 #include "feed/consumer.h"
 
-/* Fills the consumer's tables. One that is named must be usable; a wildcard leaves such ones out.
+/*
+ * Fills the consumer's tables. One that is named must be usable; a wildcard leaves such ones out.
  */
 MUST_CHECK bool tables_resolve(struct consumer *consumer, const struct table_patterns *patterns,
                                struct error *err);

@@ -1,5 +1,6 @@
 #include "net/gateway.h"
 
+#include "base/text.h"
 #include "net/admin.h"
 #include "net/live/live.h"
 #include "net/rest/rest.h"
@@ -19,11 +20,6 @@ struct gateway {
     ev_timer catalog_poll;
     struct catalog *catalog; /* the latest that sockets were told of */
 };
-
-static bool is_under(const char *path, const char *prefix)
-{
-    return strncmp(path, prefix, strlen(prefix)) == 0;
-}
 
 static const struct socket_protocol *on_upgrade(void *context, const struct http_exchange *exchange)
 {
@@ -52,7 +48,7 @@ static void refuse_path(struct gateway *gateway, struct http_exchange *exchange)
         http_add_header(exchange, "Upgrade", "websocket");
         error_fill(&err, ERR_BAD_MESSAGE, "a proxy must pass on the Upgrade and Connection headers",
                    "this path serves websockets only");
-    } else if (is_under(http_request(exchange)->path, "/realtime/v1/api/")) {
+    } else if (text_starts_with(http_request(exchange)->path, "/realtime/v1/api/")) {
         error_fill(&err, ERR_UNSUPPORTED, "write to a table, and listen for postgres_changes",
                    "broadcast is not supported");
     } else {
@@ -75,7 +71,7 @@ static void on_request(void *context, struct http_exchange *exchange)
         respond_text(exchange, ready ? 200 : 503, ready ? "ready\n" : "not ready\n");
     } else if (request->admin) {
         admin_handle(gateway->admin, exchange);
-    } else if (is_under(request->path, rest_prefix)) {
+    } else if (text_starts_with(request->path, rest_prefix)) {
         rest_handle(&gateway->rest, exchange, request->path + strlen(rest_prefix));
     } else if (!reads || !gateway->web_root || !web_root_serve(gateway->web_root, exchange)) {
         refuse_path(gateway, exchange);

@@ -5,6 +5,7 @@
  */
 #include "net/exchange.h"
 
+#include "base/text.h"
 #include "net/cors.h"
 
 #include <strings.h>
@@ -118,9 +119,8 @@ static int check_body_length(struct http_exchange *exchange, long limit, size_t 
                    "the request needs a Content-Length header, and no Transfer-Encoding");
         return HTTP_STATUS_LENGTH_REQUIRED;
     }
-    enum { MAX_DIGITS = 18 };
-    size_t digits = declared ? strspn(declared, "0123456789") : 0;
-    if (declared && (digits == 0 || digits > MAX_DIGITS || declared[digits])) {
+    long number;
+    if (declared && !text_to_number(declared, &number)) {
         *len = 0;
         error_fill(err, ERR_BAD_MESSAGE, "send it once, as a count of bytes",
                    "Content-Length is not a number");

@@ -1,4 +1,5 @@
-/* Ties a parsed query's names to the catalog, for one role. PostgreSQL still enforces the grants.
+/*
+ * Ties a parsed query's names to the catalog, for one role. PostgreSQL still enforces the grants.
  */
 #pragma once
 

@@ -1,9 +1,8 @@
 #include "query/parse.h"
 
+#include "base/text.h"
 #include "base/url.h"
 #include "base/utf8.h"
-
-enum { MAX_COUNT_DIGITS = 18 };
 
 static bool refuse_repeat(struct scanner *in)
 {
@@ -13,8 +12,8 @@ static bool refuse_repeat(struct scanner *in)
 
 static bool parse_count(struct scanner *in, long *count)
 {
-    size_t len = strspn(in->at, "0123456789");
-    if (!len || len > MAX_COUNT_DIGITS)
+    size_t len = text_count_digits(in->at);
+    if (!len || len > MAX_NUMBER_DIGITS)
         return scan_refuse(in, "a number of rows, 0 or more");
     *count = strtol(scan_copy(in, len), NULL, 10);
     return true;

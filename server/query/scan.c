@@ -1,5 +1,7 @@
 #include "query/scan.h"
 
+#include "base/text.h"
+
 #include <ctype.h>
 #include <strings.h>
 
@@ -143,7 +145,7 @@ static bool scan_json_step(struct scanner *in, struct json_step *step)
         return false;
 
     const char *digits = step->key + (step->key[0] == '-');
-    size_t len = strspn(digits, "0123456789");
+    size_t len = text_count_digits(digits);
     if (!quoted && len && len <= MAX_INDEX_DIGITS && !digits[len]) {
         step->index = (int)strtol(step->key, NULL, 10);
         step->key = NULL;

@@ -34,7 +34,7 @@ static bool check_replication_login(const struct settings *settings, const atomi
 bool provision_check_wal(PGconn *conn, const struct settings *settings, const atomic_bool *stopping,
                          struct error *err)
 {
-    PGresult *level = db_query(conn, "SHOW wal_level", 0, NULL, err);
+    PGresult *level = db_query(conn, "SHOW wal_level", NO_PARAMS, err);
     if (!level)
         return false;
     bool logical = strcmp(PQgetvalue(level, 0, 0), "logical") == 0 ||

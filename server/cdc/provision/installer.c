@@ -68,11 +68,10 @@ bool installer_claim(struct installer *installer, int instance_id, struct error 
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++)
-        VEC_PUSH(&installer->blueprint.claims,
-                 (struct claim){.relation = (Oid)strtoul(PQgetvalue(rows, row, 0), NULL, 10),
-                                .listed = *PQgetvalue(rows, row, 1) == 't',
-                                .triggered = *PQgetvalue(rows, row, 2) == 't',
-                                .published = *PQgetvalue(rows, row, 3) == 't'});
+        VEC_PUSH(&installer->blueprint.claims, (struct claim){.relation = db_oid(rows, row, 0),
+                                                              .listed = db_flag(rows, row, 1),
+                                                              .triggered = db_flag(rows, row, 2),
+                                                              .published = db_flag(rows, row, 3)});
     PQclear(rows);
     return true;
 }
@@ -92,7 +91,7 @@ static bool end(struct installer *installer, bool succeeded, struct error *err)
 {
     if (succeeded)
         return db_run(installer->conn, "COMMIT", err);
-    PQclear(PQexec(installer->conn, "ROLLBACK"));
+    db_rollback(installer->conn);
     return false;
 }
 

@@ -5,12 +5,12 @@
 static struct fitting read_fitting(struct arena *arena, const PGresult *rows, int row)
 {
     return (struct fitting){
-        .oid = (Oid)strtoul(PQgetvalue(rows, row, 0), NULL, 10),
+        .oid = db_oid(rows, row, 0),
         .sql_name = arena_strdup(arena, PQgetvalue(rows, row, 1)),
-        .owned = *PQgetvalue(rows, row, 2) == 't',
-        .replicated = *PQgetvalue(rows, row, 3) == 't',
-        .publishable = *PQgetvalue(rows, row, 4) == 't',
-        .published = *PQgetvalue(rows, row, 5) == 't',
+        .owned = db_flag(rows, row, 2),
+        .replicated = db_flag(rows, row, 3),
+        .publishable = db_flag(rows, row, 4),
+        .published = db_flag(rows, row, 5),
         .publication_stamp = arena_strdup(arena, PQgetvalue(rows, row, 6)),
         .trigger_names = arena_strdup(arena, PQgetvalue(rows, row, 7)),
         .triggers = arena_strdup(arena, PQgetvalue(rows, row, 8)),
@@ -22,7 +22,7 @@ bool inventory_load(struct inventory *inventory, PGconn *conn, const char *relat
                     bool and_others, struct error *err)
 {
     inventory_fini(inventory);
-    PGresult *rows = db_query(conn, asset_text("server/cdc/sql/functions.sql"), 0, NULL, err);
+    PGresult *rows = db_query(conn, asset_text("server/cdc/sql/functions.sql"), NO_PARAMS, err);
     if (!rows)
         return false;
     inventory->intact_functions = arena_strdup(&inventory->arena, PQgetvalue(rows, 0, 0));

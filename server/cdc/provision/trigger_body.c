@@ -2,6 +2,7 @@
 
 #include "base/asset.h"
 #include "base/quote.h"
+#include "base/text.h"
 #include "cdc/announcement.h"
 #include "db/types.h"
 
@@ -156,7 +157,7 @@ static void add_deadline_test(struct buf *sql, const char *sequence)
 
 static bool take_blank(const char **at, const char *blank)
 {
-    bool found = strncmp(*at, blank, strlen(blank)) == 0;
+    bool found = text_starts_with(*at, blank);
     *at += found ? strlen(blank) : 0;
     return found;
 }

@@ -1,5 +1,6 @@
 #include "cdc/wal/keys.h"
 
+#include "base/wire.h"
 #include "cdc/wal/replication.h"
 #include "cdc/wal/rows.h"
 

@@ -1,11 +1,12 @@
 #include "cdc/wal/pgoutput.h"
 
+#include "base/wire.h"
+#include "cdc/wal/replication.h"
+
 #include <string.h>
 
-/* PostgreSQL counts time from the year 2000. */
-static const uint64_t POSTGRES_EPOCH_US = 946684800ULL * 1000000;
-
-/* After the first bad read it stays `broken` and yields zeros, so callers check once, at the end.
+/*
+ * After the first bad read it stays `broken` and yields zeros, so callers check once, at the end.
  */
 struct cursor {
     const char *at;
@@ -28,10 +29,7 @@ static const char *take_bytes(struct cursor *cursor, size_t len)
 static inline uint64_t take_number(struct cursor *cursor, size_t size)
 {
     const char *bytes = take_bytes(cursor, size);
-    uint64_t number = 0;
-    for (size_t i = 0; bytes && i < size; i++)
-        number = number << 8 | (unsigned char)bytes[i];
-    return number;
+    return bytes ? wire_number(bytes, size) : 0;
 }
 
 static char take_char(struct cursor *cursor)
@@ -51,7 +49,7 @@ static uint64_t take_u64(struct cursor *cursor)
 
 static int64_t take_time_us(struct cursor *cursor)
 {
-    return (int64_t)(take_u64(cursor) + POSTGRES_EPOCH_US);
+    return (int64_t)(take_u64(cursor) + POSTGRES_EPOCH_S * UINT64_C(1000000));
 }
 
 static const char *take_string(struct cursor *cursor)

@@ -1,24 +1,12 @@
 #include "cdc/wal/replication.h"
 
+#include "base/wire.h"
+
 #include <endian.h>
 #include <string.h>
 #include <time.h>
 
-enum { DATA_HEADER_BYTES = 25, KEEPALIVE_BYTES = 18, POSTGRES_EPOCH_S = 946684800 };
-
-uint32_t wire_u32(const char *at)
-{
-    uint32_t value;
-    memcpy(&value, at, sizeof value);
-    return be32toh(value);
-}
-
-uint64_t wire_u64(const char *at)
-{
-    uint64_t value;
-    memcpy(&value, at, sizeof value);
-    return be64toh(value);
-}
+enum { DATA_HEADER_BYTES = 25, KEEPALIVE_BYTES = 18 };
 
 static char *put_u64(char *at, uint64_t value)
 {

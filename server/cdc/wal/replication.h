@@ -6,9 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Numbers in network byte order. */
-uint32_t wire_u32(const char *at);
-uint64_t wire_u64(const char *at);
+/* PostgreSQL counts time from the year 2000. */
+enum { POSTGRES_EPOCH_S = 946684800 };
 
 /* One CopyData message from the server: a message of the output plugin, or a keepalive. */
 struct replication_frame {

@@ -11,7 +11,8 @@ void wal_relations_describe(struct wal_relation **relations,
                             const struct pgoutput_relation *description);
 void wal_relations_clear(struct wal_relation **relations);
 
-/* Adds the key that `message` changes, and the new one if it differs. False if either is in doubt.
+/*
+ * Adds the key that `message` changes, and the new one if it differs. False if either is in doubt.
  */
 MUST_CHECK bool wal_row_add_keys(struct key_list *keys, struct wal_relation *relations,
                                  const struct table *table, const struct pgoutput_message *message);

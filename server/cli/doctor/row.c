@@ -50,7 +50,7 @@ static PGresult *run(struct inquiry *inquiry, bool as_client, const char *sql, i
                   COUNT_OF(settings), settings, &inquiry->err);
     PGresult *rows = ready ? db_query(doctor->conn, sql, param_count, params, &inquiry->err) : NULL;
     PQclear(ready);
-    PQclear(PQexec(doctor->conn, "rollback"));
+    db_rollback(doctor->conn);
     return rows;
 }
 

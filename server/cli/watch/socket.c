@@ -1,6 +1,7 @@
 #include "cli/watch/socket.h"
 
 #include "base/buf.h"
+#include "base/text.h"
 
 #include <curl/curl.h>
 #include <libwebsockets.h>
@@ -106,8 +107,7 @@ static const char *explain(const char *failure)
 {
     if (strstr(failure, "SSL") || strstr(failure, "cert"))
         return "TLS failed, perhaps over the certificate; SSL_CERT_FILE names one to trust";
-    return strncmp(failure, "HS:", strlen("HS:")) == 0 ? "it did not accept a websocket at /live/v1"
-                                                       : failure;
+    return text_starts_with(failure, "HS:") ? "it did not accept a websocket at /live/v1" : failure;
 }
 
 static int on_event(struct lws *wsi, enum lws_callback_reasons reason, void *user, void *in,

@@ -121,8 +121,8 @@ static bool load_indirect_calls(struct loader *loader)
 
 static bool load_search_path(struct loader *loader)
 {
-    PGresult *saved = db_query(loader->conn, "select current_setting('rowcast.search_path')", 0,
-                               NULL, loader->err);
+    PGresult *saved = db_query(loader->conn, "select current_setting('rowcast.search_path')",
+                               NO_PARAMS, loader->err);
     if (!saved)
         return false;
     loader->catalog->search_path = *parse_search_path(loader->arena, PQgetvalue(saved, 0, 0));

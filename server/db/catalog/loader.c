@@ -51,24 +51,23 @@ const char *row_text(struct row row, const char *field)
 
 const char *row_copy(struct loader *loader, struct row row, const char *field)
 {
-    if (PQgetisnull(row.result, row.number, field_number(row, field)))
-        return NULL;
-    return arena_strdup(loader->arena, row_text(row, field));
+    const char *text = db_text(row.result, row.number, field_number(row, field));
+    return text ? arena_strdup(loader->arena, text) : NULL;
 }
 
 bool row_bool(struct row row, const char *field)
 {
-    return *row_text(row, field) == 't';
+    return db_flag(row.result, row.number, field_number(row, field));
 }
 
 Oid row_oid(struct row row, const char *field)
 {
-    return (Oid)strtoul(row_text(row, field), NULL, 10);
+    return db_oid(row.result, row.number, field_number(row, field));
 }
 
 role_set row_roles(struct row row, const char *field)
 {
-    return (role_set)strtoll(row_text(row, field), NULL, 10);
+    return (role_set)db_number(row.result, row.number, field_number(row, field));
 }
 
 void row_sign(struct row row, uint64_t *signature)

@@ -136,11 +136,11 @@ static bool add_columns(struct target *target, const struct target_table *table,
                         const PGresult *needs, struct error *err)
 {
     for (int row = 0; row < PQntuples(needs); row++)
-        if (result_text(needs, row, PROBLEM))
+        if (db_text(needs, row, PROBLEM))
             return error_set(err, ERR_FAILED, "make that change in the target, then apply again",
                              "in %s, %s", table->name, PQgetvalue(needs, row, PROBLEM));
     for (int row = 0; row < PQntuples(needs); row++) {
-        if (!result_ok(target_query(target, PQgetvalue(needs, row, ADDITION), NO_PARAMS, err)))
+        if (!db_ok(target_query(target, PQgetvalue(needs, row, ADDITION), NO_PARAMS, err)))
             return false;
         log_info("%s", PQgetvalue(needs, row, ADDITION));
     }
@@ -155,7 +155,7 @@ static bool fill_columns(struct target *target, struct statement *statement,
     if (!table)
         return false;
     statement_begin(statement, "UPDATE ", table);
-    return !statement_add(statement, " SET ", CLAUSE_SET, span_of(fills)) ||
+    return !statement_add(statement, " SET ", CLAUSE_SET, json_span_of(fills)) ||
            statement_send(statement, &target->pipeline, ANY_ROWS, err);
 }
 

@@ -8,12 +8,12 @@ static bool lock(struct target *target, const char *name, struct error *err)
 {
     PGresult *tried = target_query(target, "SELECT pg_try_advisory_lock(1919907686, hashtext($1))",
                                    PARAMS(name), err);
-    bool locked = tried && result_flag(tried, 0, 0);
-    if (!result_ok(tried) || locked)
+    bool locked = tried && db_flag(tried, 0, 0);
+    if (!db_ok(tried) || locked)
         return locked;
     log_info("another process is applying %s; waiting for it", name);
-    return result_ok(target_query(target, "SELECT pg_advisory_lock(1919907686, hashtext($1))",
-                                  PARAMS(name), err));
+    return db_ok(target_query(target, "SELECT pg_advisory_lock(1919907686, hashtext($1))",
+                              PARAMS(name), err));
 }
 
 static bool load(struct subject *subject, struct target *target, uint64_t history,
@@ -22,9 +22,9 @@ static bool load(struct subject *subject, struct target *target, uint64_t histor
     PGresult *row = target_query(
         target, "SELECT position FROM rowcast.applied WHERE history = $1 AND subject = $2",
         PARAMS(number_text((int64_t)history).text, subject->name), err);
-    const char *position = PQntuples(row) ? result_text(row, 0, 0) : NULL;
+    const char *position = PQntuples(row) ? db_text(row, 0, 0) : NULL;
     bool ok = !position || position_parse(&subject->applied, position, strlen(position), err);
-    return result_ok(row) && ok;
+    return db_ok(row) && ok;
 }
 
 struct subject *memory_find(struct memory *memory, struct target *target, uint64_t history,

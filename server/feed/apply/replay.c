@@ -64,7 +64,7 @@ static bool take_schema(struct replay *replay, const struct subject *subject,
 {
     PGresult *previous = memory_swap_columns(&replay->target, subject, record, err);
     bool ok = previous && change_follow_schema(&replay->target, &replay->statement, record,
-                                               result_text(previous, 0, 0), err);
+                                               db_text(previous, 0, 0), err);
     PQclear(previous);
     struct target_table *table = ok ? target_table(&replay->target, record, err) : NULL;
     if (table)
@@ -198,7 +198,8 @@ static bool check_tables(struct replay *replay, int input, struct error *err)
                          lseek(input, start, SEEK_SET) == start);
 }
 
-/* Whatever stopped it, the whole transactions before that are kept. Their own failure comes first.
+/*
+ * Whatever stopped it, the whole transactions before that are kept. Their own failure comes first.
  */
 static bool finish(struct replay *replay, bool ok, struct error *err)
 {

@@ -26,7 +26,7 @@ static bool in_range(const struct revert_range *range, const struct record *reco
     end.index = INDEX_END;
     start.index = 0;
     return (!range->transaction_id ||
-            span_equals(record->transaction_id, span_of(range->transaction_id))) &&
+            json_span_equals(record->transaction_id, json_span_of(range->transaction_id))) &&
            (!range->after.source || (position_same_history(&end, &range->after) &&
                                      position_compare(&end, &range->after) > 0)) &&
            (!range->through.source || (position_same_history(&start, &range->through) &&

@@ -30,7 +30,7 @@ static void fail(struct statement *statement, const char *problem, struct json_s
 static void add_param(struct statement *statement, const struct target_column *column,
                       struct json_span value)
 {
-    bool null = span_is_null(value) && !column->takes_json_null;
+    bool null = json_span_is_null(value) && !column->takes_json_null;
     VEC_PUSH(&statement->offsets, null ? SIZE_MAX : statement->values.len);
     if (*value.at != '"' || column->takes_json)
         buf_add(&statement->values, value.at, value.len);
@@ -90,7 +90,7 @@ bool statement_add(struct statement *statement, const char *text, enum clause cl
     }
     /* A condition that is left out would match every row. */
     if (!any && clause == CLAUSE_EQUAL)
-        fail(statement, "is missing from the event", span_of("of the key"), NULL);
+        fail(statement, "is missing from the event", json_span_of("of the key"), NULL);
     return any;
 }
 

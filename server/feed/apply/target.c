@@ -2,7 +2,7 @@
 
 #include "base/asset.h"
 #include "base/quote.h"
-#include "feed/journal/journal.h"
+#include "feed/install.h"
 #include "feed/session.h"
 
 bool target_open(struct target *target, const char *url, struct error *err)
@@ -45,16 +45,16 @@ static bool load_columns(struct target *target, struct target_table *table, stru
     table->columns = ARENA_NEW(arena, struct target_column, table->column_count);
     for (int row = 0; row < PQntuples(rows); row++)
         table->columns[row] = (struct target_column){
-            .json_name = span_of(arena_strdup(arena, PQgetvalue(rows, row, JSON_NAME))),
+            .json_name = json_span_of(arena_strdup(arena, PQgetvalue(rows, row, JSON_NAME))),
             .sql_name = arena_strdup(arena, PQgetvalue(rows, row, SQL_NAME)),
             .before_param = arena_strdup(arena, PQgetvalue(rows, row, BEFORE)),
             .after_param = arena_strdup(arena, PQgetvalue(rows, row, AFTER)),
-            .takes_json = result_flag(rows, row, TAKES_JSON),
-            .takes_json_null = result_flag(rows, row, TAKES_JSON_NULL),
-            .generated = result_flag(rows, row, GENERATED),
-            .always_identity = result_flag(rows, row, IDENTITY),
+            .takes_json = db_flag(rows, row, TAKES_JSON),
+            .takes_json_null = db_flag(rows, row, TAKES_JSON_NULL),
+            .generated = db_flag(rows, row, GENERATED),
+            .always_identity = db_flag(rows, row, IDENTITY),
         };
-    return result_ok(rows);
+    return db_ok(rows);
 }
 
 enum { OID, NAME, IS_PLAIN, OBSTACLE };
@@ -65,7 +65,7 @@ static bool check_table(const PGresult *row, const char *schema, const char *nam
     if (!PQntuples(row))
         return error_set(err, ERR_FAILED, "create it there, with pg_dump --schema-only for example",
                          "the target has no table %s.%s", schema, name);
-    if (result_text(row, 0, OBSTACLE))
+    if (db_text(row, 0, OBSTACLE))
         return error_set(err, ERR_FAILED,
                          "use a role that may set session_replication_role (a superuser, or GRANT "
                          "SET ON PARAMETER session_replication_role), or remove it from the target",
@@ -82,9 +82,9 @@ static struct target_table *load_table(struct target *target, const char *schema
     struct target_table *table = NULL;
     if (row && check_table(row, schema, name, err)) {
         table = ARENA_NEW(&target->arena, struct target_table, 1);
-        table->oid = (Oid)result_number(row, 0, OID);
+        table->oid = db_oid(row, 0, OID);
         table->name = arena_strdup(&target->arena, PQgetvalue(row, 0, NAME));
-        table->only = result_flag(row, 0, IS_PLAIN) ? "ONLY " : "";
+        table->only = db_flag(row, 0, IS_PLAIN) ? "ONLY " : "";
     }
     PQclear(row);
     return table && load_columns(target, table, err) ? table : NULL;
@@ -116,7 +116,7 @@ static struct target_column *find_spelled(const struct target_table *table, stru
 {
     for (size_t i = 0; i < table->column_count; i++) {
         struct target_column *column = &table->columns[(start + i) % table->column_count];
-        if (span_equals(column->json_name, name))
+        if (json_span_equals(column->json_name, name))
             return column;
     }
     return NULL;
@@ -134,7 +134,7 @@ struct target_column *target_column(const struct target_table *table, struct jso
     struct buf respelled = {0};
     if (record_add_string(&text, name)) {
         quote_json(&respelled, buf_str(&text), text.len);
-        column = find_spelled(table, span_of(respelled.data), 0);
+        column = find_spelled(table, json_span_of(respelled.data), 0);
     }
     buf_fini(&text);
     buf_fini(&respelled);

@@ -28,13 +28,13 @@ static bool load_new_shapes(struct journal_events *events, struct error *err)
         PARAMS(events->consumer->table_oids.data, events->shape_ids.data), err);
     for (int row = 0; row < PQntuples(rows); row++) {
         struct stored_shape *stored = mem_alloc(sizeof *stored);
-        stored->id = (uint64_t)result_number(rows, row, ID);
+        stored->id = (uint64_t)db_number(rows, row, ID);
         shape_init(&stored->shape, PQgetvalue(rows, row, SCHEMA), PQgetvalue(rows, row, TABLE),
                    PQgetvalue(rows, row, COLUMNS));
         HASH_ADD(hh, events->shapes, id, sizeof stored->id, stored);
         quote_array_append(&events->shape_ids, PQgetvalue(rows, row, ID));
     }
-    return result_ok(rows);
+    return db_ok(rows);
 }
 
 /* A trigger sees NULL in a virtual column, which is not its value. */

@@ -1,12 +1,8 @@
 #include "feed/journal/journal.h"
 
-#include "base/asset.h"
 #include "base/quote.h"
-#include "db/migrate.h"
-#include "feed/link.h"
+#include "feed/install.h"
 #include "feed/session.h"
-
-#include <xxhash.h>
 
 static void add_element(struct buf *array, const char *text)
 {
@@ -52,49 +48,9 @@ void journal_setup_fini(struct journal_setup *setup)
     table_list_fini(&setup->tables);
 }
 
-/* Returns the digest by which a database shows that it has these functions. */
-static struct number_text add_functions(struct buf *sql)
-{
-    static const char folder[] = "server/feed/sql/install/";
-    size_t start = sql->len;
-    for (const struct asset *asset = assets; asset->path; asset++)
-        if (strncmp(asset->path, folder, strlen(folder)) == 0)
-            buf_printf(sql, "%s\n", asset->text);
-    struct number_text digest =
-        number_text((int64_t)XXH3_64bits(buf_str(sql) + start, sql->len - start));
-    buf_printf(sql, "COMMENT ON FUNCTION rowcast.journal_sequence IS '%s';\n", digest.text);
-    return digest;
-}
-
-enum { FUNCTIONS_ARE_CURRENT, JOURNAL_IS_USED };
-
-static bool ask_installed(PGconn *conn, const char *digest, int question, bool *answer,
-                          struct error *err)
-{
-    PGresult *result =
-        session_query(conn, asset_text("server/feed/sql/installed.sql"), PARAMS(digest), err);
-    *answer = result && result_flag(result, 0, question);
-    return result_ok(result);
-}
-
-bool feed_install(PGconn *conn, struct error *err)
-{
-    struct buf sql = {0};
-    buf_add_str(&sql, MIGRATE_BEGIN_SQL);
-    struct number_text digest = add_functions(&sql);
-    struct link_guard *guard = link_guard_start(conn);
-    bool migrated = migrate(conn, err);
-    link_guard_stop(guard);
-    bool current;
-    bool ok = migrated && ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
-              (current || session_end(conn, session_run(conn, sql.data, err), err));
-    buf_fini(&sql);
-    return ok;
-}
-
 bool journal_number(PGconn *conn, struct error *err)
 {
-    return result_ok(session_transact(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
+    return db_ok(session_transact(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
 }
 
 enum { RELATION, LABEL, MODE, PROBLEM, REMEDY };
@@ -105,7 +61,7 @@ static bool provision_table(PGconn *conn, const PGresult *tables, int row, enum 
     const char *label = PQgetvalue(tables, row, LABEL);
     const char *mode = PQgetvalue(tables, row, MODE);
     bool wanted = strcmp(mode, "off") != 0;
-    if (result_text(tables, row, PROBLEM) && (wanted || !result_text(tables, row, RELATION))) {
+    if (db_text(tables, row, PROBLEM) && (wanted || !db_text(tables, row, RELATION))) {
         if (visit == JOURNAL_AT_START && wanted)
             log_warning("not journaling %s, which %s (%s)", label, PQgetvalue(tables, row, PROBLEM),
                         PQgetvalue(tables, row, REMEDY));
@@ -116,9 +72,9 @@ static bool provision_table(PGconn *conn, const PGresult *tables, int row, enum 
         PARAMS(PQgetvalue(tables, row, RELATION), mode, visit == JOURNAL_LATER ? "t" : "f"), err);
     if (!result)
         return error_set(err, err->code, err->hint, "cannot journal %s: %s", label, err->message);
-    if (result_flag(result, 0, 0))
+    if (db_flag(result, 0, 0))
         log_info("journal of %s: %s", label, mode);
-    return result_ok(result);
+    return db_ok(result);
 }
 
 /* A table that fails does not hold up the others. */
@@ -158,8 +114,7 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
 bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct error *err)
 {
     bool more;
-    if (!ask_installed(conn, "", JOURNAL_IS_USED, &more, err) ||
-        (more && !journal_number(conn, err)))
+    if (!feed_uses_journal(conn, &more, err) || (more && !journal_number(conn, err)))
         return false;
     while (more) {
         PGresult *result = session_transact(
@@ -167,28 +122,8 @@ bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct erro
             PARAMS(number_text(setup->max_age_ms).text, number_text(setup->max_bytes).text), err);
         if (!result)
             return false;
-        more = result_flag(result, 0, 0);
+        more = db_flag(result, 0, 0);
         PQclear(result);
     }
     return true;
-}
-
-void journal_add_sql(struct buf *sql, const struct settings *settings, const char *role)
-{
-    if (!settings->journal.count)
-        return;
-    add_functions(sql);
-    struct table_list list;
-    table_list_init(&list, &settings->journal);
-    buf_add_str(sql, "SELECT rowcast.journal_install(relation, option, false)"
-                     " FROM rowcast.feed_resolve(");
-    const struct buf *arguments[] = {&list.schemas, &list.names, &list.options};
-    for (size_t i = 0; i < COUNT_OF(arguments); i++) {
-        buf_add_str(sql, i ? ", " : "");
-        quote_literal(sql, arguments[i]->data);
-    }
-    table_list_fini(&list);
-    buf_printf(sql, ") WHERE problem IS NULL;\n%s TO ", asset_text("server/feed/sql/grant.sql"));
-    quote_identifier(sql, role);
-    buf_add_str(sql, ";\n");
 }

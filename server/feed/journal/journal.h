@@ -1,6 +1,6 @@
 /*
  * The journal: triggers that store changes in rowcast.journal, inside the writer's transaction.
- * Its logic is SQL, in sql/install; this provisions it and enforces retention. All of it blocks.
+ * Its logic is SQL, in feed/sql/install. This provisions it and enforces retention, and blocks.
  */
 #pragma once
 
@@ -23,9 +23,6 @@ void table_list_fini(struct table_list *list);
 void journal_setup_init(struct journal_setup *setup, const struct settings *settings);
 void journal_setup_fini(struct journal_setup *setup);
 
-/* Brings the feed's tables and functions up to date. */
-MUST_CHECK bool feed_install(PGconn *conn, struct error *err);
-
 enum journal_visit {
     JOURNAL_AT_START,
     JOURNAL_LATER, /* keeps modes as they are, so that processes which disagree do not take turns */
@@ -40,6 +37,3 @@ MUST_CHECK bool journal_number(PGconn *conn, struct error *err);
 
 /* Removes what is past the bounds. Does nothing where the journal was never used. */
 MUST_CHECK bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct error *err);
-
-/* Appends what a DBA runs, after the migrations, so that `role` can use the journal unowned. */
-void journal_add_sql(struct buf *sql, const struct settings *settings, const char *role);

@@ -34,7 +34,7 @@ static bool check_listed(struct source *source, const struct table_list *list, s
         ok = error_set(err, ERR_BAD_SETTING,
                        "add it there, as in orders=full, or give a new feed REALTIME_CDC=wal",
                        "%s is not in ROWCAST_JOURNAL",
-                       consumer_table(consumer, (Oid)result_number(unlisted, 0, 0))->label);
+                       consumer_table(consumer, db_oid(unlisted, 0, 0))->label);
     PQclear(unlisted);
     return ok;
 }
@@ -70,9 +70,9 @@ static bool take_latest(struct journal *journal, const PGresult *row, struct err
     enum { HISTORY, SEQ, STAMP };
     struct position latest = {
         .source = SOURCE_JOURNAL,
-        .history = (uint64_t)result_number(row, 0, HISTORY),
-        .transaction = (uint64_t)result_number(row, 0, SEQ),
-        .stamp_us = (uint64_t)result_number(row, 0, STAMP),
+        .history = (uint64_t)db_number(row, 0, HISTORY),
+        .transaction = (uint64_t)db_number(row, 0, SEQ),
+        .stamp_us = (uint64_t)db_number(row, 0, STAMP),
         .index = INDEX_END,
     };
     if (journal->latest.source && !position_same_history(&latest, &journal->latest))
@@ -107,7 +107,7 @@ static bool check_position(struct journal *journal, const struct position *from,
     bool ok = row != NULL;
     if (ok && !PQntuples(row) && from->transaction < journal->latest.transaction)
         ok = trimmed(journal, err);
-    else if (ok && (!PQntuples(row) || (uint64_t)result_number(row, 0, 0) != from->stamp_us))
+    else if (ok && (!PQntuples(row) || (uint64_t)db_number(row, 0, 0) != from->stamp_us))
         ok = restored(journal, err);
     PQclear(row);
     return ok;
@@ -169,7 +169,7 @@ static bool read_batch(struct journal *journal, struct error *err)
     bool ok = end && (PQntuples(end) || trimmed(journal, err)) &&
               write_changes(journal, after.text, PQgetvalue(end, 0, 0), err);
     if (ok)
-        source->passed = (uint64_t)result_number(end, 0, 0);
+        source->passed = (uint64_t)db_number(end, 0, 0);
     PQclear(end);
     return session_end(db, ok, err);
 }

@@ -1,4 +1,5 @@
-/* Turns pgoutput's changes into events. Beginning and committing their group is the caller's job.
+/*
+ * Turns pgoutput's changes into events. Beginning and committing their group is the caller's job.
  */
 #pragma once
 

@@ -55,13 +55,12 @@ bool wal_relation_load(struct wal_relation *relation, PGconn *conn, struct value
     for (int row = 0; row < PQntuples(rows); row++) {
         struct wal_column column = {
             .shape = &relation->shape.columns.items[row],
-            .type = values_type(values, (Oid)result_number(rows, row, BASE_TYPE),
-                                result_text(rows, row, CAST)),
-            .sent = result_flag(rows, row, SENT),
+            .type = values_type(values, db_oid(rows, row, BASE_TYPE), db_text(rows, row, CAST)),
+            .sent = db_flag(rows, row, SENT),
         };
         VEC_PUSH(&relation->columns, column);
     }
-    return result_ok(rows);
+    return db_ok(rows);
 }
 
 bool wal_relation_take(struct wal_relation *relation, const struct pgoutput_change *change)

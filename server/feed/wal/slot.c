@@ -30,24 +30,23 @@ bool slot_publish(struct consumer *consumer, const struct settings *settings, st
         provision_check_wal(consumer->db, settings, NULL, err) && check_publishable(consumer, err);
     link_guard_stop(guard);
     return possible &&
-           result_ok(session_provision(consumer->db, "CALL rowcast.feed_publish($1, $2)",
-                                       PARAMS(consumer->slot, consumer->table_oids.data), err));
+           db_ok(session_provision(consumer->db, "CALL rowcast.feed_publish($1, $2)",
+                                   PARAMS(consumer->slot, consumer->table_oids.data), err));
 }
 
 /* This process holds the consumer's name, so whoever holds its slot is left from an earlier one. */
 static bool release(struct consumer *consumer, struct error *err)
 {
-    return result_ok(session_query(consumer->direct,
-                                   "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
-                                   PARAMS(consumer->slot), err));
+    return db_ok(session_query(consumer->direct,
+                               "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
+                               PARAMS(consumer->slot), err));
 }
 
 static bool remove_slot(struct consumer *consumer, struct error *err)
 {
     return release(consumer, err) &&
-           result_ok(session_query(consumer->direct,
-                                   "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
-                                   PARAMS(consumer->slot), err));
+           db_ok(session_query(consumer->direct, "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
+                               PARAMS(consumer->slot), err));
 }
 
 bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
@@ -59,8 +58,8 @@ bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
         session_query(consumer->direct,
                       "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot($1, 'pgoutput')",
                       PARAMS(consumer->slot), err);
-    *start = made ? (uint64_t)result_number(made, 0, 0) : 0;
-    return result_ok(made);
+    *start = made ? (uint64_t)db_number(made, 0, 0) : 0;
+    return db_ok(made);
 }
 
 bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
@@ -75,9 +74,9 @@ bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
     const char *gap = NULL;
     if (!PQntuples(slot))
         gap = "its slot is gone: it was dropped, or the database was restored or failed over";
-    else if (result_flag(slot, 0, LOST))
+    else if (db_flag(slot, 0, LOST))
         gap = "PostgreSQL has invalidated its slot (see max_slot_wal_keep_size)";
-    else if ((uint64_t)result_number(slot, 0, CONFIRMED) > start)
+    else if ((uint64_t)db_number(slot, 0, CONFIRMED) > start)
         gap = "its slot was advanced or made anew by something else";
     PQclear(slot);
     return !gap || consumer_gap(consumer, gap, err);
@@ -116,5 +115,5 @@ bool slot_drop(struct consumer *consumer, struct error *err)
     const char *drop =
         arena_printf(&consumer->arena, "DROP PUBLICATION IF EXISTS %s", consumer->slot);
     return remove_slot(consumer, err) &&
-           result_ok(session_transact(consumer->db, drop, NO_PARAMS, err));
+           db_ok(session_transact(consumer->db, drop, NO_PARAMS, err));
 }

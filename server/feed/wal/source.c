@@ -99,8 +99,8 @@ static bool open_wal(struct source *source, struct position *from, struct error 
     wal_events_init(&wal->events, consumer);
     PGresult *xid = session_query(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
                                   NO_PARAMS, err);
-    wal->latest_xid = xid ? (uint64_t)result_number(xid, 0, 0) : 0;
-    return result_ok(xid) &&
+    wal->latest_xid = xid ? (uint64_t)db_number(xid, 0, 0) : 0;
+    return db_ok(xid) &&
            (wal->stream = slot_stream(consumer, source->settings, source->passed, err));
 }
 
@@ -309,10 +309,10 @@ static bool aim(struct source *source, PGconn *reader, Oid table, struct error *
         snapshot_parse(&goal->snapshot, PQgetvalue(seen, 0, 0));
         PQclear(seen);
     }
-    return result_ok(session_query(source->consumer->db,
-                                   "SELECT pg_logical_emit_message(true, $1, $2::text),"
-                                   " set_config('synchronous_commit', 'local', true)",
-                                   PARAMS(watermark_prefix, goal->watermark.text), err));
+    return db_ok(session_query(source->consumer->db,
+                               "SELECT pg_logical_emit_message(true, $1, $2::text),"
+                               " set_config('synchronous_commit', 'local', true)",
+                               PARAMS(watermark_prefix, goal->watermark.text), err));
 }
 
 /* Ending the copy makes PostgreSQL read the last status before it lets go of the slot. */

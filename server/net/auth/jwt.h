@@ -23,7 +23,8 @@ enum jwt_verdict {
     JWT_KEY_UNKNOWN, /* refused, but a newer key set might verify it */
 };
 
-/* `now` is Unix time. A valid token fills `claims`, whose text the caller releases; others `err`.
+/*
+ * `now` is Unix time. A valid token fills `claims`, whose text the caller releases; others `err`.
  */
 MUST_CHECK enum jwt_verdict jwt_check(const char *token, const struct settings *settings,
                                       const struct jwks *jwks, double now,

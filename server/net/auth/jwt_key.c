@@ -30,7 +30,7 @@ size_t key_family_curve_bytes(enum key_family family)
     return bytes[family];
 }
 
-bool jwt_key_allows(const struct jwt_key *key, const struct jwt_algorithm *algorithm)
+static bool jwt_key_allows(const struct jwt_key *key, const struct jwt_algorithm *algorithm)
 {
     return key->family == algorithm->family && (!key->algorithm || key->algorithm == algorithm);
 }

@@ -32,8 +32,6 @@ const struct jwt_algorithm *jwt_algorithm_find(const char *name);
 /* The width of one coordinate or signature half on the family's curve. */
 size_t key_family_curve_bytes(enum key_family family);
 
-bool jwt_key_allows(const struct jwt_key *key, const struct jwt_algorithm *algorithm);
-
 MUST_CHECK bool jwt_key_verify(const struct jwt_key *key, const struct jwt_algorithm *algorithm,
                                const char *text, size_t len, const struct buf *signature);
 

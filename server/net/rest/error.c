@@ -1,4 +1,5 @@
 /* Errors as PostgREST gives them: its statuses, and a body with code, details, hint and message. */
+#include "base/text.h"
 #include "net/rest/call.h"
 
 enum { HTTP_UNAUTHORIZED = 401, HTTP_UNSUPPORTED_MEDIA_TYPE = 415 };
@@ -49,7 +50,7 @@ static int status_of(const struct error *err, const char *code)
     if (err->code == ERR_BAD_MESSAGE && strcmp(code, "PGRST107") == 0)
         return HTTP_UNSUPPORTED_MEDIA_TYPE;
     for (size_t i = 0; i < COUNT_OF(statuses); i++)
-        if (strncmp(code, statuses[i].prefix, strlen(statuses[i].prefix)) == 0)
+        if (text_starts_with(code, statuses[i].prefix))
             return statuses[i].status;
     return error_kinds[err->code].http_status;
 }

@@ -1,10 +1,9 @@
 /* Reads PostgREST's request headers: Prefer, Accept, Content-Type, Range and the profiles. */
+#include "base/text.h"
 #include "net/rest/call.h"
 
 #include <limits.h>
 #include <strings.h>
-
-enum { MAX_NUMBER_DIGITS = 18 };
 
 static struct arena *scratch(struct rest_call *call)
 {
@@ -27,20 +26,6 @@ static char *copy_header(struct rest_call *call, const char *name)
 static bool is(const char *text, const char *expected)
 {
     return strcmp(text, expected) == 0;
-}
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-static bool parse_number(const char *text, long *number)
-{
-    size_t len = strspn(text, "0123456789");
-    if (!len || len > MAX_NUMBER_DIGITS || text[len])
-        return false;
-    *number = strtol(text, NULL, 10);
-    return true;
 }
 
 static bool read_method(struct rest_call *call)
@@ -71,7 +56,7 @@ static bool check_path(struct rest_call *call, const char *table)
     if (!*table)
         return rest_fail(call, ERR_UNSUPPORTED, NULL, "name a table: /rest/v1/TABLE",
                          "the OpenAPI description is not supported");
-    if (starts_with(table, "rpc/"))
+    if (text_starts_with(table, "rpc/"))
         return rest_fail(call, ERR_UNSUPPORTED, NULL, "put the function in an SQL view and list it",
                          "calling functions (rpc) is not supported");
     return true;
@@ -101,8 +86,8 @@ static bool read_accept(struct rest_call *call)
     while (choices) {
         char *options = strsep(&choices, ",");
         const char *type = strsep(&options, ";");
-        bool object = starts_with(type, "application/vnd.pgrst.object");
-        bool own = object || starts_with(type, "application/vnd.pgrst.array");
+        bool object = text_starts_with(type, "application/vnd.pgrst.object");
+        bool own = object || text_starts_with(type, "application/vnd.pgrst.array");
         if (own || is(type, "application/json") || is(type, "application/*") || is(type, "*/*")) {
             call->request.singular = object;
             call->request.strips_nulls = own && options && strstr(options, "nulls=stripped");
@@ -128,7 +113,7 @@ static bool read_body(struct rest_call *call)
         return rest_fail(call, ERR_BAD_MESSAGE, NULL, "send JSON in UTF-8",
                          "the body holds a NUL byte");
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    bool marked = starts_with(http->body, byte_order_mark);
+    bool marked = text_starts_with(http->body, byte_order_mark);
     call->request.body = http->body + (marked ? strlen(byte_order_mark) : 0);
     return true;
 }
@@ -136,13 +121,13 @@ static bool read_body(struct rest_call *call)
 static bool read_range(struct rest_call *call)
 {
     char *last = call->request.action == ACTION_READ ? copy_header(call, "range") : NULL;
-    if (!last || starts_with(last, "bytes="))
+    if (!last || text_starts_with(last, "bytes="))
         return true;
-    if (starts_with(last, "items="))
+    if (text_starts_with(last, "items="))
         last += strlen("items=");
     const char *first = strsep(&last, "-");
-    if (!last || !parse_number(first, &call->request.range_start) ||
-        (*last && !parse_number(last, &call->request.range_end)))
+    if (!last || !text_to_number(first, &call->request.range_start) ||
+        (*last && !text_to_number(last, &call->request.range_end)))
         return rest_fail(call, ERR_BAD_QUERY, "PGRST103", "write it as in Range: 0-24",
                          "the Range header is not a range of rows");
     if (*last)
@@ -206,7 +191,7 @@ static enum verdict prefer(struct rest_call *call, const char *name, const char 
     if (is(name, "max-affected") && request->action == ACTION_READ)
         return IRRELEVANT;
     if (is(name, "max-affected"))
-        return parse_number(value, &call->max_affected) ? APPLIED : UNSUPPORTED;
+        return text_to_number(value, &call->max_affected) ? APPLIED : UNSUPPORTED;
     if (is(name, "tx"))
         return is(value, "commit") ? APPLIED : UNSUPPORTED;
     return is(name, "timezone") ? UNSUPPORTED : UNKNOWN;

@@ -83,7 +83,8 @@ static void add_keyed_write(struct rest_call *call, enum change_kind kind, int c
     write->key_count = count;
 }
 
-/* Unknown keys cost a whole table only at application level: triggers or the WAL will bring them.
+/*
+ * Unknown keys cost a whole table only at application level: triggers or the WAL will bring them.
  */
 static void collect_writes(struct rest_call *call)
 {

@@ -71,7 +71,8 @@ static bool parse_binding(struct binding *binding, struct arena *arena, const js
     return parsed;
 }
 
-/* Listeners for broadcasts do not show in a join, but a channel with no bindings has no other use.
+/*
+ * Listeners for broadcasts do not show in a join, but a channel with no bindings has no other use.
  */
 static bool check_features(const json_t *config, size_t binding_count, struct error *err)
 {

@@ -1,5 +1,6 @@
 #include "net/supabase/filter.h"
 
+#include "base/text.h"
 #include "base/url.h"
 
 #include <strings.h>
@@ -134,7 +135,7 @@ static bool add_term(struct buf *query, char *term, struct error *err)
     static const char negation[] = "not.";
     char *equals = strchrnul(term, '=');
     char *op = equals + (*equals != '\0');
-    bool negated = strncmp(op, negation, strlen(negation)) == 0;
+    bool negated = text_starts_with(op, negation);
     op += negated ? strlen(negation) : 0;
     char *value = strchr(op, '.');
     if (!value || equals == term)

@@ -1,6 +1,7 @@
 #include "net/supabase/peer.h"
 
 #include "base/quote.h"
+#include "base/text.h"
 
 struct buf *peer_begin(struct peer *peer, const struct phoenix_address *address, const char *event)
 {
@@ -48,7 +49,7 @@ static struct buf *begin_system(struct peer *peer, const struct phoenix_address 
                                 const char *extension, const char *status)
 {
     static const char prefix[] = "realtime:";
-    bool prefixed = strncmp(address->topic, prefix, strlen(prefix)) == 0;
+    bool prefixed = text_starts_with(address->topic, prefix);
     struct phoenix_address unprompted = {address->join_ref, "null", address->topic};
     struct buf *out = peer_begin(peer, &unprompted, "system");
     buf_printf(out, "{\"extension\":\"%s\",\"status\":\"%s\"", extension, status);

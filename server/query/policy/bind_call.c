@@ -2,6 +2,7 @@
  * Calls. A user's function is bound where it is called, with the arguments in place of its
  * parameters, so a helper routes as its body would if the policy spelled it out.
  */
+#include "base/text.h"
 #include "db/types.h"
 #include "query/policy/binder.h"
 #include "query/policy/words.h"
@@ -199,7 +200,7 @@ static struct expr bind_builtin(struct binder *binder, const struct call *call)
     }
     if (model.traits & (READS_ROLE | READS_PATH))
         model.readers = binder->user.is_client && binder_has_session_names(binder) ? AS_CLIENT : 0;
-    if (strncmp(name, "pg_sleep", strlen("pg_sleep")) == 0)
+    if (text_starts_with(name, "pg_sleep"))
         model.readers = 0;
     return model;
 }

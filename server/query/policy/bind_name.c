@@ -1,4 +1,5 @@
 /* Names of columns, variables and types. */
+#include "base/text.h"
 #include "db/types.h"
 #include "query/policy/binder.h"
 #include "query/policy/words.h"
@@ -185,7 +186,7 @@ const struct expr *cast_to_declared(struct binder *binder, const struct expr *va
     if (declared->type >= FIRST_USER_OID)
         describe_user_type(&cast,
                            find_user_type(binder, declared->type, (struct qualified_name){0}));
-    else if (strncmp(declared->type_sql, "bpchar", strlen("bpchar")) == 0)
+    else if (text_starts_with(declared->type_sql, "bpchar"))
         cast.traits |= LOOSE_EQUALITY;
     return finish_cast(binder, cast, value);
 }

@@ -1,0 +1,54 @@
+#include "feed/install.h"
+
+#include "base/asset.h"
+#include "base/text.h"
+#include "db/migrate.h"
+#include "feed/link.h"
+#include "feed/session.h"
+
+#include <xxhash.h>
+
+/* Returns the digest by which a database shows that it has these functions. */
+static struct number_text add_functions(struct buf *sql)
+{
+    static const char folder[] = "server/feed/sql/install/";
+    size_t start = sql->len;
+    for (const struct asset *asset = assets; asset->path; asset++)
+        if (text_starts_with(asset->path, folder))
+            buf_printf(sql, "%s\n", asset->text);
+    struct number_text digest =
+        number_text((int64_t)XXH3_64bits(buf_str(sql) + start, sql->len - start));
+    buf_printf(sql, "COMMENT ON FUNCTION rowcast.journal_sequence IS '%s';\n", digest.text);
+    return digest;
+}
+
+enum { FUNCTIONS_ARE_CURRENT, JOURNAL_IS_USED };
+
+static bool ask_installed(PGconn *conn, const char *digest, int question, bool *answer,
+                          struct error *err)
+{
+    PGresult *result =
+        session_query(conn, asset_text("server/feed/sql/installed.sql"), PARAMS(digest), err);
+    *answer = result && db_flag(result, 0, question);
+    return db_ok(result);
+}
+
+bool feed_install(PGconn *conn, struct error *err)
+{
+    struct buf sql = {0};
+    buf_add_str(&sql, MIGRATE_BEGIN_SQL);
+    struct number_text digest = add_functions(&sql);
+    struct link_guard *guard = link_guard_start(conn);
+    bool migrated = migrate(conn, err);
+    link_guard_stop(guard);
+    bool current;
+    bool ok = migrated && ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
+              (current || session_end(conn, session_run(conn, sql.data, err), err));
+    buf_fini(&sql);
+    return ok;
+}
+
+bool feed_uses_journal(PGconn *conn, bool *used, struct error *err)
+{
+    return ask_installed(conn, "", JOURNAL_IS_USED, used, err);
+}

@@ -1,0 +1,10 @@
+/* What the journal, the WAL's consumers and apply all need in a database: see sql/install. */
+#pragma once
+
+#include "db/libpq.h"
+
+/* Brings the feed's tables and functions up to date. */
+MUST_CHECK bool feed_install(PGconn *conn, struct error *err);
+
+/* Works where nothing is installed too. */
+MUST_CHECK bool feed_uses_journal(PGconn *conn, bool *used, struct error *err);
