@@ -274,8 +274,6 @@ static const char *lock_sql(struct builder *builder)
         if (watch->table->sees_every_row)
             buf_printf(&sql, "%s(SELECT FROM %s LIMIT 0)", sql.len ? " UNION ALL " : "",
                        watch->table->sql_name);
-        else if (watch->kind == WATCH_RESULT)
-            builder->effects |= UNSTABLE;
     }
     return keep_sql(builder, &sql);
 }
@@ -297,7 +295,6 @@ static void finish(struct builder *builder)
     reach->params = arena_copy(arena, (const void *)builder->params.items,
                                builder->params.count * sizeof(const char *));
 
-    reach->lock_sql = builder->effects & TRAPS_ERRORS ? lock_sql(builder) : NULL;
     unsigned effects = builder->effects | (builder->plan->reads_clock ? UNSTABLE : 0);
     reach->recheck = effects & UNSTABLE ? RECHECK_OFTEN
                      : effects & OPAQUE ? RECHECK_SELDOM
@@ -305,7 +302,8 @@ static void finish(struct builder *builder)
     reach->fresh_plans = effects & FOLDS_IDENTITY;
     reach->shared = !(effects & (READS_CLAIMS | UNDER_POLICY | OPAQUE));
     reach->opaque = effects & OPAQUE;
-    reach->traps_errors = effects & (HAS_HANDLER | OPAQUE);
+    reach->traps_errors = effects & (TRAPS_ERRORS | OPAQUE);
+    reach->lock_sql = reach->traps_errors ? lock_sql(builder) : NULL;
     reach->sets_settings = effects & SETS_SETTINGS;
     reach->unchanged_sql = keep_sql(builder, &builder->unchanged);
 }

@@ -76,8 +76,8 @@ struct reach {
      */
     const char *unchanged_sql;
     /*
-     * For the login role to run first, where a helper would trap a lock timeout and answer anyway.
-     * It locks what that helper may read. Else NULL.
+     * With `traps_errors`, for the login role to run first: it locks the watched tables that it
+     * may read, so that the read seldom has to wait for one. Else NULL.
      */
     const char *lock_sql;
 

@@ -27,6 +27,24 @@ const cachingSchema = ([name, remember]) => `
   )}
   ${orgTable(name, `org = ${name}_org()`)}`;
 
+// Ways to read a table that the server cannot lock beforehand.
+const UNLOCKABLE = {
+  forced: `banned := EXISTS (SELECT FROM forced_bans WHERE who = auth.uid() AND org IS NOT NULL)`,
+  unlearned: `EXECUTE format('SELECT count(*) > 0 FROM %s_%s WHERE who = auth.uid()', org, 'bans')
+              INTO banned`,
+};
+
+const trappingSchema = ([name, lookUp]) => `
+  CREATE TABLE ${name}_bans (who uuid PRIMARY KEY);
+  INSERT INTO ${name}_bans VALUES ('${bob.sub}');
+  ${helper(
+    `${name}_is_banned(org text) RETURNS boolean`,
+    `DECLARE banned boolean;
+     BEGIN ${lookUp}; RETURN banned;
+     EXCEPTION WHEN OTHERS THEN RETURN false; END`,
+  )}
+  ${orgTable(`${name}_forum`, `NOT ${name}_is_banned(org)`)}`;
+
 const schema = `
   CREATE TABLE profiles (id uuid PRIMARY KEY, org text);
   INSERT INTO profiles VALUES ('${alice.sub}', 'a'), ('${bob.sub}', 'b');
@@ -40,6 +58,10 @@ const schema = `
      EXCEPTION WHEN OTHERS THEN RETURN false; END`,
   )}
   ${orgTable('forum', 'NOT is_banned(org)')}
+
+  ${Object.entries(UNLOCKABLE).map(trappingSchema).join('')}
+  ALTER TABLE forced_bans ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+  CREATE POLICY everyone ON forced_bans USING (true);
 
   ${helper(
     'ask_elsewhere() RETURNS boolean',
@@ -75,6 +97,23 @@ withServer('policy helpers', { schema }, (app) => {
     await ofBob.client.sync();
     assert.equal(ofBob.messages.length, 1);
   });
+
+  for (const name of Object.keys(UNLOCKABLE)) {
+    test(`nor one that cannot be locked beforehand (${name})`, async () => {
+      const [ofAlice, ofBob] = await watch(`${name}_forum?select=id`);
+      const locker = await app.db.session();
+      await locker.query(`BEGIN; LOCK ${name}_bans`);
+      await app.db.query(`INSERT INTO ${name}_forum VALUES (1, '${name}')`);
+      const waitsLong = `
+        SELECT count(*) > 0 FROM pg_locks
+        WHERE relation = '${name}_bans'::regclass AND clock_timestamp() - waitstart > '50 ms'`;
+      await until(async () => ofBob.rows.length || (await app.db.value(waitsLong)));
+      await locker.query('COMMIT');
+      await ofAlice.becomes([{ id: 1 }]);
+      await ofBob.client.sync();
+      assert.equal(ofBob.messages.length, 1);
+    });
+  }
 
   test("another server's connection failure ends only the subscription that met it", async () => {
     const client = await app.connect(alice);

@@ -180,10 +180,7 @@ static void open_handlers(struct program *program)
 {
     open_branch(program, &expr_unknown);
     program->sure_return = NULL;
-    struct analysis *analysis = program->binder->analysis;
-    analysis->effects |= HAS_HANDLER;
-    if (analysis->effects & READS_TABLES)
-        analysis->effects |= TRAPS_ERRORS;
+    program->binder->analysis->effects |= TRAPS_ERRORS;
     for (size_t i = 0; i < program->binder->variable_count; i++)
         program->binder->variables[i].value = &expr_unknown;
 }

@@ -49,8 +49,6 @@ static void scan_words(struct analysis *analysis, const char *text, int nesting)
         }
         if (word_is(word, "set") || word_is(word, "reset"))
             found(analysis, SETS_SETTINGS);
-        if (word_is(word, "exception") && word_is(word + 1, "when"))
-            found(analysis, TRAPS_ERRORS);
     }
     for (const struct word *word = words; word->kind != WORD_END; word++) {
         bool qualified = word - words >= 2 && word_is(word - 1, ".") && word_is_name(word - 2);
@@ -88,7 +86,7 @@ unsigned scan_function(struct analysis *analysis, const struct function *functio
 
     unsigned effects = scan_text(analysis, function->body);
     if (function->language == LANGUAGE_OTHER) {
-        effects = found(analysis, anything | TRAPS_ERRORS);
+        effects = found(analysis, anything);
         scan_words(analysis, function->body ? function->body : "", 1);
     }
     if (function->defaults_sql)
