@@ -79,7 +79,7 @@ static int run(const struct settings *settings, int argc, char **argv)
 
 const struct command apply_command = {
     .name = "apply",
-    .summary = "Replay a feed's events into another database, or undo them.",
+    .summary = "Replay a feed's events into another database, or undo them",
     .usage =
         "rowcast apply --to URL [FILE]\n"
         "       rowcast apply --to URL --revert [RANGE] [FILE]\n\n"

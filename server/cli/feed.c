@@ -106,12 +106,18 @@ static bool parse(int argc, char **argv, struct feed_request *request, enum acti
     return *action == LIST || check_name(request->name, err);
 }
 
+static int fail(struct error *err)
+{
+    if (err->code == ERR_PERMISSION_DENIED && !*err->hint)
+        error_fill(err, err->code, "run the feed as the tables' owner", "%s", err->message);
+    return command_fail(err);
+}
+
 static int list(const struct settings *settings)
 {
     struct buf table = {0};
     struct error err;
-    int status =
-        roster_list(settings, &table, &err) ? command_print(table.data) : command_fail(&err);
+    int status = roster_list(settings, &table, &err) ? command_print(table.data) : fail(&err);
     buf_fini(&table);
     return status;
 }
@@ -123,9 +129,9 @@ static int act(const struct settings *settings, enum action action,
     if (action == LIST)
         return list(settings);
     if (action == DROP)
-        return roster_drop(settings, request->name, &err) ? EXIT_SUCCESS : command_fail(&err);
+        return roster_drop(settings, request->name, &err) ? EXIT_SUCCESS : fail(&err);
     stop_on_signals();
-    return feed_run(settings, *request, &err) ? EXIT_SUCCESS : command_fail(&err);
+    return feed_run(settings, *request, &err) ? EXIT_SUCCESS : fail(&err);
 }
 
 static int run(const struct settings *settings, int argc, char **argv)
@@ -143,7 +149,7 @@ static int run(const struct settings *settings, int argc, char **argv)
 
 const struct command feed_command = {
     .name = "feed",
-    .summary = "Write every change to some tables, in order, as JSON Lines.",
+    .summary = "Write every change to some tables, in order, as JSON Lines",
     .usage = "rowcast feed NAME --tables LIST [OPTIONS]\n"
              "       rowcast feed NAME --drop\n"
              "       rowcast feed --list\n\n"

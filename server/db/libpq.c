@@ -82,8 +82,9 @@ bool db_error(struct error *err, const PGconn *conn, const PGresult *result)
     const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
     if (!sqlstate) {
         const char *message = result ? PQresultErrorMessage(result) : PQerrorMessage(conn);
-        return error_set(err, ERR_UNAVAILABLE, "check that PostgreSQL runs at the database URL",
-                         "%.*s", (int)strcspn(message, "\n"), message);
+        return error_set(err, ERR_UNAVAILABLE,
+                         "check the database URL, and that PostgreSQL runs there", "%.*s",
+                         (int)strcspn(message, "\n"), message);
     }
     const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
     error_fill(err, is_remote_outage(result, sqlstate) ? ERR_QUERY_FAILED : code_for(sqlstate),

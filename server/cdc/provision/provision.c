@@ -139,7 +139,8 @@ static bool provision_off(struct provisioner *provisioner, struct installer *ins
     if (!migrate(installer->conn, err) || !repair_all(provisioner, installer, err))
         return false;
     if (installer->triggers_dropped || !provisioner->retries)
-        log_info("capture is off: removed %zu capture triggers", installer->triggers_dropped);
+        log_info("capture is off: removed %zu capture triggers, and their functions",
+                 installer->triggers_dropped);
     if (installer->triggers_dropped)
         log_warning("any running instance that needs those triggers will install them again");
     return true;
@@ -150,10 +151,13 @@ static void fall_back_to_api(const struct provisioner *provisioner, struct insta
 {
     enum cdc_setting wanted = provisioner->settings->cdc;
     installer->blueprint.mode = CAPTURE_API;
+    struct error told;
+    error_fill(&told, why->code, *why->hint ? why->hint : "`rowcast doctor` gives the fix", "%s",
+               why->message);
     if (wanted != CDC_OFF && !(previous && previous->mode == CAPTURE_API))
         log_failure(wanted == CDC_AUTO && !previous ? LEVEL_INFO : LEVEL_WARNING,
                     "triggers cannot be installed, so capture falls back to application level",
-                    why);
+                    &told);
 }
 
 /* In a rolling deploy the newer instances own the schema. What they change is polled here. */
