@@ -65,6 +65,13 @@ char *arena_strdup(struct arena *arena, const char *text)
     return arena_strndup(arena, text, strlen(text));
 }
 
+char *arena_take(struct arena *arena, struct buf *text)
+{
+    char *copy = arena_strndup(arena, text->data, text->len);
+    buf_fini(text);
+    return copy;
+}
+
 char *arena_printf(struct arena *arena, const char *format, ...)
 {
     struct buf text = {0};
@@ -72,9 +79,7 @@ char *arena_printf(struct arena *arena, const char *format, ...)
     va_start(arguments, format);
     buf_vprintf(&text, format, arguments);
     va_end(arguments);
-    char *copy = arena_strndup(arena, text.data, text.len);
-    buf_fini(&text);
-    return copy;
+    return arena_take(arena, &text);
 }
 
 void arena_fini(struct arena *arena)

@@ -1,7 +1,7 @@
 /* Memory that is released all at once. A zeroed arena is empty; what it gives out is zeroed. */
 #pragma once
 
-#include "base/mem.h"
+#include "base/buf.h"
 
 struct arena {
     struct arena_block *blocks;
@@ -13,6 +13,9 @@ NEVER_NULL void *arena_copy(struct arena *arena, const void *data, size_t size);
 NEVER_NULL char *arena_strdup(struct arena *arena, const char *text);
 NEVER_NULL char *arena_strndup(struct arena *arena, const char *text, size_t len);
 NEVER_NULL PRINTF_LIKE(2) char *arena_printf(struct arena *arena, const char *format, ...);
+
+/* Moves the text into the arena, and leaves `text` empty. */
+NEVER_NULL char *arena_take(struct arena *arena, struct buf *text);
 
 /* Leaves the arena empty and usable. */
 void arena_fini(struct arena *arena);

@@ -1,5 +1,6 @@
 #include "base/json_span.h"
 
+#include <jansson.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -95,4 +96,19 @@ size_t json_span_size(struct json_span span)
     for (size_t i = 0; i < span.len && span.at[i] >= '0' && span.at[i] <= '9'; i++)
         number = number > SIZE_MAX / 10 - 1 ? SIZE_MAX : number * 10 + (size_t)(span.at[i] - '0');
     return number;
+}
+
+bool json_span_decode(struct buf *out, struct json_span string)
+{
+    if (string.len < 2 || string.at[0] != '"' || string.at[string.len - 1] != '"')
+        return false;
+    if (!memchr(string.at, '\\', string.len)) {
+        buf_add(out, string.at + 1, string.len - 2);
+        return true;
+    }
+    json_t *decoded = json_loadb(string.at, string.len, JSON_DECODE_ANY, NULL);
+    bool valid = decoded != NULL;
+    buf_add(out, json_string_value(decoded), json_string_length(decoded));
+    json_decref(decoded);
+    return valid;
 }

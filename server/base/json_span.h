@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "base/buf.h"
+
 #include <stdbool.h>
 #include <string.h>
 
@@ -34,6 +36,9 @@ bool json_span_is(struct json_span span, const char *text);
 
 /* The digits that `span` starts with, as a number that saturates; 0 if there are none. */
 size_t json_span_size(struct json_span span);
+
+/* Appends a string's text. Fails on other values, a bad escape or \u0000. May pass bad UTF-8. */
+MUST_CHECK bool json_span_decode(struct buf *out, struct json_span string);
 
 static inline bool json_span_equals(struct json_span a, struct json_span b)
 {

@@ -60,6 +60,9 @@ void quote_array_append(struct buf *out, const char *text)
     buf_truncate(out, out->len - 1);
     if (out->len > 1)
         buf_add_char(out, ',');
-    add_wrapped(out, text, "\"\\", "\\");
+    if (text)
+        add_wrapped(out, text, "\"\\", "\\");
+    else
+        buf_add_str(out, "NULL");
     buf_add_char(out, '}');
 }

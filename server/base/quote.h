@@ -16,5 +16,5 @@ void quote_identifier(struct buf *out, const char *name);
 /* Right under either value of standard_conforming_strings. */
 void quote_literal(struct buf *out, const char *text);
 
-/* Adds an element to the array literal in `out`, which is "{}" or an earlier result. */
+/* Adds an element, or NULL, to the array literal in `out`, which is "{}" or an earlier result. */
 void quote_array_append(struct buf *out, const char *text);

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <jansson.h>
-
 static const char hint[] = "give the lines that rowcast feed wrote, as UTF-8";
 
 static bool refuse(const char *problem, struct error *err)
@@ -115,19 +113,4 @@ bool record_parse(struct record *record, const char *line, size_t len, struct er
     return take_position(&record->position, position, err) &&
            (!previous.len || take_position(&record->previous, previous, err)) &&
            check_parts(record, err);
-}
-
-bool record_add_string(struct buf *out, struct json_span string)
-{
-    if (string.len < 2 || *string.at != '"')
-        return false;
-    if (!memchr(string.at, '\\', string.len)) {
-        buf_add(out, string.at + 1, string.len - 2);
-        return true;
-    }
-    json_t *decoded = json_loadb(string.at, string.len, JSON_DECODE_ANY, NULL);
-    bool valid = decoded != NULL;
-    buf_add(out, json_string_value(decoded), json_string_length(decoded));
-    json_decref(decoded);
-    return valid;
 }

@@ -28,6 +28,3 @@ struct record {
 
 MUST_CHECK bool record_parse(struct record *record, const char *line, size_t len,
                              struct error *err);
-
-/* Appends the text of a JSON string. Fails if it is malformed, or holds a NUL. */
-MUST_CHECK bool record_add_string(struct buf *out, struct json_span string);

@@ -100,8 +100,7 @@ static bool parse_list(struct scanner *in, struct condition *test)
         tail = &(*tail)->next;
     }
     test->quantifier = "ANY";
-    test->value = arena_strdup(&in->query->arena, buf_str(&array));
-    buf_fini(&array);
+    test->value = arena_take(&in->query->arena, &array);
     return scan_expect(in, ")");
 }
 

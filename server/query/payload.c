@@ -1,16 +1,15 @@
 #include "query/payload.h"
 
 #include "base/json_span.h"
+#include "base/utf8.h"
 #include "query/lookup.h"
-
-#include <jansson.h>
 
 struct census {
     struct query *query;
     struct payload *payload;
     struct tally {
         size_t rows, latest_row;
-    } *tallies; /* for each column, of the rows that have it */
+    } * tallies; /* for each column, of the rows that have it */
     struct buf name;
 };
 
@@ -38,29 +37,10 @@ static long include_column(struct query *query, struct payload *payload, const c
     return column - table->columns;
 }
 
-static bool is_plain_ascii(struct json_span string)
-{
-    for (size_t i = 0; i < string.len; i++)
-        if (string.at[i] == '\\' || (unsigned char)string.at[i] >= 0x80)
-            return false;
-    return true;
-}
-
 static bool decode_name(struct buf *name, struct json_span string)
 {
     buf_truncate(name, 0);
-    if (string.len < 2 || string.at[0] != '"' || string.at[string.len - 1] != '"')
-        return false;
-    if (is_plain_ascii(string)) {
-        buf_add(name, string.at + 1, string.len - 2);
-        return true;
-    }
-    json_t *decoded = json_loadb(string.at, string.len, JSON_DECODE_ANY, NULL);
-    if (!decoded)
-        return false;
-    buf_add_str(name, json_string_value(decoded));
-    json_decref(decoded);
-    return true;
+    return json_span_decode(name, string) && utf8_is_valid(buf_str(name), name->len);
 }
 
 /* With `columns=`, any other member is passed over. */

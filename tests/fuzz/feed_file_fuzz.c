@@ -21,8 +21,11 @@ static void check_round_trip(const struct position *position)
 static void build_statement(const struct record *record)
 {
     struct target_column columns[] = {
-        {.json_name = span_of("\"id\""), .sql_name = "id", .before_param = "", .after_param = ""},
-        {.json_name = span_of("\"doc\""),
+        {.json_name = json_span_of("\"id\""),
+         .sql_name = "id",
+         .before_param = "",
+         .after_param = ""},
+        {.json_name = json_span_of("\"doc\""),
          .sql_name = "doc",
          .before_param = "",
          .after_param = "",

@@ -23,9 +23,7 @@ static struct buf empty_array(void)
 
 static void add_oid(struct buf *array, Oid oid)
 {
-    char text[16];
-    snprintf(text, sizeof text, "%u", oid);
-    quote_array_append(array, text);
+    quote_array_append(array, number_text(oid).text);
 }
 
 bool installer_survey(struct installer *installer, struct error *err)
@@ -42,9 +40,7 @@ bool installer_survey(struct installer *installer, struct error *err)
 
 static PGresult *exchange_claims(struct installer *installer, int instance_id, struct error *err)
 {
-    struct buf id = {0}, listed = empty_array(), triggered = empty_array(),
-               published = empty_array();
-    buf_printf(&id, "%d", instance_id);
+    struct buf listed = empty_array(), triggered = empty_array(), published = empty_array();
     VEC_EACH (fitting, &installer->inventory.fittings) {
         enum cover wanted = blueprint_wanted_cover(&installer->blueprint, fitting);
         if (wanted != COVER_NONE)
@@ -52,10 +48,9 @@ static PGresult *exchange_claims(struct installer *installer, int instance_id, s
         if (wanted == COVER_TRIGGERS && blueprint_lists(&installer->blueprint, fitting->oid))
             add_oid(&listed, fitting->oid);
     }
-    const char *params[] = {id.data, listed.data, triggered.data, published.data};
-    PGresult *rows =
-        db_query(installer->conn, asset_text("server/cdc/sql/claim.sql"), 4, params, err);
-    buf_fini(&id);
+    PGresult *rows = db_query(
+        installer->conn, asset_text("server/cdc/sql/claim.sql"),
+        PARAMS(number_text(instance_id).text, listed.data, triggered.data, published.data), err);
     buf_fini(&listed);
     buf_fini(&triggered);
     buf_fini(&published);

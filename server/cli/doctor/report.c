@@ -70,9 +70,7 @@ const char *report_identifier(struct doctor *doctor, const char *name)
 {
     struct buf sql = {0};
     quote_identifier(&sql, name);
-    const char *quoted = arena_strdup(&doctor->arena, sql.data);
-    buf_fini(&sql);
-    return quoted;
+    return arena_take(&doctor->arena, &sql);
 }
 
 void report_catalog_notes(struct doctor *doctor, enum note_topic topic)

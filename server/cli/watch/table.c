@@ -1,7 +1,6 @@
 /* Draws a result as a table. Values come from other users, so none may steer the terminal. */
 #include "cli/watch/result.h"
 
-#include <jansson.h>
 #include <wchar.h>
 
 enum { MAX_COLUMNS = 64, LEAST_WIDTH = 6, GAP = 2, HEADING_LINES = 2 };
@@ -57,12 +56,11 @@ size_t terminal_add_text(struct buf *out, const char *text, size_t width)
 /* A string loses its quotes; anything else stays as it is written. */
 static size_t add_value(struct buf *out, struct json_span value, size_t width)
 {
-    json_t *string =
-        *value.at == '"' ? json_loadb(value.at, value.len, JSON_DECODE_ANY, NULL) : NULL;
-    char *written = mem_strndup(value.at, value.len);
-    size_t used = terminal_add_text(out, string ? json_string_value(string) : written, width);
-    json_decref(string);
-    free(written);
+    struct buf text = {0};
+    if (!json_span_decode(&text, value))
+        buf_add(&text, value.at, value.len);
+    size_t used = terminal_add_text(out, buf_str(&text), width);
+    buf_fini(&text);
     return used;
 }
 

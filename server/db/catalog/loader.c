@@ -29,9 +29,7 @@ const char *loader_qualify(struct loader *loader, const char *schema, const char
     quote_identifier(&sql, schema);
     buf_add_char(&sql, '.');
     quote_identifier(&sql, name);
-    const char *qualified = arena_strdup(loader->arena, sql.data);
-    buf_fini(&sql);
-    return qualified;
+    return arena_take(loader->arena, &sql);
 }
 
 /* PQfnumber() would allocate for each call. */

@@ -34,7 +34,7 @@ static void add_param(struct statement *statement, const struct target_column *c
     VEC_PUSH(&statement->offsets, null ? SIZE_MAX : statement->values.len);
     if (*value.at != '"' || column->takes_json)
         buf_add(&statement->values, value.at, value.len);
-    else if (!record_add_string(&statement->values, value))
+    else if (!json_span_decode(&statement->values, value))
         fail(statement, "has a malformed string", column->json_name, "save the file as UTF-8");
     buf_add_char(&statement->values, '\0');
 

@@ -95,10 +95,10 @@ struct target_table *target_table(struct target *target, const struct record *re
 {
     struct buf *names = &target->scratch;
     buf_truncate(names, 0);
-    bool valid = record_add_string(names, record->schema);
+    bool valid = json_span_decode(names, record->schema);
     buf_add_char(names, '\0');
     size_t name_at = names->len;
-    if (!valid || !record_add_string(names, record->table)) {
+    if (!valid || !json_span_decode(names, record->table)) {
         error_fill(err, ERR_FAILED, NULL, "the table's name is not a valid string");
         return NULL;
     }
@@ -132,7 +132,7 @@ struct target_column *target_column(const struct target_table *table, struct jso
     /* Another program may have written the line again, with other escapes. */
     struct buf text = {0};
     struct buf respelled = {0};
-    if (record_add_string(&text, name)) {
+    if (json_span_decode(&text, name)) {
         quote_json(&respelled, buf_str(&text), text.len);
         column = find_spelled(table, json_span_of(respelled.data), 0);
     }

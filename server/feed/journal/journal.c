@@ -4,16 +4,6 @@
 #include "feed/install.h"
 #include "feed/session.h"
 
-static void add_element(struct buf *array, const char *text)
-{
-    if (text) {
-        quote_array_append(array, text);
-        return;
-    }
-    buf_truncate(array, array->len - 1);
-    buf_add_str(array, array->len > 1 ? ",NULL}" : "NULL}");
-}
-
 void table_list_init(struct table_list *list, const struct table_patterns *patterns)
 {
     *list = (struct table_list){0};
@@ -22,9 +12,9 @@ void table_list_init(struct table_list *list, const struct table_patterns *patte
     buf_add_str(&list->options, "{}");
     for (size_t i = 0; i < patterns->count; i++) {
         const struct table_pattern *pattern = &patterns->items[i];
-        add_element(&list->schemas, pattern->schema);
-        add_element(&list->names, pattern->name);
-        add_element(&list->options, pattern->option ? pattern->option : "full");
+        quote_array_append(&list->schemas, pattern->schema);
+        quote_array_append(&list->names, pattern->name);
+        quote_array_append(&list->options, pattern->option ? pattern->option : "full");
     }
 }
 

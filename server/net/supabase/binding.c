@@ -66,8 +66,7 @@ static bool parse_binding(struct binding *binding, struct arena *arena, const js
     struct buf arguments = {0};
     bool parsed =
         add_select(&arguments, json, err) && (!filter || filter_translate(&arguments, filter, err));
-    binding->arguments = arena_strdup(arena, buf_str(&arguments));
-    buf_fini(&arguments);
+    binding->arguments = arena_take(arena, &arguments);
     return parsed;
 }
 

@@ -19,9 +19,7 @@ static const char *quoted(struct arena *arena, const char *text, size_t len)
 {
     struct buf json = {0};
     quote_json(&json, text, len);
-    const char *copy = arena_strdup(arena, json.data);
-    buf_fini(&json);
-    return copy;
+    return arena_take(arena, &json);
 }
 
 static const char *ref_as_json(struct arena *arena, const json_t *ref)

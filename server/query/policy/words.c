@@ -134,9 +134,7 @@ const char *quote_name(struct arena *arena, const char *name)
 {
     struct buf sql = {0};
     quote_identifier(&sql, name);
-    const char *quoted = arena_strdup(arena, sql.data);
-    buf_fini(&sql);
-    return quoted;
+    return arena_take(arena, &sql);
 }
 
 bool is_among(const char *list, const char *name)
