@@ -9,7 +9,7 @@ struct census {
     struct payload *payload;
     struct tally {
         size_t rows, latest_row;
-    } * tallies; /* for each column, of the rows that have it */
+    } *tallies; /* for each column, of the rows that have it */
     struct buf name;
 };
 
