@@ -1,6 +1,7 @@
 #include "cdc/channel.h"
 
 #include "base/asset.h"
+#include "db/values.h"
 
 #include <stdio.h>
 
@@ -40,7 +41,7 @@ static void on_mark_row(void *context, PGresult *result)
 {
     struct channel *channel = context;
     if (channel->spill)
-        spill_note_transaction(channel->spill, strtoull(PQgetvalue(result, 0, 0), NULL, 10));
+        spill_note_transaction(channel->spill, (uint64_t)db_number(result, 0, 0));
     PQclear(result);
 }
 

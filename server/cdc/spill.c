@@ -3,6 +3,7 @@
 #include "base/asset.h"
 #include "base/clock.h"
 #include "base/metrics.h"
+#include "db/values.h"
 
 #define TEXT_OF(number) #number
 #define TEXT(number) TEXT_OF(number)
@@ -47,11 +48,6 @@ struct spill {
     uint64_t last_contender;
 };
 
-static int64_t number_at(const PGresult *rows, int row, int column)
-{
-    return strtoll(PQgetvalue(rows, row, column), NULL, 10);
-}
-
 static void check_silence(struct spill *spill, int64_t now_ms)
 {
     if (!spill->attended_ms || now_ms - spill->attended_ms <= MAX_SILENCE_MS)
@@ -65,8 +61,8 @@ static void check_silence(struct spill *spill, int64_t now_ms)
 static void on_attended(void *context, PGresult *result)
 {
     struct spill *spill = context;
-    int64_t now_ms = number_at(result, 0, 0) - ATTENDANCE_MS;
-    spill->two_phase = *PQgetvalue(result, 0, 1) == 't';
+    int64_t now_ms = db_number(result, 0, 0) - ATTENDANCE_MS;
+    spill->two_phase = db_flag(result, 0, 1);
     PQclear(result);
     check_silence(spill, now_ms);
     spill->attended_ms = now_ms;
@@ -94,7 +90,7 @@ static void announce_rows(struct spill *spill, const PGresult *rows)
         metric_add(METRIC_SPILLED_BATCHES, 1);
         spill_hear(spill, &announcement);
     }
-    int64_t bytes = count > 1 ? number_at(rows, count - 1, 1) : 0;
+    int64_t bytes = count > 1 ? db_number(rows, count - 1, 1) : 0;
     if (bytes + MAX_PAYLOAD_BYTES + ROW_OVERHEAD_BYTES > MAX_READ_BYTES)
         spill->events->overflowed(spill->context);
 }
@@ -112,13 +108,13 @@ static void schedule_poll(struct spill *spill, bool busy, bool wanted)
 static void on_read(void *context, PGresult *rows)
 {
     struct spill *spill = context;
-    int64_t now_ms = number_at(rows, 0, 1);
+    int64_t now_ms = db_number(rows, 0, 1);
     check_silence(spill, now_ms);
     announce_rows(spill, rows);
     buf_truncate(&spill->cursor_text, 0);
     buf_add_str(&spill->cursor_text, PQgetvalue(rows, 0, 0));
     snapshot_parse(&spill->cursor, spill->cursor_text.data);
-    spill->leased = number_at(rows, 0, 2) > now_ms;
+    spill->leased = db_number(rows, 0, 2) > now_ms;
     if (spill->leased)
         spill->lease_horizon = NOT_YET_KNOWN;
 

@@ -276,7 +276,7 @@ static void on_silence(struct ev_loop *loop, ev_timer *patience, int revents)
 static void on_backend_pid(void *context, PGresult *result)
 {
     struct db_conn *conn = context;
-    conn->pooled = strtol(PQgetvalue(result, 0, 0), NULL, 10) != PQbackendPID(conn->pg);
+    conn->pooled = db_number(result, 0, 0) != PQbackendPID(conn->pg);
     PQclear(result);
 }
 

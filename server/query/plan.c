@@ -202,44 +202,58 @@ static bool key_can_be_probed(const struct plan *plan)
     return true;
 }
 
+enum finding { BY_PROBE, BY_SCAN, BY_ADDRESS };
+
 /*
- * One index probe per key. OFFSET 0 fences it in, so that the filter's indexes cannot compete with
- * the key's. Where no probe is possible, all keys share one scan.
+ * One probe per key or address. OFFSET 0 fences it in, so that the filter's indexes cannot compete.
+ * Where no probe is possible, all keys share one scan.
  */
-static void add_keyed_rows(struct sql *sql, const struct plan *plan, const char *extra_columns)
+static void add_keyed_rows(struct sql *sql, const struct plan *plan, enum finding finding,
+                           const char *extra_columns)
 {
-    const char *keys = arena_printf(&sql->query->arena, "$%d::text[]", plan->param_count + 1);
-    bool probed = key_can_be_probed(plan);
-    if (probed) {
+    int parameter = plan->param_count + 1;
+    const char *keys = arena_printf(&sql->query->arena, "$%d::text[]", parameter);
+    if (finding == BY_ADDRESS)
+        sql_printf(sql, "unnest($%d::tid[]) k(address)", parameter);
+    else if (finding == BY_PROBE)
         key_add_cast_keys_sql(&sql->text, plan->table, keys);
-        sql_add(sql, ", LATERAL ");
-    }
-    sql_add(sql, "(SELECT ");
+    sql_add(sql, finding == BY_SCAN ? "(SELECT " : ", LATERAL (SELECT ");
     sql_add_readable_columns(sql, sql->query->root);
     sql_printf(sql, "%s FROM %s t0 WHERE ", extra_columns, plan->table->sql_name);
-    if (!probed) {
+    if (finding == BY_SCAN) {
         sql_add(sql, "EXISTS (SELECT FROM ");
         key_add_cast_keys_sql(&sql->text, plan->table, keys);
         sql_add(sql, " WHERE ");
     }
-    key_add_equals_cast_sql(&sql->text, plan->table, "t0");
-    sql_add(sql, probed ? " OFFSET 0) t0" : ")) t0");
+    if (finding == BY_ADDRESS)
+        sql_add(sql, "t0.ctid = k.address");
+    else
+        key_add_equals_cast_sql(&sql->text, plan->table, "t0");
+    sql_add(sql, finding == BY_SCAN ? ")) t0" : " OFFSET 0) t0");
 }
 
-static void add_keyed_sql(struct sql *sql, const struct plan *plan, enum plan_use use)
+/* Column grants do not cover them. */
+static bool may_read_system_columns(const struct plan *plan)
+{
+    return (plan->table->selectable_by >> plan->role_index) & 1;
+}
+
+static const char *keyed_sql(struct sql *sql, struct plan *plan, enum plan_use use,
+                             enum finding finding)
 {
     const struct node *root = sql->query->root;
-    bool versioned = use == PLAN_EVENTS && (plan->table->selectable_by >> plan->role_index) & 1;
+    bool versioned = use == PLAN_EVENTS && may_read_system_columns(plan);
     add_key_and_row(sql, root);
     if (use == PLAN_EVENTS)
         sql_add(sql, versioned ? ", t0.xmin::text || t0.ctid::text" : ", NULL::text");
     else
         add_sort_columns(sql, root);
     sql_add(sql, " FROM ");
-    add_keyed_rows(sql, plan, versioned ? ", t0.xmin, t0.ctid" : "");
+    add_keyed_rows(sql, plan, finding, versioned ? ", t0.xmin, t0.ctid" : "");
     select_add_shape(sql, root);
     sql_add(sql, " WHERE true");
     where_add_filters(sql, root);
+    return sql_take(sql, &plan->arena);
 }
 
 static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use use)
@@ -261,8 +275,11 @@ static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use u
     if (!plan->full_sql || !keyed)
         return plan->full_sql != NULL;
 
-    add_keyed_sql(sql, plan, use);
-    plan->keyed_sql = sql_take(sql, &plan->arena);
+    bool probed = key_can_be_probed(plan);
+    if (!probed && may_read_system_columns(plan) && plan->table->kind == TABLE_PLAIN &&
+        plan->table->storage_count == 1)
+        plan->addressed_sql = keyed_sql(sql, plan, use, BY_ADDRESS);
+    plan->keyed_sql = keyed_sql(sql, plan, use, probed ? BY_PROBE : BY_SCAN);
     return plan->keyed_sql != NULL;
 }
 

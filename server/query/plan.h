@@ -58,6 +58,8 @@ struct plan {
      */
     const char *full_sql;
     const char *keyed_sql;
+    /* The same for a tid[], where row security keeps `keyed_sql` off the key's index. Else NULL. */
+    const char *addressed_sql;
     const char *const *params;
     int param_count;
 

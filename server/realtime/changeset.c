@@ -36,6 +36,7 @@ struct changed_key *changeset_key(struct changeset *changeset, struct changed_ta
         key = ARENA_NEW(&changeset->arena, struct changed_key, 1);
         key->text = arena_strndup(&changeset->arena, text, len);
         key->hash = hash;
+        key->round = changeset->round;
         HASH_ADD_BYHASHVALUE(hh, table->keys, hash, sizeof hash, (unsigned)hash, key);
     }
     return key;

@@ -15,11 +15,13 @@ struct image {
     enum { ROW_UNKNOWN, ROW_ABSENT, ROW_PRESENT } presence;
     struct facet_token *tokens; /* none for a facet that is NULL, several for a list */
     size_t token_count;
+    const char *address; /* its ctid, which holds only in that snapshot */
 };
 
 struct changed_key {
     const char *text;
     uint64_t hash;
+    uint64_t round;
     unsigned kinds; /* a bit for each enum change_kind; none if only embedded rows changed */
     uint64_t links; /* a bit for each link that led here: see link_bit() */
     bool needs_locating;

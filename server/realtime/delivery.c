@@ -6,6 +6,8 @@
 /* A locked table can hold a session for long. Past this, whole results are cheaper than patches. */
 enum { MAX_STAGED_PATCH_BYTES = 4 * 1024 * 1024, BYTES_PER_STAGED = 128 };
 
+enum { LONG_HOLD_US = 2500000 };
+
 static size_t weight(const struct update *update)
 {
     return update->replaces ? 0 : update->members.len + BYTES_PER_STAGED;
@@ -76,6 +78,24 @@ void delivery_unstage(struct subscription *subscription)
     drop_released(session);
 }
 
+static void tell_if_held(struct session *session, bool is_held)
+{
+    if (session->knows_it_is_held != is_held && session->events->held)
+        session->events->held(session->context, is_held);
+    session->knows_it_is_held = is_held;
+}
+
+void delivery_note_held(struct session *session, int64_t now_us)
+{
+    if (!session->held_since_us)
+        session->held_since_us = now_us;
+    if (now_us - session->held_since_us < LONG_HOLD_US || session->knows_it_is_held)
+        return;
+    for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
+        if (s->has_worked)
+            tell_if_held(session, true);
+}
+
 static void send_staged(struct session *session, uint64_t last_round)
 {
     size_t left = 0;
@@ -90,6 +110,8 @@ static void send_staged(struct session *session, uint64_t last_round)
         release(session, staged);
     }
     drop_released(session);
+    session->held_since_us = 0;
+    tell_if_held(session, false);
 }
 
 /* The round in which the oldest subscription that still has no view was asked for. */

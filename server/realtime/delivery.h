@@ -60,6 +60,8 @@ struct session {
     size_t staged_bytes;
     bool overflowed; /* staged too much: it starts over with whole results */
     VEC(struct sync) syncs;
+    int64_t held_since_us; /* 0 until that is noticed */
+    bool knows_it_is_held;
 
     /* What the latest round that read its keys expected them to cost. */
     uint64_t keyed_round;
@@ -81,6 +83,9 @@ void delivery_unstage(struct subscription *subscription);
 
 /* Sends what can be sent. */
 void delivery_try(struct session *session);
+
+/* Call now and then while one of its views is far behind: it is told when that has gone on long. */
+void delivery_note_held(struct session *session, int64_t now_us);
 
 void delivery_reload_started(struct subscription *subscription, uint64_t round);
 /* Sets the target if the round's reloads cover all that is behind. */

@@ -122,6 +122,14 @@ static void recheck_views(struct hub *hub, int64_t now_us)
     }
 }
 
+static void note_held_sessions(const struct hub *hub, int64_t now_us)
+{
+    for (enum view_state state = VIEW_URGENT; state <= VIEW_PARKED; state++)
+        for (const struct view *view = hub->views_in[state]; view; view = view->next)
+            for (const struct subscription *s = view->subscriptions; s; s = s->next)
+                delivery_note_held(s->session, now_us);
+}
+
 static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)
 {
     (void)loop;
@@ -130,6 +138,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)
     int64_t now_us = clock_us();
     if (now_us - hub->rechecked_us > RECHECK_SCAN_US) {
         hub->rechecked_us = now_us;
+        note_held_sessions(hub, now_us);
         recheck_views(hub, now_us);
     }
     hub->round_wanted |= hub->changes_ignored || (!hub->round && past_is_old(&hub->past));

@@ -148,7 +148,7 @@ void locate_roots(struct hub *hub, struct changeset *changeset, struct reader *n
     }
 }
 
-enum { FOUND_COLUMN, SPELLING_COLUMN, FIRST_FACET_COLUMN };
+enum { ADDRESS_COLUMN, SPELLING_COLUMN, FIRST_FACET_COLUMN };
 enum { TEXT_ARRAY_OID = 1009 };
 
 struct token_list {
@@ -185,7 +185,7 @@ static void add_elements(struct token_list *list, uint64_t facet, const char *ar
 
 static struct image read_image(const struct lookup *lookup, const PGresult *rows, int row)
 {
-    if (PQgetisnull(rows, row, FOUND_COLUMN))
+    if (PQgetisnull(rows, row, ADDRESS_COLUMN))
         return (struct image){.presence = ROW_ABSENT};
     struct token_list list = {0};
     for (int i = 0, column = FIRST_FACET_COLUMN; column < PQnfields(rows) - 1; i++, column++)
@@ -193,10 +193,12 @@ static struct image read_image(const struct lookup *lookup, const PGresult *rows
             (PQftype(rows, column) == TEXT_ARRAY_OID ? add_elements : add_token)(
                 &list, lookup->facets[i], PQgetvalue(rows, row, column),
                 PQgetlength(rows, row, column));
-    struct image image = {ROW_PRESENT,
-                          arena_copy(&lookup->changeset->arena, list.tokens.items,
-                                     list.tokens.count * sizeof *image.tokens),
-                          list.tokens.count};
+    struct image image = {
+        ROW_PRESENT,
+        arena_copy(&lookup->changeset->arena, list.tokens.items,
+                   list.tokens.count * sizeof *image.tokens),
+        list.tokens.count,
+        arena_strdup(&lookup->changeset->arena, PQgetvalue(rows, row, ADDRESS_COLUMN))};
     VEC_FINI(&list.tokens);
     return image;
 }
@@ -229,7 +231,7 @@ static void on_located(struct read *read, const struct error *err)
 static const char *locate_sql(struct arena *arena, const struct table *table, const struct tap *tap)
 {
     struct buf sql = {0};
-    buf_add_str(&sql, table->sees_every_row ? "select found.present, " : "select null::bool, ");
+    buf_add_str(&sql, table->sees_every_row ? "select found.address, " : "select null::text, ");
     if (key_is_plain(table))
         buf_add_str(&sql, "null::text");
     else
@@ -241,7 +243,7 @@ static const char *locate_sql(struct arena *arena, const struct table *table, co
         buf_add_str(&sql, " left join lateral (select ");
         for (const struct probe *facet = tap->facets; facet; facet = facet->hh.next)
             buf_printf(&sql, "%s, ", facet->sql);
-        buf_printf(&sql, "true as present from %s t where ", table->sql_name);
+        buf_printf(&sql, "t.ctid::text as address from %s t where ", table->sql_name);
         key_add_equals_sql(&sql, table, "t", "changed.key");
         buf_add_str(&sql, " offset 0) found on true");
     }

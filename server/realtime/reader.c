@@ -2,9 +2,9 @@
 
 #include "base/asset.h"
 #include "base/buf.h"
+#include "db/values.h"
 
 #include <endian.h>
-#include <stdio.h>
 
 /* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
 enum { BATCH_READS = 128, BATCH_EXPECTED_US = 20000 };
@@ -37,10 +37,9 @@ static void send_settings(struct reader *reader, struct mode mode)
         reader->mode.waits_for_locks == mode.waits_for_locks)
         return;
     reader->mode = mode;
-    char timeout[24];
-    (void)snprintf(timeout, sizeof timeout, "%ld", mode.timeout_ms);
+    struct number_text timeout = number_text(mode.timeout_ms);
     /* A plan made while the table was tiny must still probe its index when it has grown. */
-    const char *const params[] = {timeout, mode.one_plan ? "force_generic_plan" : "auto",
+    const char *const params[] = {timeout.text, mode.one_plan ? "force_generic_plan" : "auto",
                                   mode.one_plan ? "off" : "on", mode.waits_for_locks ? "0" : "1"};
     struct db_statement statement = {.sql = asset_text("server/realtime/reader_settings.sql"),
                                      .params = params,

@@ -88,7 +88,8 @@ static void queue_read(struct view *view, struct changeset *changeset, struct re
     VEC_EACH (key, &view->keys)
         reread->asked[reread->asked_count++] = (*key)->hash;
 
-    struct read read = view_keyed_read(view, &changeset->arena, view->keys.items, view->keys.count);
+    struct read read =
+        view_keyed_read(view, &changeset->arena, NOW, view->keys.items, view->keys.count);
     read.trial = true;
     read.timeout_ms = TRIAL_TIMEOUT_MS;
     read.on_done = on_read;

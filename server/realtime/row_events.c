@@ -99,7 +99,7 @@ static void queue_reads(struct hearing *hearing, enum moment moment, struct read
             note_failure(hearing, &err);
             return;
         }
-        struct read read = view_keyed_read(hearing->view, hearing->arena, keys, count);
+        struct read read = view_keyed_read(hearing->view, hearing->arena, moment, keys, count);
         read.timeout_ms = TIMEOUT_MS;
         read.on_done = on_rows;
         read.context = part;

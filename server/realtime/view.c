@@ -255,15 +255,30 @@ struct read view_read(const struct view *view)
                          .storage = view->program->storage};
 }
 
-struct read view_keyed_read(const struct view *view, struct arena *arena,
+static bool are_located(const struct view *view, enum moment moment,
+                        const struct changed_key *const *keys, size_t key_count)
+{
+    for (size_t i = 0; i < key_count; i++) {
+        const struct image *image = &keys[i]->images[moment];
+        if (keys[i]->round != view->hub->rounds_started || image->presence == ROW_UNKNOWN)
+            return false;
+    }
+    return true;
+}
+
+struct read view_keyed_read(const struct view *view, struct arena *arena, enum moment moment,
                             const struct changed_key *const *keys, size_t key_count)
 {
+    const struct plan *plan = view->program->plan;
+    bool by_address = plan->addressed_sql && are_located(view, moment, keys, key_count);
     struct buf array = {0};
     buf_add_str(&array, "{}");
-    for (size_t i = 0; i < key_count; i++)
-        quote_array_append(&array, keys[i]->text);
+    for (size_t i = 0; i < key_count; i++) {
+        const char *text = by_address ? keys[i]->images[moment].address : keys[i]->text;
+        if (text)
+            quote_array_append(&array, text);
+    }
 
-    const struct plan *plan = view->program->plan;
     const char **params = ARENA_NEW(arena, const char *, (size_t)plan->param_count + 1);
     for (int i = 0; i < plan->param_count; i++)
         params[i] = plan->params[i];
@@ -271,8 +286,10 @@ struct read view_keyed_read(const struct view *view, struct arena *arena,
     buf_fini(&array);
 
     struct read read = view_read(view);
-    read.statement = (struct db_statement){
-        .sql = plan->keyed_sql, .params = params, .param_count = plan->param_count + 1};
+    read.statement =
+        (struct db_statement){.sql = by_address ? plan->addressed_sql : plan->keyed_sql,
+                              .params = params,
+                              .param_count = plan->param_count + 1};
     read.one_plan = true;
     read.expected_us = (int64_t)key_count * 10;
     metric_add(METRIC_KEYED_READS, 1);

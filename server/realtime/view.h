@@ -79,8 +79,8 @@ void view_fail_listeners(struct view *view, const struct error *err);
 /* A read as the view's identity, still without its statement. */
 struct read view_read(const struct view *view);
 
-/* The read of some keys. Its parameters live in `arena`. */
-struct read view_keyed_read(const struct view *view, struct arena *arena,
+/* The read of some keys, in the round under way or in its past. Its parameters live in `arena`. */
+struct read view_keyed_read(const struct view *view, struct arena *arena, enum moment moment,
                             const struct changed_key *const *keys, size_t key_count);
 
 /* Compiles it against the hub's new catalog. */

@@ -162,6 +162,20 @@ inEachMode('races', { schema, env }, (app) => {
     await lefts.matches('SELECT * FROM lefts ORDER BY id');
   });
 
+  test('a socket that a lock holds up for long is told that it is stale', async () => {
+    const client = await app.connect(alice);
+    const rights = await client.subscribe('rights');
+    const migration = await app.db.session();
+    await migration.query('BEGIN; LOCK lefts');
+    const lefts = client.start('lefts', 'late');
+    await until(() => client.status?.live === false, 'the socket to be told');
+    await app.db.query('UPDATE rights SET n = -3');
+    await migration.query('COMMIT');
+    await until(() => client.status.live, 'the socket to be live again');
+    await rights.matches('SELECT * FROM rights ORDER BY id');
+    await lefts.matches('SELECT * FROM lefts ORDER BY id');
+  });
+
   /** Subscribes Alice to `gated` as "a", and runs `interrupt` while the read is under way. */
   async function duringRead(interrupt) {
     const gate = await app.db.session();

@@ -15,6 +15,7 @@ struct live {
     struct session *session;
     ev_periodic expiry;
     struct hub_status told; /* what the client believes */
+    bool is_held;
     size_t waiting_sync_bytes;
 };
 
@@ -189,6 +190,7 @@ static void on_server_changed(void *state)
 {
     struct live *live = state;
     struct hub_status status = hub_status(live->services->hub);
+    status.live &= !live->is_held;
     if (status.live == live->told.live &&
         (status.mode == CAPTURE_API) == (live->told.mode == CAPTURE_API))
         return;
@@ -199,11 +201,18 @@ static void on_server_changed(void *state)
     finish(live, out);
 }
 
+static void on_held(void *context, bool is_held)
+{
+    struct live *live = context;
+    live->is_held = is_held;
+    on_server_changed(live);
+}
+
 static void *on_opened(void *context, struct socket *socket, const struct http_exchange *exchange)
 {
     (void)exchange;
     static const struct session_events events = {
-        .updated = on_updated, .failed = on_failed, .synced = on_synced};
+        .updated = on_updated, .failed = on_failed, .held = on_held, .synced = on_synced};
     const struct services *services = context;
     struct live *live = mem_alloc(sizeof *live);
     *live = (struct live){.services = services,
