@@ -1,6 +1,5 @@
 #include "realtime/delivery.h"
 
-#include <assert.h>
 #include <utlist.h>
 
 /* A locked table can hold a session for long. Past this, whole results are cheaper than patches. */

@@ -24,8 +24,7 @@ static void on_locks(struct read *read, const struct error *err)
     const struct view *view = read->context;
     const struct plan *plan = view->program->plan;
     for (int row = 0; !err && !view->hub->stopped && row < PQntuples(read->rows); row++) {
-        const struct table *table =
-            catalog_find_oid(plan->catalog, (Oid)strtoul(PQgetvalue(read->rows, row, 0), NULL, 10));
+        const struct table *table = catalog_find_oid(plan->catalog, db_oid(read->rows, row, 0));
         if (table && (table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED) &&
             !is_watched(view->program, table))
             capture_learn(view->hub->capture,

@@ -1,11 +1,10 @@
 #include "realtime/locate.h"
 
 #include "base/quote.h"
+#include "base/wire.h"
 #include "query/key.h"
 #include "realtime/result.h"
 #include "realtime/tap.h"
-
-#include <endian.h>
 
 enum {
     KEYS_PER_READ = 2000,
@@ -157,10 +156,8 @@ struct token_list {
 
 static int32_t take_int32(const char **cursor)
 {
-    uint32_t number;
-    memcpy(&number, *cursor, sizeof number);
-    *cursor += sizeof number;
-    return (int32_t)be32toh(number);
+    *cursor += sizeof(int32_t);
+    return (int32_t)wire_u32(*cursor - sizeof(int32_t));
 }
 
 static void add_token(struct token_list *list, uint64_t facet, const char *text, int len)

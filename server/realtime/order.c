@@ -1,6 +1,7 @@
 #include "realtime/order.h"
 
-#include <endian.h>
+#include "base/wire.h"
+
 #include <math.h>
 
 /* Packed as its length, which is negative for NULL, and then its bytes. */
@@ -35,14 +36,12 @@ static double as_float(struct value value)
         uint64_t long_bits;
         float short_float;
         double long_float;
-    } number = {.long_bits = 0};
+    } number;
     if (value.len == sizeof(float)) {
-        memcpy(&number, value.bytes, sizeof(float));
-        number.short_bits = be32toh(number.short_bits);
+        number.short_bits = wire_u32(value.bytes);
         return number.short_float;
     }
-    memcpy(&number, value.bytes, sizeof(double));
-    number.long_bits = be64toh(number.long_bits);
+    number.long_bits = wire_u64(value.bytes);
     return number.long_float;
 }
 

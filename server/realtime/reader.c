@@ -2,9 +2,8 @@
 
 #include "base/asset.h"
 #include "base/buf.h"
+#include "base/wire.h"
 #include "db/values.h"
-
-#include <endian.h>
 
 /* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
 enum { BATCH_READS = 128, BATCH_EXPECTED_US = 20000 };
@@ -101,9 +100,7 @@ static bool is_unanswered(const struct read *read)
 
 static int64_t clock_in(const PGresult *result)
 {
-    uint64_t microseconds;
-    memcpy(&microseconds, PQgetvalue(result, 0, 0), sizeof microseconds);
-    return (int64_t)be64toh(microseconds);
+    return (int64_t)wire_u64(PQgetvalue(result, 0, 0));
 }
 
 static void on_started(void *context, PGresult *result)

@@ -2,7 +2,6 @@
 
 #include "realtime/view.h"
 
-#include <assert.h>
 #include <utlist.h>
 
 enum { MAX_HISTORY_KEYS = 500000 };

@@ -1,6 +1,5 @@
 #include "realtime/row_events.h"
 
-#include <assert.h>
 #include <utlist.h>
 
 enum {

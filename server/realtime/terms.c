@@ -1,6 +1,6 @@
 #include "realtime/terms.h"
 
-#include <endian.h>
+#include "base/wire.h"
 
 enum {
     MAX_TOKENS = 200000, /* an identity with more is asked about every change */
@@ -172,10 +172,9 @@ bool term_reading_add(struct term_reading *reading, const PGresult *rows)
     for (int row = 0; !reading->failed && row < PQntuples(rows); row++) {
         if (PQgetisnull(rows, row, 1))
             continue;
-        uint32_t term;
-        memcpy(&term, PQgetvalue(rows, row, 0), sizeof term);
+        int term = (int)wire_u32(PQgetvalue(rows, row, 0));
         uint64_t hash = hash_bytes(PQgetvalue(rows, row, 1), (size_t)PQgetlength(rows, row, 1));
-        VEC_PUSH(&reading->tokens, (struct term_token){(int)be32toh(term), hash});
+        VEC_PUSH(&reading->tokens, (struct term_token){term, hash});
     }
     return --reading->awaited == 0;
 }
