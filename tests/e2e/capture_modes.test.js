@@ -85,9 +85,12 @@ describe('capture modes', { concurrency: 3 }, () => {
 
   test('off removes the triggers, and the next start installs them again', async (t) => {
     const { db, serve } = await ownDatabase(t, { schema });
-    await (await serve(both)).stop();
+    await db.query(openTable('c', 'name text PRIMARY KEY'));
+    await (await serve({ ROWCAST_TABLES: 'a, b, c' })).stop();
     const off = await serve({ ...both, REALTIME_CDC: 'off' });
-    assert.match(off.log, /removed 8 capture triggers[^]*will install them again/);
+    assert.match(off.log, /removed 12 capture triggers and 2 functions[^]*install them again/);
+    const again = await serve({ ...both, REALTIME_CDC: 'off' });
+    assert.match(again.log, /removed 0 capture triggers and 0 functions/);
     assert.deepEqual(await triggeredTables(db), []);
     assert.deepEqual(await db.query(`SELECT FROM pg_proc WHERE proname LIKE 'capture\\_%'`), []);
     await assertHears(await serve(both), 'a');

@@ -95,6 +95,28 @@ bool installer_run(struct installer *installer, const char *sql, struct error *e
     return end(installer, begin(installer, err) && db_run(installer->conn, sql, err), err);
 }
 
+static bool count_functions(PGconn *conn, size_t *count, struct error *err)
+{
+    PGresult *row = db_query(
+        conn, "SELECT count(*) FROM pg_proc WHERE pronamespace = to_regnamespace('rowcast')",
+        NO_PARAMS, err);
+    *count = row ? (size_t)db_number(row, 0, 0) : 0;
+    return db_ok(row);
+}
+
+bool installer_drop_functions(struct installer *installer, struct error *err)
+{
+    PGconn *conn = installer->conn;
+    size_t before = 0, after = 0;
+    bool dropped = begin(installer, err) && count_functions(conn, &before, err) &&
+                   db_run(conn, asset_text("server/cdc/sql/drop_functions.sql"), err) &&
+                   count_functions(conn, &after, err);
+    if (!end(installer, dropped, err))
+        return false;
+    installer->functions_dropped += before - after;
+    return true;
+}
+
 /* Another instance may have made the repair while this one waited its turn, so look again. */
 static bool repair_afresh(struct installer *installer, repair_fn *repair, Oid relation,
                           struct error *err)
@@ -132,7 +154,7 @@ static bool repair_one(struct installer *installer, repair_fn *repair,
     if (!fitting->owned)
         return error_set(
             err, ERR_PERMISSION_DENIED,
-            "connect as its owner, or have a DBA apply the SQL that `rowcast doctor` prints",
+            "connect as its owner, or have a DBA apply the SQL that `rowcast doctor --sql` prints",
             "the database role does not own %s", fitting->sql_name);
     bool repaired = begin(installer, err) && repair_afresh(installer, repair, fitting->oid, err);
     return end(installer, repaired, err);

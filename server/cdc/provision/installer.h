@@ -18,7 +18,7 @@ struct installer {
     long lock_timeout_ms;
 
     struct inventory inventory; /* as installer_survey() found it */
-    size_t triggers_dropped;
+    size_t triggers_dropped, functions_dropped;
     VEC(struct setback) setbacks;
 };
 
@@ -32,6 +32,9 @@ MUST_CHECK bool installer_claim(struct installer *installer, int instance_id, st
 
 /* Fails only if the database is lost. */
 MUST_CHECK bool installer_repair(struct installer *installer, repair_fn *repair, struct error *err);
+
+/* Drops the capture functions that no trigger uses. */
+MUST_CHECK bool installer_drop_functions(struct installer *installer, struct error *err);
 
 /* Runs `sql` in a transaction under the provisioning lock. */
 MUST_CHECK bool installer_run(struct installer *installer, const char *sql, struct error *err);

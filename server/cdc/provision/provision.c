@@ -48,8 +48,7 @@ static bool repair_all(struct provisioner *provisioner, struct installer *instal
            installer_repair(installer, repair_unpublish, err) &&
            installer_repair(installer, repair_drop_triggers, err) &&
            installer_repair(installer, repair_capture, err) &&
-           installer_run(installer, asset_text("server/cdc/sql/drop_functions.sql"), err) &&
-           installer_survey(installer, err);
+           installer_drop_functions(installer, err) && installer_survey(installer, err);
 }
 
 /* Fails with the first refusal if that leaves nothing to capture with. */
@@ -138,9 +137,10 @@ static bool provision_off(struct provisioner *provisioner, struct installer *ins
         return true;
     if (!migrate(installer->conn, err) || !repair_all(provisioner, installer, err))
         return false;
-    if (installer->triggers_dropped || !provisioner->retries)
-        log_info("capture is off: removed %zu capture triggers, and their functions",
-                 installer->triggers_dropped);
+    if (installer->triggers_dropped || installer->functions_dropped || !provisioner->retries)
+        log_info("capture is off: removed %zu capture triggers and %zu function%s",
+                 installer->triggers_dropped, installer->functions_dropped,
+                 installer->functions_dropped == 1 ? "" : "s");
     if (installer->triggers_dropped)
         log_warning("any running instance that needs those triggers will install them again");
     return true;
