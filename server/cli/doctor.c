@@ -1,7 +1,6 @@
 /* rowcast doctor: checks the set-up, explains one row, or prints the provisioning SQL. */
 #include "cli/doctor/doctor.h"
 
-#include "cdc/provision/provision.h"
 #include "cli/commands.h"
 
 struct request {
@@ -82,10 +81,17 @@ static int answer(struct doctor *doctor, struct request *request)
         request->question.query =
             arena_printf(&doctor->arena, "%s%c%s", request->table,
                          strchr(request->table, '?') ? '&' : '?', request->filter);
-    bool answered = request->wants_sql ? provision_script(doctor->conn, doctor->settings,
-                                                          doctor->catalog, &doctor->report, &err)
-                                       : explain_row(doctor, &request->question, &err);
+    bool answered = explain_row(doctor, &request->question, &err);
     return answered ? command_print(buf_str(&doctor->report)) : command_fail(&err);
+}
+
+static int print_script(struct doctor *doctor)
+{
+    struct error err;
+    bool written = connect_to_database(doctor, &err) &&
+                   (!doctor->settings->tables.count || load_catalog(doctor, &err)) &&
+                   write_script(doctor, &err);
+    return written ? command_print(buf_str(&doctor->report)) : command_fail(&err);
 }
 
 static int run(const struct settings *settings, int argc, char **argv)
@@ -93,11 +99,15 @@ static int run(const struct settings *settings, int argc, char **argv)
     struct request request = {0};
     struct error err;
     if (!read_options(&request, argc, argv, &err) ||
-        !settings_require(settings, "DATABASE_URL", &err) ||
-        !settings_require(settings, "ROWCAST_TABLES", &err))
+        !settings_require(settings, "DATABASE_URL", &err))
+        return command_fail(&err);
+    bool journal_will_do = request.wants_sql && settings->journal.count;
+    if (!journal_will_do && !settings_require(settings, "ROWCAST_TABLES", &err))
         return command_fail(&err);
     struct doctor doctor = {.settings = settings};
-    int status = request.wants_sql || request.table ? answer(&doctor, &request) : examine(&doctor);
+    int status = request.wants_sql ? print_script(&doctor)
+                 : request.table   ? answer(&doctor, &request)
+                                   : examine(&doctor);
     catalog_unref(doctor.catalog);
     PQfinish(doctor.conn);
     buf_fini(&doctor.report);
@@ -120,6 +130,6 @@ const struct command doctor_command = {
         "  --table TABLE    The row's table\n"
         "  --key KEY        Its primary key; for several columns, a JSON array\n"
         "  --filter FILTER  The user's query, such as 'done=is.false&limit=20'\n"
-        "  --sql            Print the SQL that sets up capture, for the tables' owner to run\n",
+        "  --sql            Print SQL for the tables' owner that sets up capture and the journal\n",
     .run = run,
 };

@@ -109,7 +109,10 @@ static bool parse(int argc, char **argv, struct feed_request *request, enum acti
 static int fail(struct error *err)
 {
     if (err->code == ERR_PERMISSION_DENIED && !*err->hint)
-        error_fill(err, err->code, "run the feed as the tables' owner", "%s", err->message);
+        error_fill(err, err->code,
+                   "run the feed as the tables' owner; for a journal feed, the owner can instead "
+                   "run what `rowcast doctor --sql` prints",
+                   "%s", err->message);
     return command_fail(err);
 }
 

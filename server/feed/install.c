@@ -22,6 +22,11 @@ static struct number_text add_functions(struct buf *sql)
     return digest;
 }
 
+void feed_add_sql(struct buf *sql)
+{
+    add_functions(sql);
+}
+
 enum { FUNCTIONS_ARE_CURRENT, JOURNAL_IS_USED };
 
 static bool ask_installed(PGconn *conn, const char *digest, int question, bool *answer,

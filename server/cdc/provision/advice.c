@@ -5,7 +5,6 @@
 #include "base/quote.h"
 #include "cdc/provision/installer.h"
 #include "db/dial.h"
-#include "db/migrate.h"
 
 static bool can_connect(const struct settings *settings, enum db_link link,
                         const atomic_bool *stopping, struct error *err)
@@ -67,7 +66,7 @@ struct coverage *provision_inspect(PGconn *conn, const struct settings *settings
     return NULL;
 }
 
-static void add_grants(struct buf *sql, const char *role)
+static void add_grants(struct buf *sql, const char *login)
 {
     static const char *const rights[] = {
         "USAGE ON SCHEMA rowcast",
@@ -75,11 +74,23 @@ static void add_grants(struct buf *sql, const char *role)
         "SELECT, INSERT, UPDATE, DELETE ON rowcast.instances",
         "SELECT, UPDATE ON rowcast.spill_read_until, rowcast.spill_polled_until",
     };
-    for (size_t i = 0; i < COUNT_OF(rights); i++) {
-        buf_printf(sql, "GRANT %s TO ", rights[i]);
-        quote_identifier(sql, role);
-        buf_add_str(sql, ";\n");
-    }
+    for (size_t i = 0; i < COUNT_OF(rights); i++)
+        buf_printf(sql, "GRANT %s TO %s;\n", rights[i], login);
+}
+
+static bool add_read_grants(struct buf *sql, struct installer *installer, struct error *err)
+{
+    struct buf tables = {0};
+    buf_add_str(&tables, "{}");
+    VEC_EACH (source, &installer->blueprint.coverage->sources)
+        quote_array_append(&tables, number_text(source->relation->oid).text);
+    PGresult *grants = db_query(installer->conn, asset_text("server/cdc/provision/read_grants.sql"),
+                                PARAMS(tables.data), err);
+    buf_fini(&tables);
+    buf_add_str(sql, "\n-- Writes are routed by reading the rows that changed.\n");
+    for (int row = 0; row < PQntuples(grants); row++)
+        buf_printf(sql, "%s;\n", PQgetvalue(grants, row, 0));
+    return db_ok(grants);
 }
 
 static void add_repairs(struct buf *sql, struct installer *installer)
@@ -94,20 +105,16 @@ static void add_repairs(struct buf *sql, struct installer *installer)
     }
 }
 
-bool provision_script(PGconn *conn, const struct settings *settings, struct catalog *catalog,
-                      struct buf *sql, struct error *err)
+bool provision_add_sql(struct buf *sql, PGconn *conn, const struct settings *settings,
+                       struct catalog *catalog, const char *login, struct error *err)
 {
     struct coverage *coverage = coverage_new(catalog);
     struct installer installer = installer_for(conn, settings, coverage);
-    int version;
-    bool known = migrate_read_version(conn, &version, err) && installer_survey(&installer, err);
+    bool known = installer_survey(&installer, err);
     if (known) {
-        buf_add_str(sql, MIGRATE_BEGIN_SQL "\nSET LOCAL lock_timeout = '5s';\n"
-                                           "SET LOCAL client_encoding = 'UTF8';\n\n");
-        migrate_add_sql(sql, version);
-        add_grants(sql, PQuser(conn));
+        add_grants(sql, login);
         add_repairs(sql, &installer);
-        buf_add_str(sql, "COMMIT;\n");
+        known = add_read_grants(sql, &installer, err);
     }
     installer_fini(&installer);
     coverage_unref(coverage);

@@ -42,6 +42,9 @@ MUST_CHECK bool provision_check_wal(PGconn *conn, const struct settings *setting
 MUST_CHECK struct coverage *provision_inspect(PGconn *conn, const struct settings *settings,
                                               struct catalog *catalog, struct error *err);
 
-/* Appends what a DBA must run so that the role of `conn` can serve without owning anything. */
-MUST_CHECK bool provision_script(PGconn *conn, const struct settings *settings,
-                                 struct catalog *catalog, struct buf *sql, struct error *err);
+/*
+ * Appends what the tables' owner must run, after the migrations, so that `login` can serve without
+ * owning anything. `login` is quoted for SQL.
+ */
+MUST_CHECK bool provision_add_sql(struct buf *sql, PGconn *conn, const struct settings *settings,
+                                  struct catalog *catalog, const char *login, struct error *err);

@@ -55,6 +55,9 @@ bool examine_capture_for(struct doctor *doctor, const struct reach *reach);
 /* tables.c */
 void examine_tables(struct doctor *doctor);
 
+/* script.c. Puts it in the report. Without a catalog it leaves out live capture. */
+MUST_CHECK bool write_script(struct doctor *doctor, struct error *err);
+
 /* row.c */
 struct row_question {
     const char *token; /* NULL for an anonymous client */

@@ -1,5 +1,6 @@
 #include "feed/journal/journal.h"
 
+#include "base/asset.h"
 #include "base/quote.h"
 #include "feed/install.h"
 #include "feed/session.h"
@@ -83,6 +84,16 @@ static bool provision_tables(PGconn *conn, const PGresult *tables, enum journal_
     return ok;
 }
 
+static bool advise_owner(struct error *err)
+{
+    if (err->code != ERR_PERMISSION_DENIED)
+        return false;
+    return error_set(
+        err, err->code,
+        "connect as the owner, or have the owner run what `rowcast doctor --sql` prints", "%s",
+        err->message);
+}
+
 bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum journal_visit visit,
                        struct error *err)
 {
@@ -90,7 +101,7 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
         return true;
     /* The first numbering begins a history, which is quickest before there are writers. */
     if (visit == JOURNAL_AT_START && !(feed_install(conn, err) && journal_number(conn, err)))
-        return false;
+        return advise_owner(err);
     const struct table_list *list = &setup->tables;
     PGresult *tables = session_query(
         conn,
@@ -98,7 +109,46 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
         PARAMS(list->schemas.data, list->names.data, list->options.data), err);
     bool ok = tables && provision_tables(conn, tables, visit, err);
     PQclear(tables);
-    return ok;
+    return ok || advise_owner(err);
+}
+
+static void add_setting(struct buf *sql, const char *name, const char *value)
+{
+    buf_printf(sql, "SET LOCAL %s = ", name);
+    quote_literal(sql, value);
+    buf_add_str(sql, ";\n");
+}
+
+/* Triggers keep the settings that they were made under, and must agree with the login's reads. */
+static bool add_spelling(struct buf *sql, PGconn *conn, struct error *err)
+{
+    PGresult *rows = session_query(conn,
+                                   "SELECT name, current_setting(name) FROM unnest('{TimeZone,"
+                                   "DateStyle,IntervalStyle,extra_float_digits,bytea_output,"
+                                   "lc_monetary}'::text[]) name",
+                                   NO_PARAMS, err);
+    buf_add_str(sql, "\n-- The journal spells values as the login's sessions do.\n");
+    for (int row = 0; row < PQntuples(rows); row++)
+        add_setting(sql, PQgetvalue(rows, row, 0), PQgetvalue(rows, row, 1));
+    return db_ok(rows);
+}
+
+bool journal_add_sql(struct buf *sql, PGconn *conn, const struct settings *settings,
+                     const char *login, struct error *err)
+{
+    feed_add_sql(sql);
+    if (!add_spelling(sql, conn, err))
+        return false;
+    struct table_list list;
+    table_list_init(&list, &settings->journal);
+    buf_add_str(sql, "\n-- ROWCAST_JOURNAL, and the login that keeps the journal.\n");
+    add_setting(sql, "rowcast.schemas", list.schemas.data);
+    add_setting(sql, "rowcast.names", list.names.data);
+    add_setting(sql, "rowcast.modes", list.options.data);
+    add_setting(sql, "rowcast.login", login);
+    table_list_fini(&list);
+    buf_printf(sql, "\n%s", asset_text("server/feed/sql/delegate.sql"));
+    return true;
 }
 
 bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct error *err)

@@ -32,6 +32,13 @@ enum journal_visit {
 MUST_CHECK bool journal_provision(PGconn *conn, const struct journal_setup *setup,
                                   enum journal_visit visit, struct error *err);
 
+/*
+ * Appends what the tables' owner must run, after the migrations, so that `login` can keep and read
+ * the journal without owning anything. `login` is the role of `conn`, quoted for SQL.
+ */
+MUST_CHECK bool journal_add_sql(struct buf *sql, PGconn *conn, const struct settings *settings,
+                                const char *login, struct error *err);
+
 /* Numbers the transactions that have committed. */
 MUST_CHECK bool journal_number(PGconn *conn, struct error *err);
 
