@@ -1,5 +1,7 @@
 #include "realtime/hidden_reads.h"
 
+#include "db/values.h"
+
 /* pg_locks briefly holds up every backend's lock manager. Chance gives each identity its turn. */
 enum { LOOKS_PER_JOB = 4 };
 
