@@ -6,17 +6,37 @@
 #include "db/catalog/loader.h"
 #include "db/libpq.h"
 
+enum { MAX_LOADS = 3 };
+
+static bool check_nothing_vanished(struct loader *loader)
+{
+    struct buf listed = {0};
+    buf_add_str(&listed, "{}");
+    for (size_t i = 0; i < loader->catalog->table_count; i++)
+        if (loader->catalog->tables[i].listed)
+            quote_array_append(&listed, number_text(loader->catalog->tables[i].oid).text);
+    PGresult *vanished = db_query(loader->conn, asset_text("server/db/catalog/vanished.sql"),
+                                  PARAMS(listed.data), loader->err);
+    buf_fini(&listed);
+    bool is_whole = vanished && !db_flag(vanished, 0, 0);
+    if (vanished && !is_whole)
+        error_fill(loader->err, ERR_TABLE_LOCKED, "try again",
+                   "a table or column was dropped while the schema was read");
+    PQclear(vanished);
+    return is_whole;
+}
+
 static bool run_steps(struct loader *loader)
 {
     bool ok = db_run(loader->conn, asset_text("server/db/catalog/begin.sql"), loader->err) &&
               load_definitions(loader) && load_tables(loader) && load_functions(loader) &&
-              load_listing(loader);
+              load_listing(loader) && check_nothing_vanished(loader);
     db_rollback(loader->conn);
     return ok;
 }
 
-static struct catalog *load(PGconn *conn, const struct settings *settings,
-                            const struct catalog *previous, struct error *err)
+static struct catalog *load_once(PGconn *conn, const struct settings *settings,
+                                 const struct catalog *previous, struct error *err)
 {
     struct buf role_names = {0};
     buf_add_str(&role_names, "{}");
@@ -45,6 +65,16 @@ static struct catalog *load(PGconn *conn, const struct settings *settings,
         return catalog;
     catalog_unref(catalog);
     return NULL;
+}
+
+static struct catalog *load(PGconn *conn, const struct settings *settings,
+                            const struct catalog *previous, struct error *err)
+{
+    for (int loads = 1;; loads++) {
+        struct catalog *catalog = load_once(conn, settings, previous, err);
+        if (catalog || err->code != ERR_TABLE_LOCKED || loads == MAX_LOADS)
+            return catalog;
+    }
 }
 
 struct catalog *catalog_load(PGconn *conn, const struct settings *settings, struct error *err)

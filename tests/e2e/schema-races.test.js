@@ -59,6 +59,19 @@ withServer('schema races', { schema, env }, (app) => {
     await until(() => drafts.events.length || drafts.reasons.length, 'an event or an error');
   });
 
+  test('a table that is replaced while the schema is being read keeps its subscribers', async () => {
+    const client = await app.connect(alice);
+    const list = await client.subscribe('posts?select=id');
+    for (let id = 0; id < 40; id++) {
+      await app.db.query(`DROP TABLE posts; ${posts}`);
+      const refusal = client.refused('nowhere'); // which has the schema read at once
+      await app.db.query(`
+        SELECT pg_sleep(${id / 2000}); DROP TABLE posts; ${posts} INSERT INTO posts VALUES (${id})`);
+      await refusal;
+    }
+    await list.becomes([{ id: 39 }]);
+  });
+
   test('listening to a partition is refused, since its rows are announced by its parent', async (t) => {
     const early = new Listening(await supabaseAs(t, app.server, alice), { table: 'early' });
     assert.match(await early.failure(), /partition/);
