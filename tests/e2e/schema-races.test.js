@@ -72,6 +72,18 @@ withServer('schema races', { schema, env }, (app) => {
     await list.becomes([{ id: 39 }]);
   });
 
+  test('a policy that reads views which read each other fails its subscribers, and no more', async () => {
+    await app.db.query(`
+      CREATE VIEW there AS SELECT 1 AS id;
+      CREATE VIEW back AS SELECT * FROM there;
+      CREATE OR REPLACE VIEW there AS SELECT * FROM back;
+      GRANT SELECT ON there, back TO authenticated;
+      ALTER POLICY main ON drafts USING (id IN (SELECT * FROM there))`);
+    const client = await app.connect(alice);
+    assert.match((await client.refused('drafts')).message, /infinite recursion/);
+    await client.subscribe('authors');
+  });
+
   test('listening to a partition is refused, since its rows are announced by its parent', async (t) => {
     const early = new Listening(await supabaseAs(t, app.server, alice), { table: 'early' });
     assert.match(await early.failure(), /partition/);

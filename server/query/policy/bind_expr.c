@@ -6,8 +6,6 @@
 
 #include <ctype.h>
 
-enum { MAX_DEPTH = 250, MAX_STEPS = 20000 };
-
 static const char comparisons[] = " = <> < <= > >= ";
 
 struct exprs bind_exprs(struct binder *binder, const json_t *list)
@@ -318,7 +316,7 @@ const struct expr *bind_expr(struct binder *binder, const json_t *node)
     struct analysis *analysis = binder->analysis;
     if (!json_is_object(node) && !json_is_array(node))
         return &expr_unknown;
-    if (analysis->depth > MAX_DEPTH || ++analysis->steps > MAX_STEPS)
+    if (!take_steps(analysis, 1))
         return bind_fail(binder);
     size_t i = 0;
     while (i < COUNT_OF(binders) && !json_object_get(node, binders[i].type))

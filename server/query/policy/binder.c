@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The parser's JSON writer recurses without a check, so this bounds its stack too. */
-enum { MAX_TEXT_BYTES = 32 * 1024 };
+enum { MAX_TEXT_BYTES = 32 * 1024, MAX_DEPTH = 250, MAX_STEPS = 20000 };
 
 void analysis_init(struct analysis *analysis, const struct catalog *catalog, int role_index)
 {
@@ -45,13 +45,20 @@ static json_t *parse(const char *sql)
     return tree;
 }
 
+bool take_steps(struct analysis *analysis, long steps)
+{
+    analysis->steps += steps;
+    return analysis->depth <= MAX_DEPTH && analysis->steps <= MAX_STEPS;
+}
+
 const struct expr *bind_text(struct binder binder, const char *sql)
 {
     bool failed = false;
     binder.text = sql;
     binder.failed = &failed;
     /* The parser's work counts as steps too. */
-    binder.analysis->steps += 1 + (long)strlen(sql) / 64;
+    if (!take_steps(binder.analysis, 1 + (long)strlen(sql) / 64))
+        return NULL;
     json_t *tree = parse(sql), *statement;
     const struct expr *last = NULL;
     size_t i;

@@ -91,6 +91,9 @@ struct qualified_name {
 
 /* binder.c */
 
+/* False once the analysis has gone too deep or too far: cycles end here. */
+bool take_steps(struct analysis *analysis, long steps);
+
 /* The last of the queries in `sql`, as an EXPR_SELECT; NULL if any is not understood. */
 const struct expr *bind_text(struct binder binder, const char *sql);
 
