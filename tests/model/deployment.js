@@ -45,7 +45,8 @@ class IdentityProvider {
   }
 
   close() {
-    this.#server.close().closeAllConnections();
+    this.#server.close();
+    this.#server.closeAllConnections();
   }
 
   #answer(response) {
