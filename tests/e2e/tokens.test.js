@@ -113,7 +113,10 @@ async function startProvider(keys) {
       provider.trouble = null;
       provider.stalled.splice(0).forEach(answer);
     },
-    close: () => server.close().closeAllConnections(),
+    close() {
+      server.close();
+      server.closeAllConnections();
+    },
   });
 }
 
