@@ -51,7 +51,7 @@ async function copyTemplate(dataDir) {
     return;
   }
   await initdb(dataDir);
-  const draft = `${template}.${process.pid}`;
+  const draft = `${template}.${path.basename(path.dirname(dataDir))}`;
   fs.mkdirSync(path.dirname(template), { recursive: true });
   await run('cp', ['-a', dataDir, draft]);
   // The rename fails if another test file was first.
