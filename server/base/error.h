@@ -45,6 +45,7 @@
       "The socket is at its limit of subscriptions.")                                             \
     X(TOO_MANY_CONNECTIONS, "too_many_connections", 503, true,                                    \
       "The server is at its limit of connections.")                                               \
+    X(SERVER_FULL, "server_full", 503, true, "The server is at its limit of memory for results.") \
     X(RATE_LIMITED, "rate_limited", 429, true, "The socket sent messages faster than the limit.") \
     X(AUTH_TIMEOUT, "auth_timeout", 408, true, "The socket did not authenticate in time.")        \
     X(TOO_SLOW, "too_slow", 503, true, "The client did not read what was queued for it.")         \

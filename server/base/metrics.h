@@ -10,6 +10,7 @@
     X(SUBSCRIPTIONS, "subscriptions", "gauge", "Open subscriptions.")                        \
     X(VIEWS, "views", "gauge", "Distinct pairs of identity and query.")                      \
     X(VIEWS_BEHIND, "views_behind", "gauge", "Views that wait for a read.")                  \
+    X(RESULT_BYTES, "result_bytes", "gauge", "Memory that the views hold.")                  \
     X(ROUNDS, "rounds_total", "counter", "Rounds run.")                                      \
     X(CHANGES, "changes_total", "counter",                                                   \
       "Changed keys and whole-table changes that rounds took.")                              \

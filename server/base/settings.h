@@ -59,6 +59,7 @@ struct settings {
 
     long max_rows;
     long max_result_bytes;
+    long max_total_result_bytes;
     long max_message_bytes;
     long max_body_bytes;
     long max_nesting;
