@@ -39,6 +39,7 @@ struct settings {
 
     const char *listen;
     const char *admin_listen;
+    struct text_list admin_hosts;
     const char *tls_cert;
     const char *tls_key;
     struct text_list allowed_origins;

@@ -23,14 +23,53 @@ static bool is_own(const struct http_exchange *exchange, const char *origin)
     return host && after_scheme && strcasecmp(after_scheme + strlen("://"), host) == 0;
 }
 
-bool cors_admit(const struct settings *settings, struct http_exchange *exchange, struct error *err)
+/* "*.b" stands for every name below "b". */
+static bool name_matches(const char *pattern, const char *name, size_t len)
+{
+    bool wildcard = *pattern == '*';
+    size_t fixed = strlen(pattern + wildcard);
+    return (wildcard ? len >= fixed : len == fixed) &&
+           strncasecmp(name + len - fixed, pattern + wildcard, fixed) == 0;
+}
+
+/* Whether public DNS has no say in where this Host header leads, or the operator vouches for it. */
+static bool is_trusted_host(const struct settings *settings, const char *host)
+{
+    static const char *const private_names[] = {"*.localhost", "*.local", "*.internal",
+                                                "*.home.arpa", "*.svc",   "*.consul"};
+    size_t len = strcspn(host, ":");
+    len -= len && host[len - 1] == '.';
+    bool trusted = *host == '[' || strspn(host, "0123456789.") >= len || !memchr(host, '.', len);
+    for (size_t i = 0; i < COUNT_OF(private_names); i++)
+        trusted |= name_matches(private_names[i], host, len);
+    for (size_t i = 0; i < settings->admin_hosts.count; i++)
+        trusted |= name_matches(settings->admin_hosts.items[i], host, len);
+    struct address own;
+    return trusted ||
+           (address_parse(&own, settings->admin_listen) && name_matches(own.host, host, len));
+}
+
+static bool admit_to_admin(const struct settings *settings, const struct http_exchange *exchange,
+                           struct error *err)
 {
     const char *origin = http_header(exchange, "origin");
-    if (http_request(exchange)->admin)
-        return !origin || is_own(exchange, origin) ||
-               error_set(err, ERR_ORIGIN_NOT_ALLOWED, "use the address for clients",
+    if (origin && !is_own(exchange, origin))
+        return error_set(err, ERR_ORIGIN_NOT_ALLOWED, "use the address for clients",
                          "the admin address serves its own pages only");
+    const char *host = http_header(exchange, "host");
+    const char *path = http_request(exchange)->path;
+    bool is_probe = strcmp(path, "/healthz") == 0 || strcmp(path, "/readyz") == 0;
+    return is_probe || !host || is_trusted_host(settings, host) ||
+           error_set(err, ERR_ORIGIN_NOT_ALLOWED, "add it to ROWCAST_ADMIN_HOSTS, without a port",
+                     "the admin address does not answer to the name in Host");
+}
 
+bool cors_admit(const struct settings *settings, struct http_exchange *exchange, struct error *err)
+{
+    if (http_request(exchange)->admin)
+        return admit_to_admin(settings, exchange, err);
+
+    const char *origin = http_header(exchange, "origin");
     bool open_to_all = settings->allowed_origins.count == 0;
     if (!open_to_all) {
         http_add_header(exchange, "Vary", "Origin");

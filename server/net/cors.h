@@ -1,7 +1,8 @@
 /*
  * Which pages may use the server. Tokens travel in headers and messages, never in cookies, so the
  * address for clients is open to every origin unless the settings list some. The admin address has
- * no login, so it is open to its own pages only.
+ * no login, so it is open to its own pages only, and under no name that a stranger could point at
+ * it.
  */
 #pragma once
 
