@@ -255,7 +255,7 @@ static void end_protocol(struct socket *socket)
 {
     if (!socket->protocol_state)
         return;
-    auth_cancel_wait(transport_of(socket)->auth, &socket->waiter);
+    auth_cancel_wait(&socket->waiter);
     socket->keys = KEYS_NOT_ASKED;
     ev_timer_stop(transport_of(socket)->loop, &socket->throttle);
     buf_fini(&socket->inbox);

@@ -33,12 +33,14 @@ const PAIRS = {
   ES384: curve('P-384'),
   ES512: curve('P-521'),
   EdDSA: crypto.generateKeyPairSync('ed25519'),
+  Ed25519: crypto.generateKeyPairSync('ed25519'),
 };
 
 function signWith(alg, { kid = alg, payload, key = PAIRS[alg].privateKey, dsaEncoding } = {}) {
   const parts = [JSON.stringify({ alg, kid }), payload ?? JSON.stringify(claimsOf(claims))];
   const text = parts.map((part) => Buffer.from(part).toString('base64url')).join('.');
-  const signature = crypto.sign(alg === 'EdDSA' ? null : `sha${alg.slice(2)}`, Buffer.from(text), {
+  const hash = alg.startsWith('Ed') ? null : `sha${alg.slice(2)}`;
+  const signature = crypto.sign(hash, Buffer.from(text), {
     key,
     dsaEncoding: dsaEncoding ?? 'ieee-p1363',
     ...(alg.startsWith('PS') && {
@@ -231,6 +233,10 @@ describe('keys from a provider', () => {
 
       Object.assign(provider, { keys: [second], trouble: null });
       await until(async () => (await ask(first)) === 'invalid_token');
+
+      provider.keys = [];
+      await until(async () => (await ask(second)) === 'unavailable');
+      await server.logged(/no signing keys: ROWCAST_JWKS holds no usable key/);
     },
   );
 });

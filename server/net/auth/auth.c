@@ -106,9 +106,12 @@ static void schedule_refresh(struct auth *auth)
 
 static void take_keys(struct auth *auth, struct fetch *fetch)
 {
-    if (!fetch->ok && !auth->provider_down)
+    bool loses_all = fetch->jwks.withdrawn && auth->jwks.keys.count;
+    if (loses_all)
+        jwks_fini(&auth->jwks);
+    if (!fetch->ok && (!auth->provider_down || loses_all))
         log_failure(LEVEL_WARNING,
-                    auth->jwks.keys.count ? "keeping the last signing keys" : "no signing keys yet",
+                    auth->jwks.keys.count ? "keeping the last signing keys" : "no signing keys",
                     &fetch->err);
     if (fetch->ok && (auth->provider_down || !auth->jwks.keys.count))
         log_info("loaded %zu signing keys from ROWCAST_JWKS", fetch->jwks.keys.count);
@@ -136,7 +139,7 @@ static void on_fetched(struct job *job, bool stopping)
         waiter->list = &auth->waking;
     while (auth->waking) {
         struct auth_waiter *waiter = auth->waking;
-        auth_cancel_wait(auth, waiter);
+        auth_cancel_wait(waiter);
         waiter->on_keys(waiter);
     }
 }
@@ -171,7 +174,7 @@ static bool wait_for_keys(struct auth *auth, struct auth_waiter *waiter)
             return false;
         start_fetch(auth);
     }
-    auth_cancel_wait(auth, waiter);
+    auth_cancel_wait(waiter);
     waiter->list = &auth->waiters;
     DL_APPEND(auth->waiters, waiter);
     return true;
@@ -191,9 +194,8 @@ enum auth_outcome auth_check(struct auth *auth, const char *token, struct auth_w
     return AUTH_REFUSED;
 }
 
-void auth_cancel_wait(struct auth *auth, struct auth_waiter *waiter)
+void auth_cancel_wait(struct auth_waiter *waiter)
 {
-    (void)auth;
     if (waiter->list)
         DL_DELETE(*waiter->list, waiter);
     waiter->list = NULL;
@@ -234,7 +236,7 @@ void auth_free(struct auth *auth)
     atomic_store(&auth->fetch.cancelled, true);
     worker_fini(&auth->worker);
     while (auth->waiters)
-        auth_cancel_wait(auth, auth->waiters);
+        auth_cancel_wait(auth->waiters);
     ev_timer_stop(auth->loop, &auth->refresh);
     curl_global_cleanup();
     jwks_fini(&auth->jwks);

@@ -41,7 +41,7 @@ MUST_CHECK enum auth_outcome auth_check(struct auth *auth, const char *token,
                                         struct error *err);
 
 /* Does nothing if `waiter` is not waiting. */
-void auth_cancel_wait(struct auth *auth, struct auth_waiter *waiter);
+void auth_cancel_wait(struct auth_waiter *waiter);
 
 /* Borrowed. NULL when anonymous access is off. */
 struct identity *auth_anonymous(const struct auth *auth);

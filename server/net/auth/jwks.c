@@ -155,6 +155,7 @@ static bool read_set(struct jwks *jwks, const json_t *root, bool is_private, str
     if (json_array_size(keys) > MAX_KEYS)
         return error_set(err, ERR_BAD_SETTING, "withdraw keys that are out of use",
                          "ROWCAST_JWKS holds more than %d keys", MAX_KEYS);
+    jwks->withdrawn = json_is_array(keys) && !json_array_size(keys);
     if (!keys)
         add_key(jwks, root, is_private);
     for (size_t i = 0; i < json_array_size(keys); i++)

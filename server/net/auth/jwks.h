@@ -9,6 +9,7 @@
 
 struct jwks {
     VEC(struct jwt_key) keys;
+    bool withdrawn; /* of a set that was refused: it is well formed, and lists no key at all */
 };
 
 /*

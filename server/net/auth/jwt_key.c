@@ -12,7 +12,7 @@ static const struct jwt_algorithm algorithms[] = {
     {"PS256", KEY_RSA, EVP_sha256, true},   {"PS384", KEY_RSA, EVP_sha384, true},
     {"PS512", KEY_RSA, EVP_sha512, true},   {"ES256", KEY_P256, EVP_sha256, false},
     {"ES384", KEY_P384, EVP_sha384, false}, {"ES512", KEY_P521, EVP_sha512, false},
-    {"EdDSA", KEY_ED25519, NULL, false},
+    {"EdDSA", KEY_ED25519, NULL, false},    {"Ed25519", KEY_ED25519, NULL, false},
 };
 
 const struct jwt_algorithm *jwt_algorithm_find(const char *name)

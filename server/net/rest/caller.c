@@ -48,7 +48,7 @@ static bool try_request(const struct waiting_request *request, struct auth_waite
 
 static void stop_waiting(struct waiting_request *request)
 {
-    auth_cancel_wait(request->rest->auth, &request->waiter);
+    auth_cancel_wait(&request->waiter);
     DL_DELETE(request->rest->waiting, request);
     request->rest->held_bytes -= request->held_bytes;
 }
