@@ -112,9 +112,8 @@ static bool read_body(struct rest_call *call)
     if (strlen(http->body) != http->body_len)
         return rest_fail(call, ERR_BAD_MESSAGE, NULL, "send JSON in UTF-8",
                          "the body holds a NUL byte");
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    bool marked = text_starts_with(http->body, byte_order_mark);
-    call->request.body = http->body + (marked ? strlen(byte_order_mark) : 0);
+    bool marked = text_starts_with(http->body, BYTE_ORDER_MARK);
+    call->request.body = http->body + (marked ? strlen(BYTE_ORDER_MARK) : 0);
     return true;
 }
 

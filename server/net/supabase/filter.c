@@ -21,16 +21,6 @@ void filter_add_quoted(struct buf *query, const char *text)
     buf_fini(&escaped);
 }
 
-static char *trim(char *text)
-{
-    text += strspn(text, spaces);
-    size_t len = strlen(text);
-    while (len && strchr(spaces, text[len - 1]))
-        len--;
-    text[len] = '\0';
-    return text;
-}
-
 /* From an opening quote to its closing one, or to the end of the text. */
 static char *find_closing_quote(char *at)
 {
@@ -54,7 +44,7 @@ static char *take_part(char **rest, bool in_list)
     }
     *rest = *at ? at + 1 : NULL;
     *at = '\0';
-    return trim(part);
+    return text_trim(part);
 }
 
 static char *unescape(char *text)
@@ -89,7 +79,7 @@ static bool add_list(struct buf *query, char *list, struct error *err)
         return error_set(err, ERR_BAD_QUERY, "write id=in.(1,2,3)",
                          "the filter's list needs parentheses");
     list[len - 1] = '\0';
-    char *rest = trim(list + 1);
+    char *rest = text_trim(list + 1);
     rest = *rest ? rest : NULL;
     buf_add_char(query, '(');
     while (rest) {
@@ -149,7 +139,7 @@ static bool add_term(struct buf *query, char *term, struct error *err)
                          "the filter has the unknown operator \"%s\"", op);
 
     buf_add_char(query, '&');
-    filter_add_quoted(query, plain_or_quoted(trim(term)));
+    filter_add_quoted(query, plain_or_quoted(text_trim(term)));
     buf_printf(query, "=%s%s.", negated ? negation : "", op);
     if (strcmp(op, "in") == 0)
         return add_list(query, value, err);
@@ -163,7 +153,7 @@ static bool add_term(struct buf *query, char *term, struct error *err)
 bool filter_translate(struct buf *query, const char *filter, struct error *err)
 {
     char *copy = mem_strdup(filter);
-    char *rest = *trim(copy) ? copy : NULL;
+    char *rest = *text_trim(copy) ? copy : NULL;
     bool translated = true;
     while (rest && translated)
         translated = add_term(query, take_part(&rest, false), err);
