@@ -77,7 +77,7 @@ MUST_CHECK bool connection_write(struct connection *connection, size_t len);
 void connection_account(struct connection *connection);
 
 /* What http.c and socket.c do for the transport. Those that return false end the connection. */
-bool http_connection_begin(struct connection *connection);
+bool http_connection_begin(struct connection *connection, char *path);
 bool http_connection_take_body(struct connection *connection, const char *data, size_t len);
 bool http_connection_end_body(struct connection *connection);
 bool http_connection_confirm_upgrade(struct connection *connection, char *protocol);

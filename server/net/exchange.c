@@ -2,12 +2,15 @@
 
 #include "base/metrics.h"
 #include "base/quote.h"
+#include "base/text.h"
 #include "base/utf8.h"
 
 #include <assert.h>
 
 /* libwebsockets finds the headers that it knows by token only, and the others by name only. */
 #define BY_NAME WSI_TOKEN_COUNT
+
+enum { MAX_PREFER_HEADERS = 32 };
 
 static const struct {
     const char *name; /* with the colon */
@@ -147,13 +150,58 @@ const char *http_argument(const struct http_exchange *exchange, const char *name
     return NULL;
 }
 
+static size_t header_index(const char *name)
+{
+    size_t index = 0;
+    while (index < KEPT_HEADER_COUNT && !is_named(kept_headers[index].name, name, ':'))
+        index++;
+    assert(index < KEPT_HEADER_COUNT);
+    return index;
+}
+
 const char *http_header(const struct http_exchange *exchange, const char *name)
 {
-    for (size_t i = 0; i < KEPT_HEADER_COUNT; i++)
-        if (is_named(kept_headers[i].name, name, ':'))
-            return exchange->headers[i];
-    assert(!"the header is in kept_headers");
-    return NULL;
+    return exchange->headers[header_index(name)];
+}
+
+static bool is_empty_token(struct lws *wsi, enum lws_token_indexes token)
+{
+    char nothing[1];
+    return lws_hdr_copy_fragment(wsi, nothing, sizeof nothing, token, 0) == 0;
+}
+
+/* libwebsockets takes headers by name once it has a method, and lets one with no path pass. */
+static bool may_have_headers_before_path(struct lws *wsi)
+{
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        if (is_empty_token(wsi, methods[i].token))
+            return true;
+    return is_empty_token(wsi, WSI_TOKEN_CONNECT);
+}
+
+/*
+ * libwebsockets finds only the first header of a name, so that name is spoilt in its buffer to
+ * bring out the next. Where the search spoils other text instead, a value is just repeated.
+ */
+bool exchange_join_preferences(struct http_exchange *exchange, char *path)
+{
+    static const char name[] = "prefer:";
+    struct lws *wsi = exchange->connection->wsi;
+    if (may_have_headers_before_path(wsi))
+        return false;
+    const char **joined = &exchange->headers[header_index("prefer")];
+    char *stored = path;
+    for (int count = 0; lws_hdr_custom_length(wsi, name, (int)strlen(name)) >= 0; count++) {
+        if (count == MAX_PREFER_HEADERS)
+            return false;
+        const char *value = count ? copy_named(exchange, name) : NULL;
+        if (value)
+            *joined = arena_printf(&exchange->arena, "%s,%s", *joined ? *joined : "", value);
+        while (!text_starts_with(stored, name))
+            stored++;
+        *stored = '-';
+    }
+    return true;
 }
 
 /* Control characters become spaces, so that no value can start another header. */

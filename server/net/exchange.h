@@ -23,5 +23,11 @@ struct http_exchange {
 struct http_exchange *exchange_new(struct connection *connection);
 void exchange_free(struct http_exchange *exchange);
 
+/*
+ * Adds the later Prefer headers to the first. `path` is libwebsockets' own, in its buffer of the
+ * head, which this damages. False if there are too many, or the head is malformed.
+ */
+MUST_CHECK bool exchange_join_preferences(struct http_exchange *exchange, char *path);
+
 void exchange_encode_response(const struct http_exchange *exchange, struct outbox *outbox,
                               int status, const char *content_type, const char *body, size_t len);

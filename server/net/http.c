@@ -129,22 +129,25 @@ static int check_body_length(struct http_exchange *exchange, long limit, size_t 
     return check_body_size(*len, limit, err);
 }
 
-/* libwebsockets ends the URL at an encoded line break or a raw space, dropping later filters. */
-static bool check_url(const struct http_exchange *exchange, struct error *err)
+static bool check_head(struct http_exchange *exchange, char *path, struct error *err)
 {
     if (exchange->has_nul_argument)
         return error_set(err, ERR_BAD_MESSAGE, "PostgreSQL's text cannot hold it",
                          "the URL holds %%00");
+    /* libwebsockets ends the URL at an encoded line break or a bare space, losing later filters. */
     if (!exchange->version)
         return error_set(err, ERR_UNSUPPORTED, "filter with the match operator and \\n",
                          "a line break (%%0A or %%0D) in a URL is not supported");
+    if (!exchange_join_preferences(exchange, path))
+        return error_set(err, ERR_BAD_MESSAGE, "join preferences with commas",
+                         "the request has too many Prefer headers, or two request lines");
     return strcmp(exchange->version, "HTTP/1.1") == 0 ||
            strcmp(exchange->version, "HTTP/1.0") == 0 ||
            error_set(err, ERR_BAD_MESSAGE, "write a space in a URL as %20",
                      "the URL is not followed by HTTP/1.1");
 }
 
-bool http_connection_begin(struct connection *connection)
+bool http_connection_begin(struct connection *connection, char *path)
 {
     if (connection->phase != HTTP_IDLE)
         return false;
@@ -153,7 +156,7 @@ bool http_connection_begin(struct connection *connection)
     struct error err;
     size_t len = 0;
     int refusal = check_body_length(exchange, settings->max_body_bytes, &len, &err);
-    if (!check_url(exchange, &err))
+    if (!check_head(exchange, path, &err))
         refusal = HTTP_STATUS_BAD_REQUEST;
     if (!cors_admit(settings, exchange, &err))
         refusal = HTTP_STATUS_FORBIDDEN;

@@ -35,7 +35,7 @@ static bool on_event(struct connection *connection, enum lws_callback_reasons re
     struct transport *transport = connection->transport;
     switch (reason) {
     case LWS_CALLBACK_HTTP:
-        return http_connection_begin(connection);
+        return http_connection_begin(connection, data);
     case LWS_CALLBACK_HTTP_BODY:
         return http_connection_take_body(connection, data, len);
     case LWS_CALLBACK_HTTP_BODY_COMPLETION:

@@ -36,6 +36,7 @@ const env = {
   ROWCAST_TABLES: 'words, slow',
   ROWCAST_WEB_ROOT: `${folder}/site`,
   ROWCAST_MAX_BODY_BYTES: '1MB',
+  ROWCAST_ADMIN_HOSTS: 'stats.example.com, *.ops.example.com',
 };
 
 const authorization = `Bearer ${signToken(alice)}`;
@@ -138,6 +139,18 @@ withServer('HTTP', { schema, env }, (app) => {
     assert.equal(await app.db.value('SELECT count(*)::int FROM words WHERE id IN (60, 61)'), 2);
   });
 
+  test('every Prefer header counts', async (t) => {
+    await app.db.query(`INSERT INTO words VALUES (62, 'prefer:'), (63, 'prefer:')`);
+    const remove = (...headers) =>
+      connect(t, app.server, head('DELETE /rest/v1/words?word=eq.prefer:', ...headers));
+    const others = ['Prefer:', 'X-Prefer: a', 'Prefer: count=exact', 'Prefer: count=exact'];
+    await remove(...others, 'PREFER: max-affected=1').gets(/^\S+ 400 .*PGRST124/s);
+    await remove(...Array(100).fill('Prefer: a')).gets(/^\S+ 400 .*too many Prefer/s);
+    await remove(...others, 'Prefer: return=minimal').gets(
+      /Range: \*\/2\r\nPreference-Applied: count=exact, return=minimal\r/,
+    );
+  });
+
   test('Expect: 100-continue is answered before the body is sent', async (t) => {
     const headers = ['Expect: 100-continue', 'Content-Length: 8', 'Content-Type: application/json'];
     const socket = connect(t, app.server, head('POST /rest/v1/words', ...headers));
@@ -203,6 +216,7 @@ withServer('HTTP', { schema, env }, (app) => {
     const odd = [
       head('CONNECT test:80'),
       head('BREW /'),
+      ...['PUT', 'CONNECT '].map((method) => `${method}\r\nPrefer: a\r\n${head('GET /')}`),
       head('GET /?a=%00b'),
       head('GET /%zz'),
       head(`GET /${'a'.repeat(70_000)}`),
@@ -245,6 +259,26 @@ withServer('HTTP', { schema, env }, (app) => {
     const { headers } = await fetch(`${adminUrl}/readyz`);
     assert.equal(headers.get('access-control-allow-origin'), null);
     assert.equal((await fetch(`${url}/metrics`)).status, 404);
+  });
+
+  test('the admin address answers to no name that a stranger can point at it', async (t) => {
+    const { port } = new URL(app.server.adminUrl);
+    const statusAs = async (host, path = '/metrics') => {
+      const socket = connect(t, { port }, `GET ${path} HTTP/1.1\r\nHost: ${host}\r\n\r\n`);
+      await socket.gets(/\r\n\r\n/);
+      return Number(socket.text.split(' ')[1]);
+    };
+    const own = ['10.1.2.3:9', '[::1]:9', 'localhost', 'rowcast:4001', 'rowcast.app.svc:80'];
+    const more = ['rowcast.app.svc.cluster.LOCAL.', 'host.docker.internal', 'Stats.example.com:1'];
+    for (const host of [...own, ...more, 'a.b.ops.example.com'])
+      assert.equal(await statusAs(host), 200, host);
+    const near = ['ops.example.com', 'a.stats.example.com', 'devops.example.com', 'a.xlocal'];
+    for (const host of ['a.example', 'a.example.:80', '127.0.0.1.a.example', ...near])
+      assert.equal(await statusAs(host), 403, host);
+    assert.equal(await statusAs('a.example', '/status'), 403);
+    assert.equal(await statusAs('a.example', '/readyz'), 200);
+    const rebound = { origin: 'http://a.example', headers: { host: 'a.example' } };
+    assert.equal(await upgrade(`ws://127.0.0.1:${port}/live/v1`, rebound), 403);
   });
 
   test('static files are served, and nothing outside their folder', async (t) => {
