@@ -2,6 +2,7 @@
  * routes. */
 #include "../support/policy_catalog.h"
 #include "base/buf.h"
+#include "query/policy/binder.h"
 
 #include <setjmp.h>
 
@@ -191,6 +192,43 @@ static void what_cannot_be_followed_is_scanned(void **state)
                   "rows of posts: *; seldom");
 }
 
+static size_t bytes_to_analyse(const char *policy, const char *body)
+{
+    struct catalog *catalog = policy_catalog_new(
+        (struct definitions){policy, .body = body, .language = LANGUAGE_PLPGSQL});
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, 0);
+    analysis_read(&analysis, &catalog->tables[POSTS]);
+    size_t bytes = analysis.arena.bytes;
+    arena_fini(&analysis.arena);
+    catalog_unref(catalog);
+    return bytes;
+}
+
+static const char *repeat(struct arena *arena, const char *format, const char *part, int times)
+{
+    struct buf parts = {0};
+    while (times--)
+        buf_add_str(&parts, part);
+    return arena_printf(arena, format, arena_take(arena, &parts));
+}
+
+static void no_helper_makes_the_analysis_large(void **state)
+{
+    (void)state;
+    enum { MB = 1024 * 1024 };
+    struct arena arena = {0};
+    const char *call = "public.helper(id)";
+    const char *many_calls = repeat(&arena, "%s false", "public.helper(id) OR ", 500);
+    const char *recursive = "BEGIN RETURN helper(arg + 1) OR helper(arg + 2); END";
+    const char *wordy = repeat(&arena, "BEGIN %s END", "NULL;", 6000);
+    const char *declaring = repeat(&arena, "DECLARE %s BEGIN END", "a int;", 5000);
+    assert_in_range(bytes_to_analyse(call, recursive), 0, MB / 4);
+    assert_in_range(bytes_to_analyse(many_calls, wordy), 0, 32 * MB);
+    assert_in_range(bytes_to_analyse(call, declaring), 0, 4 * MB);
+    arena_fini(&arena);
+}
+
 static void a_false_immutable_needs_fresh_plans(void **state)
 {
     (void)state;
@@ -239,6 +277,7 @@ int main(void)
         cmocka_unit_test(what_cannot_be_captured_is_rechecked_often),
         cmocka_unit_test(helpers_are_followed),
         cmocka_unit_test(what_cannot_be_followed_is_scanned),
+        cmocka_unit_test(no_helper_makes_the_analysis_large),
         cmocka_unit_test(a_false_immutable_needs_fresh_plans),
         cmocka_unit_test(a_definers_own_identity_is_not_lifted),
         cmocka_unit_test(a_filter_on_a_view_reaches_the_column_that_it_shows),

@@ -7,7 +7,7 @@
 #include "query/policy/binder.h"
 #include "query/policy/words.h"
 
-/* A call counts as this many levels, so that recursion soon ends in a scan. */
+/* A call counts as this many levels, so that a long chain soon ends in a scan. */
 enum { CALL_DEPTH = 16 };
 
 struct call {
@@ -97,12 +97,23 @@ static const struct expr *as_set(struct binder *inside, const struct expr *query
                               .args = EXPRS(query)});
 }
 
+/* As another user, a function meets other policies, and so may come to an end. */
+static bool is_recursive(const struct open_call *call)
+{
+    for (const struct open_call *outer = call->outer; outer; outer = outer->outer)
+        if (outer->function == call->function && outer->user == call->user)
+            return true;
+    return false;
+}
+
 /* What the function returns, or NULL if that cannot be told. */
 static const struct expr *bind_body(struct binder *inside)
 {
     const struct function *function = inside->function;
     const struct expr *result = NULL;
-    bool understood = false, readable = function->body && !function->changes_settings;
+    bool understood = false;
+    bool readable = function->body && !function->changes_settings && !is_recursive(inside->calls) &&
+                    take_steps_for_text(inside->analysis, function->body);
     if (function->language == LANGUAGE_COMPILED && function->immutable) {
         understood = true;
     } else if (readable && function->language == LANGUAGE_SQL) {
@@ -138,6 +149,7 @@ static struct expr bind_function(struct binder *binder, const struct function *f
 {
     struct analysis *analysis = binder->analysis;
     struct binder inside = enter(binder, function);
+    inside.calls = &(struct open_call){binder->calls, function, inside.user.oid};
     meet(&analysis->functions[function - analysis->catalog->functions], BOUND);
     analysis->depth += CALL_DEPTH;
     unsigned earlier = effects_begin(analysis);

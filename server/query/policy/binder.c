@@ -37,8 +37,6 @@ bool meet(enum meeting *meeting, enum meeting how)
 
 static json_t *parse(const char *sql)
 {
-    if (strlen(sql) > MAX_TEXT_BYTES)
-        return NULL;
     PgQueryParseResult result = pg_query_parse(sql);
     json_t *tree = result.error ? NULL : json_loads(result.parse_tree, 0, NULL);
     pg_query_free_parse_result(result);
@@ -51,13 +49,18 @@ bool take_steps(struct analysis *analysis, long steps)
     return analysis->depth <= MAX_DEPTH && analysis->steps <= MAX_STEPS;
 }
 
+bool take_steps_for_text(struct analysis *analysis, const char *text)
+{
+    size_t len = strnlen(text, MAX_TEXT_BYTES + 1);
+    return take_steps(analysis, 1 + (long)len / 64) && len <= MAX_TEXT_BYTES;
+}
+
 const struct expr *bind_text(struct binder binder, const char *sql)
 {
     bool failed = false;
     binder.text = sql;
     binder.failed = &failed;
-    /* The parser's work counts as steps too. */
-    if (!take_steps(binder.analysis, 1 + (long)strlen(sql) / 64))
+    if (!take_steps_for_text(binder.analysis, sql))
         return NULL;
     json_t *tree = parse(sql), *statement;
     const struct expr *last = NULL;

@@ -65,6 +65,13 @@ struct scope {
     const char *with_name; /* a WITH query's */
 };
 
+/* A call whose body is being bound. */
+struct open_call {
+    const struct open_call *outer;
+    const struct function *function;
+    Oid user;
+};
+
 /* Where the text being bound stands. Copied and changed on the way in. */
 struct binder {
     struct analysis *analysis;
@@ -79,6 +86,7 @@ struct binder {
     const struct function *function; /* whose body this is, or NULL */
     struct variable *variables;      /* its arguments come first */
     size_t variable_count;
+    const struct open_call *calls;
 
     const char *text;
     bool *failed;
@@ -93,6 +101,9 @@ struct qualified_name {
 
 /* False once the analysis has gone too deep or too far: cycles end here. */
 bool take_steps(struct analysis *analysis, long steps);
+
+/* Takes the steps for reading `text`. False if it is too long, or there are none left. */
+bool take_steps_for_text(struct analysis *analysis, const char *text);
 
 /* The last of the queries in `sql`, as an EXPR_SELECT; NULL if any is not understood. */
 const struct expr *bind_text(struct binder binder, const char *sql);

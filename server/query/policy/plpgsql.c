@@ -6,7 +6,7 @@
 #include "query/policy/binder.h"
 #include "query/policy/words.h"
 
-enum { MAX_NESTED_IFS = 16 };
+enum { MAX_NESTED_IFS = 16, MAX_VARIABLES = 200 };
 
 struct program {
     struct binder *binder;
@@ -221,7 +221,7 @@ bool bind_plpgsql(struct binder *binder, const struct expr **result)
     if (accept(&program, "declare")) {
         while (!program.failed && word_is_name(program.at) && !word_is(program.at, "begin")) {
             read_declaration(&program);
-            program.failed |= !accept(&program, ";");
+            program.failed |= !accept(&program, ";") || binder->variable_count > MAX_VARIABLES;
         }
     }
     program.failed |= !accept(&program, "begin");

@@ -65,13 +65,14 @@ const struct route *route_join(struct arena *arena, enum route_kind kind, const 
     const struct route **children =
         ARENA_NEW(arena, const struct route *, a->child_count + b->child_count + 2);
     size_t count = 0;
-    const struct route *const sides[] = {a, b};
-    for (size_t side = 0; side < COUNT_OF(sides); side++) {
-        if (sides[side]->kind != kind)
-            add_child(children, &count, sides[side]);
-        for (size_t i = 0; sides[side]->kind == kind && i < sides[side]->child_count; i++)
-            add_child(children, &count, sides[side]->children[i]);
-    }
+    if (a->kind != kind)
+        children[count++] = a;
+    for (size_t i = 0; a->kind == kind && i < a->child_count; i++)
+        children[count++] = a->children[i];
+    if (b->kind != kind)
+        add_child(children, &count, b);
+    for (size_t i = 0; b->kind == kind && i < b->child_count; i++)
+        add_child(children, &count, b->children[i]);
     if (count > MAX_CHILDREN)
         return kind == ROUTE_AND ? a : &route_always;
     struct route joined = {kind, .children = children, .child_count = count};
