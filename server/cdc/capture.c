@@ -24,6 +24,7 @@ static void close_link(struct capture *capture)
         channel_close(capture->channel);
     if (capture->wal)
         wal_stream_close(capture->wal);
+    lookout_leave(&capture->lookout);
     capture->channel = NULL;
     capture->wal = NULL;
     wal_keys_reset(&capture->wal_keys);
@@ -76,6 +77,7 @@ static void go_live(struct capture *capture)
     log_info(capture->was_live ? "capture has resumed in mode %s" : "capture mode: %s",
              descriptions[capture->mode]);
     capture->state = LINK_LIVE;
+    capture->lookout.conn = channel_conn(capture->channel);
     capture->was_live = true;
     capture->failures = 0;
     capture->last_failure = (struct error){0};
@@ -304,6 +306,7 @@ struct capture *capture_new(struct ev_loop *loop, const struct settings *setting
                                 .events = events,
                                 .context = context,
                                 .instance_id = (int)(random_u64() & INT32_MAX),
+                                .lookout.loop = loop,
                                 .backlog = {.wake = events->wake, .context = context},
                                 .wal_keys = {.backlog = &capture->backlog}};
     ev_timer_init(&capture->timer, on_timer, 0, 0);
@@ -332,6 +335,11 @@ void capture_free(struct capture *capture)
     buf_fini(&capture->keys.text);
     buf_fini(&capture->cut.snapshot);
     free(capture);
+}
+
+struct lookout *capture_lookout(struct capture *capture)
+{
+    return &capture->lookout;
 }
 
 void capture_check_schema(struct capture *capture)

@@ -17,6 +17,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "cdc/lookout.h"
 #include "db/catalog.h"
 #include "db/pool.h"
 #include "query/reach.h"
@@ -81,6 +82,8 @@ typedef void capture_cut_fn(void *context, struct change *changes, const struct 
  */
 void capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
                  void *context);
+
+struct lookout *capture_lookout(struct capture *capture);
 
 /* Looks at the schema now, not at the next poll: a read failed in a way that suggests a change. */
 void capture_check_schema(struct capture *capture);

@@ -126,6 +126,11 @@ void channel_flush_wal(struct channel *channel)
     db_flush(channel->conn, on_wal_flushed, channel);
 }
 
+struct db_conn *channel_conn(const struct channel *channel)
+{
+    return channel->conn;
+}
+
 void channel_take_snapshot(struct channel *channel)
 {
     if (channel->spill)

@@ -32,6 +32,9 @@ void channel_start(struct channel *channel, enum capture_mode mode);
 
 void channel_mark(struct channel *channel);
 
+/* For other quick statements. It goes with the channel. */
+struct db_conn *channel_conn(const struct channel *channel);
+
 /* Commits a WAL message and waits for the disk, so that the stream reaches all before it. */
 void channel_flush_wal(struct channel *channel);
 

@@ -37,6 +37,7 @@ struct capture {
     struct surveyor *surveyor;
     struct coverage *coverage; /* NULL until the first survey */
     struct channel *channel;
+    struct lookout lookout;
     struct wal_stream *wal;
     struct wal_keys wal_keys;
 

@@ -108,18 +108,29 @@ static void forget_cluster(struct survey_memory *memory)
     memory->prunable = NULL;
 }
 
-static bool follow_schema(struct survey *survey, struct survey_memory *memory, PGconn *conn)
+static bool follow_schema(struct survey *survey, struct survey_memory *memory, PGconn *conn,
+                          bool renews)
 {
     const struct coverage *coverage = memory->coverage;
     uint64_t fingerprint;
     if (!catalog_fingerprint(conn, coverage ? coverage->catalog : NULL, &fingerprint,
                              &survey->error))
         return false;
-    if (survey->errands & ERRAND_RENEW)
+    if (renews)
         forget_cluster(memory);
     else if (coverage && fingerprint == memory->fingerprint && !memory->provisioner.unfinished)
         return true;
     return renew_coverage(survey, memory, conn, fingerprint);
+}
+
+/* Provisioning changes the catalog too. Seeing that now spares new views a second read. */
+static bool follow_and_provision(struct survey *survey, struct survey_memory *memory, PGconn *conn)
+{
+    bool is_first = !memory->coverage;
+    if (!follow_schema(survey, memory, conn, survey->errands & ERRAND_RENEW))
+        return false;
+    bool has_provisioned = (is_first || survey->doubts.count) && !memory->provisioner.unfinished;
+    return !has_provisioned || follow_schema(survey, memory, conn, false);
 }
 
 /* At a stricter isolation level, the delete could make a writer's transaction fail. */
@@ -147,7 +158,7 @@ static bool prune_spill(struct survey_memory *memory, PGconn *conn, struct error
 bool survey_run(struct survey *survey, struct survey_memory *memory, PGconn *conn)
 {
     bool done =
-        follow_schema(survey, memory, conn) &&
+        follow_and_provision(survey, memory, conn) &&
         (!(survey->errands & ERRAND_PROBE) || probe_send(conn, &survey->nonce, &survey->error)) &&
         (!(survey->errands & ERRAND_WRITERS) ||
          doubt_writers(survey, memory->coverage, NULL, conn)) &&

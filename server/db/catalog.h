@@ -76,7 +76,7 @@ struct table {
     bool sees_every_row;    /* the login role can read it with row_security off */
     const struct policy *policies;
     size_t policy_count;
-    uint64_t policies_version; /* the sum of their rows' xmin */
+    uint64_t version; /* the sum of the xmin of its policies and rules, a view's query among them */
 
     const char *view_sql; /* NULL if a lock kept it from being read */
     bool security_invoker;

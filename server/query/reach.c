@@ -6,17 +6,19 @@
 #include "base/vec.h"
 #include "query/policy/facet.h"
 #include "query/policy/reads.h"
+#include "query/policy/rules.h"
 
 struct hidden_table {
     const struct hidden_table *next;
     const struct table *table;
+    struct rules rules;
 };
 
 struct table_reach {
     struct reads *by_role; /* NULL unless it is listed */
     const struct hidden_table *hidden;
     bool is_captured;
-    bool needs_fresh_plans;
+    struct rules for_reads, for_writes;
 };
 
 struct builder {
@@ -27,7 +29,7 @@ struct builder {
     VEC(struct watch) watches;
     VEC(const struct term *) terms;
     VEC(const char *) params;
-    struct buf unchanged;
+    VEC(struct version) versions;
 };
 
 static struct table_reach *reach_of_table(const struct catalog *catalog, const struct table *table)
@@ -39,9 +41,10 @@ static void prepare_table(struct catalog *catalog, const struct table *table,
                           bool some_function_folds)
 {
     struct table_reach *reach = reach_of_table(catalog, table);
+    reach->for_reads = rules_of(catalog, table, false);
+    reach->for_writes = rules_of(catalog, table, true);
     /* A trigger may call any function. */
-    reach->needs_fresh_plans =
-        some_function_folds && (table->has_app_triggers || table_folds_identity(catalog, table));
+    reach->for_writes.fold_identity |= some_function_folds && table->has_app_triggers;
     reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
     for (size_t role = 0; role < catalog->role_count; role++) {
         struct reads reads = reach->by_role[role] = reads_of(catalog, table, (int)role);
@@ -68,7 +71,7 @@ void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
     if (!reader || !reader->listed || !table)
         return;
     struct table_reach *reach = reach_of_table(catalog, reader);
-    struct hidden_table hidden = {reach->hidden, table};
+    struct hidden_table hidden = {reach->hidden, table, rules_of(catalog, table, false)};
     reach->hidden = arena_copy(&catalog->arena, &hidden, sizeof hidden);
     reach_of_table(catalog, table_partition_root(table))->is_captured = true;
 }
@@ -78,9 +81,10 @@ bool reach_needs_capture(const struct catalog *catalog, const struct table *tabl
     return reach_of_table(catalog, table)->is_captured;
 }
 
-bool reach_needs_fresh_plans(const struct catalog *catalog, const struct table *table)
+struct rules reach_rules(const struct catalog *catalog, const struct table *table, bool for_writes)
 {
-    return reach_of_table(catalog, table)->needs_fresh_plans;
+    const struct table_reach *reach = reach_of_table(catalog, table);
+    return for_writes ? reach->for_writes : reach->for_reads;
 }
 
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
@@ -152,6 +156,13 @@ static void add_result_watch(struct builder *builder, const struct table *table,
     VEC_PUSH(&builder->watches, (struct watch){WATCH_RESULT, table, route, NULL});
 }
 
+static void add_rules(struct builder *builder, struct rules rules)
+{
+    builder->reach->fresh_plans |= rules.fold_identity;
+    for (size_t i = 0; i < rules.versions.count; i++)
+        VEC_PUSH(&builder->versions, rules.versions.items[i]);
+}
+
 /* Whether capture reports the table's own keys. */
 static bool is_captured_by_key(const struct table *table)
 {
@@ -167,9 +178,8 @@ static void add_table(struct builder *builder, const struct table *table, const 
     builder->effects |= reads->effects;
     builder->reach->signature =
         hash_more(builder->reach->signature, &reads->signature, sizeof(uint64_t));
-    if (reads->unchanged_sql && !strstr(buf_str(&builder->unchanged), reads->unchanged_sql))
-        buf_printf(&builder->unchanged, "%s%s", builder->unchanged.len ? " AND " : "SELECT ",
-                   reads->unchanged_sql);
+    builder->reach->rules_version += reads->rules_version;
+    add_rules(builder, reach_rules(plan->catalog, table, false));
 
     bool by_key = is_captured_by_key(table) && is_captured_by_key(plan->table) &&
                   (link ? link->roots_sql : plan->keyed_sql);
@@ -193,6 +203,7 @@ static void add_hidden_tables(struct builder *builder)
     for (const struct hidden_table *hidden = reach_of_table(plan->catalog, plan->table)->hidden;
          hidden; hidden = hidden->next) {
         add_result_watch(builder, hidden->table, &route_always);
+        add_rules(builder, hidden->rules);
         builder->reach->signature =
             hash_more(builder->reach->signature, &hidden->table->signature, sizeof(uint64_t));
     }
@@ -299,13 +310,15 @@ static void finish(struct builder *builder)
     reach->recheck = effects & UNSTABLE ? RECHECK_OFTEN
                      : effects & OPAQUE ? RECHECK_SELDOM
                                         : RECHECK_NEVER;
-    reach->fresh_plans = effects & FOLDS_IDENTITY;
     reach->shared = !(effects & (READS_CLAIMS | UNDER_POLICY | OPAQUE));
+    reach->fresh_plans = (effects & FOLDS_IDENTITY) || (reach->fresh_plans && !reach->shared);
     reach->opaque = effects & OPAQUE;
     reach->traps_errors = effects & (TRAPS_ERRORS | OPAQUE);
     reach->lock_sql = reach->traps_errors ? lock_sql(builder) : NULL;
     reach->sets_settings = effects & SETS_SETTINGS;
-    reach->unchanged_sql = keep_sql(builder, &builder->unchanged);
+    reach->versions.count = reach->shared ? 0 : builder->versions.count;
+    reach->versions.items =
+        arena_copy(arena, builder->versions.items, reach->versions.count * sizeof(struct version));
 }
 
 const struct reach *reach_of(struct plan *plan)
@@ -319,6 +332,7 @@ const struct reach *reach_of(struct plan *plan)
     VEC_FINI(&builder.watches);
     VEC_FINI(&builder.terms);
     VEC_FINI(&builder.params);
+    VEC_FINI(&builder.versions);
     arena_fini(&builder.scratch);
     return builder.reach;
 }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "query/plan.h"
+#include "query/policy/rules.h"
 
 enum route_kind {
     ROUTE_ALWAYS,
@@ -70,11 +71,8 @@ struct reach {
     const char *login_terms_sql;
     int term_count; /* of both */
 
-    /*
-     * One boolean, for any role: the policies and functions involved are still those that the
-     * catalog saw. NULL if there are none.
-     */
-    const char *unchanged_sql;
+    struct versions versions; /* to check after a read; none if it is shared */
+    uint64_t rules_version;   /* of the policies, views and functions in its routes, or 0 */
     /*
      * With `traps_errors`, for the login role to run first: it locks the watched tables that it
      * may read, so that the read seldom has to wait for one. Else NULL.
@@ -112,8 +110,8 @@ bool route_is_narrow(const struct route *route);
 /* Whether writes to `table` can change a listed table's results, its own included. */
 bool reach_needs_capture(const struct catalog *catalog, const struct table *table);
 
-/* Whether any statement on `table`, a write too, must not use plans from another identity. */
-bool reach_needs_fresh_plans(const struct catalog *catalog, const struct table *table);
+/* For a listed table. */
+struct rules reach_rules(const struct catalog *catalog, const struct table *table, bool for_writes);
 
 /* For advice. A policy that has every subscriber asked about every write to `table`, or NULL. */
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,

@@ -149,14 +149,27 @@ static bool compile_write(struct sql *sql, const struct request *request)
     return true;
 }
 
-static bool needs_fresh_plans(const struct catalog *catalog, const struct node *node)
+static void add_rules(struct statement *statement, const struct table *table, bool for_writes)
 {
-    const struct table *junction = node_junction(node);
-    bool needs = reach_needs_fresh_plans(catalog, node->table) ||
-                 (junction && reach_needs_fresh_plans(catalog, junction));
-    for (const struct node *child = node->children; child && !needs; child = child->next)
-        needs = needs_fresh_plans(catalog, child);
-    return needs;
+    struct rules rules = reach_rules(statement->query.catalog, table, for_writes);
+    statement->fresh_plans |= rules.fold_identity;
+    version_check_add(&statement->check, rules.versions);
+}
+
+static void add_rules_below(struct statement *statement, const struct node *node)
+{
+    for (const struct node *embed = node->children; embed; embed = embed->next) {
+        add_rules(statement, embed->table, false);
+        if (node_junction(embed))
+            add_rules(statement, node_junction(embed), false);
+        add_rules_below(statement, embed);
+    }
+}
+
+void statement_release(struct statement *statement)
+{
+    version_check_fini(&statement->check);
+    arena_fini(&statement->query.arena);
 }
 
 bool statement_compile(struct statement *statement, const struct request *request)
@@ -174,7 +187,8 @@ bool statement_compile(struct statement *statement, const struct request *reques
         statement->params =
             arena_copy(&query->arena, sql.params.items, sql.params.count * sizeof(const char *));
         statement->param_count = (int)sql.params.count;
-        statement->fresh_plans = needs_fresh_plans(query->catalog, query->root);
+        add_rules(statement, query->root->table, request->action != ACTION_READ);
+        add_rules_below(statement, query->root);
     }
     sql_fini(&sql);
     return statement->sql != NULL;

@@ -1,6 +1,7 @@
 /* A REST request compiled to one statement, whose one row holds all that the response needs. */
 #pragma once
 
+#include "db/versions.h"
 #include "query/request.h"
 #include "query/tree.h"
 
@@ -20,9 +21,11 @@ struct statement {
     const char *sql;
     const char *const *params; /* borrowed from the request and from `query` */
     int param_count;
-    bool fresh_plans; /* see identity_assume() */
+    bool fresh_plans;           /* see identity_assume() */
+    struct version_check check; /* if it fails, the statement needs fresh plans after all */
     struct query query;
 };
 
-/* The caller starts `statement->query`, as tree.h describes, and ends it in either case. */
+/* The caller starts `statement->query`, as tree.h describes, and releases it in either case. */
 MUST_CHECK bool statement_compile(struct statement *statement, const struct request *request);
+void statement_release(struct statement *statement);

@@ -4,6 +4,7 @@
 #include "base/buf.h"
 #include "base/wire.h"
 #include "db/values.h"
+#include "realtime/lock_watch.h"
 
 /* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
 enum { BATCH_READS = 128, BATCH_EXPECTED_US = 20000 };
@@ -25,10 +26,26 @@ struct reader {
     size_t batch_start, batch_end;
     int64_t batch_ended_us;
     int timeouts;
-    bool policies_moved, batch_is_suspect; /* see send_guards() */
+    struct error batch_failure;
+    bool batch_failed;
+    struct lookout *lookout;
+    struct lock_watch lock_watch;
+
+    struct version_check check; /* of the batch */
+    enum { RULES_HOLD, RULES_IN_DOUBT, RULES_MOVED } verdict;
+    struct question second_look;
+    bool rules_moved; /* so that no read may use another's plans */
+
     db_done_fn *on_done;
     void *context;
 };
+
+static void on_settings(void *context, PGresult *result)
+{
+    struct reader *reader = context;
+    reader->lock_watch.backend_pid = db_number(result, 0, 0);
+    PQclear(result);
+}
 
 static void send_settings(struct reader *reader, struct mode mode)
 {
@@ -44,7 +61,7 @@ static void send_settings(struct reader *reader, struct mode mode)
                                      .params = params,
                                      .param_count = COUNT_OF(params),
                                      .prepare = true};
-    db_send(reader->conn, &statement, NULL, NULL);
+    db_send(reader->conn, &statement, reader->lock_watch.backend_pid ? NULL : on_settings, reader);
 }
 
 struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long timeout_ms)
@@ -68,8 +85,10 @@ struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long tim
 
 void reader_free(struct reader *reader)
 {
-    if (reader)
-        VEC_FINI(&reader->reads);
+    if (!reader)
+        return;
+    VEC_FINI(&reader->reads);
+    version_check_fini(&reader->check);
     free(reader);
 }
 
@@ -171,31 +190,36 @@ static void send_check(struct reader *reader)
     VEC_FINI(&seen);
 }
 
-static void on_guard(void *context, PGresult *result)
+static void on_versions(void *context, PGresult *result)
 {
     struct reader *reader = context;
-    reader->batch_is_suspect |= !*PQgetvalue(result, 0, 0);
+    if (!db_flag(result, 0, VERSIONS_MATCH))
+        reader->verdict = RULES_MOVED;
+    else if (!db_flag(result, 0, VERSIONS_ARE_LATEST))
+        reader->verdict = RULES_IN_DOUBT;
     PQclear(result);
 }
 
-/* A policy newer than the catalog may fold an identity into a plan: then the batch is redone. */
-static void send_guards(struct reader *reader)
+/* If the versions have moved, the batch is redone with fresh plans for each identity. */
+static void send_version_check(struct reader *reader)
 {
-    const char *sent = "";
-    for (size_t i = reader->batch_start; i < reader->batch_end && !reader->policies_moved; i++) {
-        const char *sql = reader->reads.items[i].unchanged_sql;
-        if (!sql || sql == sent || strcmp(sql, sent) == 0)
-            continue;
-        struct db_statement guard = {.sql = sql, .binary = true, .prepare = true};
-        db_send(reader->conn, &guard, on_guard, reader);
-        sent = sql;
+    reader->verdict = RULES_HOLD;
+    version_check_fini(&reader->check);
+    for (size_t i = reader->batch_start; i < reader->batch_end && !reader->rules_moved; i++) {
+        struct versions versions = reader->reads.items[i].versions;
+        if (i == reader->batch_start || versions.items != reader->reads.items[i - 1].versions.items)
+            version_check_add(&reader->check, versions);
     }
+    if (!reader->check.versions.count)
+        return;
+    struct db_statement check = version_check_statement(&reader->check);
+    check.plan_owner = -1; /* a request's plan may scan the table instead of the index */
+    db_send(reader->conn, &check, on_versions, reader);
 }
 
 static void forget_answers(struct reader *reader)
 {
-    reader->batch_is_suspect = false;
-    reader->policies_moved = true;
+    reader->rules_moved = true;
     for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
         PQclear(reader->reads.items[i].rows);
         reader->reads.items[i].rows = NULL;
@@ -239,6 +263,7 @@ static void send_batch(struct reader *reader)
 {
     bool sent_previous = false;
     bool in_isolation = false;
+    bool waits_for_locks = false;
     reader->lock_sql = NULL;
     for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
         struct read *read = &reader->reads.items[i];
@@ -246,18 +271,22 @@ static void send_batch(struct reader *reader)
         sent_previous = is_unanswered(read);
         if (!sent_previous)
             continue;
-        read->is_provisional = reader->policies_moved && read->unchanged_sql;
+        read->is_provisional = reader->rules_moved && read->versions.count;
         bool isolated = read->isolated || read->is_provisional;
         if (opens && (isolated || in_isolation))
             send_rollback(reader);
         in_isolation = opens ? isolated : in_isolation;
+        waits_for_locks |= read->waits_for_locks;
         send_read(reader, read, opens);
     }
     if (in_isolation)
         send_rollback(reader);
     send_check(reader);
-    send_guards(reader);
+    send_version_check(reader);
     db_flush(reader->conn, on_batch_done, reader);
+    reader->lock_watch.has_cancelled = false;
+    if (waits_for_locks)
+        lock_watch_start(&reader->lock_watch, reader->lookout);
 }
 
 static void start_next_batch(struct reader *reader)
@@ -329,6 +358,11 @@ static bool blame(struct reader *reader, const struct error *err)
     if (culprit == batch_end) /* a busy machine can make even the check time out */
         return err->code == ERR_QUERY_TIMEOUT && reader->timeouts <= MAX_TIMEOUTS;
 
+    struct error locked;
+    if (err->code == ERR_QUERY_TIMEOUT && reader->lock_watch.has_cancelled) {
+        error_fill(&locked, ERR_TABLE_LOCKED, NULL, "a table that a policy reads is locked");
+        err = &locked;
+    }
     fail(culprit, err);
     for (struct read *read = culprit + 1; read < reader->reads.items + reader->reads.count; read++)
         if (shares_fate(reader, read, culprit))
@@ -336,12 +370,12 @@ static bool blame(struct reader *reader, const struct error *err)
     return true;
 }
 
-static void on_batch_done(void *context, const struct error *err)
+static void conclude_batch(struct reader *reader)
 {
-    struct reader *reader = context;
+    const struct error *err = reader->batch_failed ? &reader->batch_failure : NULL;
     size_t start = reader->batch_start;
     size_t end = reader->batch_end;
-    if (!err && reader->batch_is_suspect) {
+    if (!err && reader->verdict == RULES_MOVED) {
         forget_answers(reader);
         send_batch(reader);
     } else if (!err) {
@@ -365,8 +399,38 @@ static void on_batch_done(void *context, const struct error *err)
     }
 }
 
-void reader_run(struct reader *reader, db_done_fn *on_done, void *context)
+static void on_second_look(struct question *question, bool versions_match)
 {
+    struct reader *reader = CONTAINER_OF(question, struct reader, second_look);
+    reader->verdict = versions_match ? RULES_HOLD : RULES_MOVED;
+    conclude_batch(reader);
+}
+
+/* A doubt is settled in a snapshot that is newer than every plan of the batch. */
+static void on_watch_stopped(struct lock_watch *watch)
+{
+    struct reader *reader = CONTAINER_OF(watch, struct reader, lock_watch);
+    if (reader->batch_failed || reader->verdict != RULES_IN_DOUBT) {
+        conclude_batch(reader);
+        return;
+    }
+    struct db_statement check = version_check_statement(&reader->check);
+    reader->second_look.on_answer = on_second_look;
+    lookout_ask(reader->lookout, &check, &reader->second_look);
+}
+
+static void on_batch_done(void *context, const struct error *err)
+{
+    struct reader *reader = context;
+    reader->batch_failed = err != NULL;
+    if (err)
+        reader->batch_failure = *err;
+    lock_watch_stop(&reader->lock_watch, on_watch_stopped);
+}
+
+void reader_run(struct reader *reader, struct lookout *lookout, db_done_fn *on_done, void *context)
+{
+    reader->lookout = lookout;
     reader->on_done = on_done;
     reader->context = context;
     reader->timeouts = 0;

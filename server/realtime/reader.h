@@ -2,13 +2,15 @@
  * Runs many identities' statements in one read-only transaction, pipelined, so that none harms the
  * others: a failure, a timeout or a locked table fails one read, and the rest go on.
  *
- * It never waits for a lock, so it cannot deadlock a migration. A table that was rewritten or
+ * It gives way to any lock, so it does not deadlock a migration. A table that was rewritten or
  * truncated after the snapshot looks empty to it; reads of such a table fail as if it were locked.
  */
 #pragma once
 
 #include "base/vec.h"
+#include "cdc/lookout.h"
 #include "db/identity.h"
+#include "db/versions.h"
 
 /* The relations that hold the rows which a statement may read. */
 struct storage {
@@ -22,11 +24,12 @@ struct read {
     const struct identity *identity; /* NULL for the login role */
     bool fresh_plans;
     bool isolated; /* it and its sequels inherit no lock or setting, and leave none behind */
-    const char *unchanged_sql, *lock_sql; /* see struct reach */
+    struct versions versions; /* see struct reach, for both */
+    const char *lock_sql;
     bool one_plan;        /* it looks up keys, so one plan suits all values of the parameters */
     bool sequel;          /* same identity as the read before it, which is charged for both */
     bool trial;           /* its timeout is short, and its owner has a slower way to fall back on */
-    bool waits_for_locks; /* until its timeout, which no exception handler can take for an answer */
+    bool waits_for_locks; /* until it is cancelled: see lock_watch.h */
     struct storage storage;
     long timeout_ms;
     int64_t expected_us;
@@ -58,4 +61,4 @@ void reader_add(struct reader *reader, const struct read *read);
 bool reader_has_reads(const struct reader *reader);
 
 /* `on_done` gets an error only if the transaction is lost; the unfinished reads got it first. */
-void reader_run(struct reader *reader, db_done_fn *on_done, void *context);
+void reader_run(struct reader *reader, struct lookout *lookout, db_done_fn *on_done, void *context);

@@ -242,7 +242,7 @@ void reload_start(struct hub *hub, struct db_conn *conn, struct reader *reader, 
     VEC_EACH (pick, &reload->picks)
         queue_reads(reload, pick);
     count_job(reload, 1);
-    reader_run(reader, on_finished, reload);
+    reader_run(reader, capture_lookout(hub->capture), on_finished, reload);
 }
 
 void reload_unpark(struct hub *hub)

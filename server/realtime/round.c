@@ -53,13 +53,14 @@ static void on_past_done(void *context, const struct error *err)
 static void run_queued_reads(struct round *round)
 {
     struct reader *before = round->hub->past.reader;
+    struct lookout *lookout = capture_lookout(round->hub->capture);
     if (reader_has_reads(round->reader)) {
         round->awaited++;
-        reader_run(round->reader, on_step_part_done, round);
+        reader_run(round->reader, lookout, on_step_part_done, round);
     }
     if (before && reader_has_reads(before)) {
         round->awaited++;
-        reader_run(before, on_past_done, round);
+        reader_run(before, lookout, on_past_done, round);
     }
 }
 

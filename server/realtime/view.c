@@ -249,7 +249,7 @@ struct read view_read(const struct view *view)
     return (struct read){.identity = view->identity,
                          .fresh_plans = view->program->reach->fresh_plans,
                          .isolated = view->program->reach->sets_settings,
-                         .unchanged_sql = view->program->reach->unchanged_sql,
+                         .versions = view->program->reach->versions,
                          .waits_for_locks = view->program->reach->traps_errors,
                          .lock_sql = view->program->reach->lock_sql,
                          .storage = view->program->storage};
@@ -305,8 +305,7 @@ static bool has_same_storage(const struct table *a, const struct table *b)
 /* Until the catalog showed the new policies, the old ones' routes may have kept rows away. */
 static bool policies_moved(const struct reach *old, const struct reach *new)
 {
-    return old->unchanged_sql &&
-           (!new->unchanged_sql || strcmp(old->unchanged_sql, new->unchanged_sql) != 0);
+    return old->rules_version && old->rules_version != new->rules_version;
 }
 
 /* Whether identity matters has changed, so its subscribers must be grouped anew. */

@@ -106,7 +106,7 @@ withServer('policy helpers', { schema }, (app) => {
       await app.db.query(`INSERT INTO ${name}_forum VALUES (1, '${name}')`);
       const waitsLong = `
         SELECT count(*) > 0 FROM pg_locks
-        WHERE relation = '${name}_bans'::regclass AND clock_timestamp() - waitstart > '50 ms'`;
+        WHERE relation = '${name}_bans'::regclass AND clock_timestamp() - waitstart > '5 ms'`;
       await until(async () => ofBob.rows.length || (await app.db.value(waitsLong)));
       await locker.query('COMMIT');
       await ofAlice.becomes([{ id: 1 }]);
@@ -114,6 +114,23 @@ withServer('policy helpers', { schema }, (app) => {
       assert.equal(ofBob.messages.length, 1);
     });
   }
+
+  test('a read that waits for such a lock gives way to a migration', async () => {
+    await app.db.query(`INSERT INTO forced_forum VALUES (2, 'a') ON CONFLICT DO NOTHING`);
+    const migration = await app.db.session();
+    await migration.query('BEGIN; LOCK forced_bans');
+    const [ofAlice, ofBob] = await Promise.all(
+      [alice, bob].map(async (claims) => (await app.connect(claims)).start('forced_forum?id=eq.2')),
+    );
+    // PostgreSQL looks for a deadlock once, a second into a wait. After that the other side loses.
+    const started = Date.now();
+    const waitsTooLong = `SELECT count(*) > 0 FROM pg_locks WHERE clock_timestamp() - waitstart > '1.1 s'`;
+    await until(async () => (await app.db.value(waitsTooLong)) || Date.now() - started > 2000);
+    await migration.query('ALTER TABLE forced_forum ADD note text; COMMIT');
+    await ofAlice.becomes([{ id: 2, org: 'a', note: null }]);
+    await ofBob.becomes([]);
+    assert.ok(ofBob.messages.every(({ rows }) => !rows?.length));
+  });
 
   test("another server's connection failure ends only the subscription that met it", async () => {
     const client = await app.connect(alice);

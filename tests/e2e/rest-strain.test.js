@@ -15,6 +15,7 @@ const schema = `
   CREATE FUNCTION folded_uid() RETURNS uuid IMMUTABLE LANGUAGE plpgsql
     AS 'BEGIN RETURN auth.uid(); END';
   ${ownedTable('notes')}
+  ${ownedTable('diaries')}
   ${openTable('loose', 'id int PRIMARY KEY')}
   ${openTable('pages', 'id int PRIMARY KEY, body text')}
   ${openTable('lingering', 'id int PRIMARY KEY')}
@@ -24,7 +25,7 @@ const schema = `
     FOR EACH ROW EXECUTE FUNCTION linger()`;
 
 const env = {
-  ROWCAST_TABLES: 'notes, loose, pages, lingering',
+  ROWCAST_TABLES: 'notes, diaries, loose, pages, lingering',
   ROWCAST_MAX_TOTAL_QUEUE_BYTES: '4MB',
   ROWCAST_QUERY_TIMEOUT: '30s',
 };
@@ -35,6 +36,24 @@ withServer('REST under strain', { schema, env }, (app) => {
   const post = (query, body, server = app.server) =>
     server.rest('POST', query, { as: alice, body });
   const requests = async (server = app.server) => (await server.metrics()).rest_requests_total;
+
+  test("a helper that has just begun to fold claims keeps nobody's id", async () => {
+    await app.db.query(`
+      CREATE FUNCTION me() RETURNS uuid STABLE LANGUAGE plpgsql AS 'BEGIN RETURN auth.uid(); END';
+      CREATE FUNCTION owns(id uuid) RETURNS bool STABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN id = me(); END';
+      ALTER POLICY main ON diaries USING (owns(owner_id));
+      INSERT INTO diaries VALUES (1, '${alice.sub}'), (2, '${bob.sub}')`);
+    await (await app.connect(alice)).refused('missing'); // makes the server look at the schema
+    await app.db.query('ALTER FUNCTION me IMMUTABLE');
+    const headers = { prefer: 'return=representation' };
+    for (const [method, body] of [['GET'], ['PATCH', { body: 'mine' }]]) {
+      for (const [i, as] of [alice, bob].entries()) {
+        const response = await app.server.rest(method, 'diaries?id=gt.0&select=id', { as, body, headers });
+        assert.deepEqual(response.json, [{ id: i + 1 }]);
+      }
+    }
+  });
 
   test("a policy that has just begun to fold claims keeps nobody's id", async () => {
     await app.db.query('INSERT INTO notes VALUES (1, $1), (2, $2)', [alice.sub, bob.sub]);

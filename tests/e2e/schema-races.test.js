@@ -14,9 +14,18 @@ const schema = `
   ${ownedTable('drafts')}
   ${openTable('events', 'id int PRIMARY KEY', 'PARTITION BY RANGE (id)')}
   CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (100);
-  GRANT SELECT ON early TO authenticated;`;
+  GRANT SELECT ON early TO authenticated;
+  CREATE TYPE mood AS ENUM ('calm');
+  ${openTable('moods', 'id mood PRIMARY KEY')}
+  INSERT INTO moods VALUES ('calm');
+  CREATE FUNCTION answer() RETURNS int LANGUAGE sql STABLE AS 'SELECT 1';
+  CREATE VIEW answers AS SELECT answer() AS id;
+  CREATE VIEW constants AS SELECT 1 AS id;
+  GRANT SELECT ON answers, constants TO authenticated;`;
 
-const env = { ROWCAST_TABLES: 'authors,posts,notes,drafts,events,early' };
+const env = {
+  ROWCAST_TABLES: 'authors,posts,notes,drafts,events,early,moods,answers,constants',
+};
 
 withServer('schema races', { schema, env }, (app) => {
   test('embedded rows still lead to a table that was dropped and created again', async () => {
@@ -29,25 +38,39 @@ withServer('schema races', { schema, env }, (app) => {
     await list.becomes([{ id: 1, authors: { name: 'new' } }]);
   });
 
+  const view = (id) => `CREATE OR REPLACE VIEW constants AS SELECT ${id} AS id`;
+  const answer = (id) =>
+    `CREATE OR REPLACE FUNCTION answer() RETURNS int LANGUAGE sql STABLE AS 'SELECT ${id}'`;
+
+  // What is read, the change, and the change back.
   const LAPSES = {
     'row security was off': [
+      'notes',
       'ALTER TABLE notes DISABLE ROW LEVEL SECURITY',
       'ALTER TABLE notes ENABLE ROW LEVEL SECURITY',
     ],
     'another policy held': [
+      'notes',
       'CREATE POLICY brief ON notes USING (true)',
       'DROP POLICY brief ON notes',
     ],
+    'a view was different': ['constants', view(2), view(1)],
+    'a function was different': ['answers', answer(2), answer(1)],
+    'a label was different': [
+      'moods',
+      `ALTER TYPE mood RENAME VALUE 'calm' TO 'wild'`,
+      `ALTER TYPE mood RENAME VALUE 'wild' TO 'calm'`,
+    ],
   };
-  for (const [lapse, [begin, end]] of Object.entries(LAPSES)) {
-    test(`rows that were read while ${lapse} for a moment are taken away`, async () => {
+  for (const [lapse, [table, begin, end]] of Object.entries(LAPSES)) {
+    test(`what was read while ${lapse} for a moment is put right`, async () => {
       await app.db.query(`INSERT INTO notes VALUES (1, '${bob.sub}') ON CONFLICT DO NOTHING`);
       const client = await app.connect(alice);
       await client.refused('missing'); // makes the server look at the schema
       await app.db.query(begin);
-      const notes = await client.subscribe('notes?select=id');
+      const result = await client.subscribe(`${table}?select=id`);
       await app.db.query(end);
-      await notes.becomes([]);
+      await result.matches(`SELECT id FROM ${table}`);
     });
   }
 

@@ -53,7 +53,7 @@ static void try_rest(const struct catalog *catalog, const struct request *reques
         check_sql(statement.sql);
     else
         check_error(&err);
-    arena_fini(&statement.query.arena);
+    statement_release(&statement);
 }
 
 /* The bits of `options` stand in for the headers. */

@@ -24,10 +24,10 @@ types as materialized (
     select b.type as declared, b.base, format_type(b.base, -1) as type_sql, t.typcategory,
            declared.typname as type_name, declared.typdefaultbin,
            (select string_agg(concat(
-                       array(select (enumlabel, enumsortorder) from pg_enum
+                       array(select (enumlabel, enumsortorder, xmin) from pg_enum
                              where enumtypid = p.part order by enumsortorder),
-                       array(select (attname, atttypid) from pg_type pt
-                             join pg_attribute on attrelid = pt.typrelid and attnum > 0
+                       array(select (attname, atttypid, a.xmin) from pg_type pt
+                             join pg_attribute a on attrelid = pt.typrelid and attnum > 0
                              where pt.oid = p.part order by attnum)), '' order by p.part)
             from parts p where p.type = b.type) as shape
     from bases b
@@ -59,7 +59,7 @@ select c.oid as table, a.attname as name, a.attnum as number, t.base as type, t.
                    and classid = 'pg_class'::regclass and deptype = 'i')
             else pg_get_expr(coalesce(d.adbin, t.typdefaultbin), 0) end as default_sql,
        -- Only for the signature.
-       a.atttypmod, a.attcollation, a.attacl, md5(t.shape) as shape,
+       a.xmin, a.atttypmod, a.attcollation, a.attacl, md5(t.shape) as shape,
        case when a.attgenerated <> '' then md5(d.adbin::text) end as generated_as
 from relations c
 join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped

@@ -86,7 +86,7 @@ static void read_function(struct loader *loader, struct row row, struct function
         .owner_name = row_copy(loader, row, "owner_name"),
         .owner_bypasses = row_bool(row, "owner_bypasses"),
         .changes_settings = row_bool(row, "changes_settings"),
-        .callable_by = row_roles(row, "callable_by"),
+        .callable_by = row_number(row, "callable_by"),
     };
     function->body = function->standard_body
                          ? loader_definition(loader, DEFINITION_FUNCTION, row_oid(row, "oid"))

@@ -63,9 +63,9 @@ Oid row_oid(struct row row, const char *field)
     return db_oid(row.result, row.number, field_number(row, field));
 }
 
-role_set row_roles(struct row row, const char *field)
+uint64_t row_number(struct row row, const char *field)
 {
-    return (role_set)db_number(row.result, row.number, field_number(row, field));
+    return (uint64_t)db_number(row.result, row.number, field_number(row, field));
 }
 
 void row_sign(struct row row, uint64_t *signature)

@@ -1,6 +1,7 @@
 /*
  * The steps that build a catalog, all in one transaction. Each reads one query's rows, and folds
  * them whole into the signatures of what they describe: a column that no field takes still counts.
+ * Row versions are among those, since a change that was undone may have been read in between.
  */
 #pragma once
 
@@ -63,7 +64,7 @@ const char *row_text(struct row row, const char *field);
 const char *row_copy(struct loader *loader, struct row row, const char *field);
 bool row_bool(struct row row, const char *field);
 Oid row_oid(struct row row, const char *field);
-role_set row_roles(struct row row, const char *field);
+uint64_t row_number(struct row row, const char *field);
 void row_sign(struct row row, uint64_t *signature);
 
 const char *loader_qualify(struct loader *loader, const char *schema, const char *name);

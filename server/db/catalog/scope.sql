@@ -13,7 +13,7 @@ schemas as (
     where n.nspname !~ '^pg_' and n.nspname <> 'information_schema'
 ),
 relations as not materialized (
-    select c.*, s.nspname, s.usable_by
+    select c.*, c.xmin as version, s.nspname, s.usable_by
     from pg_class c
     join schemas s on s.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'v', 'm', 'f') and s.nspname <> 'rowcast'

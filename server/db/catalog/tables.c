@@ -37,9 +37,10 @@ static void read_table(struct loader *loader, struct row row, struct table *tabl
         .owner_bypasses = row_bool(row, "owner_bypasses"),
         .row_security = row_bool(row, "row_security"),
         .force_row_security = row_bool(row, "force_row_security"),
-        .bypassed_by = row_roles(row, "bypassed_by"),
-        .selectable_by = row_roles(row, "selectable_by"),
+        .bypassed_by = row_number(row, "bypassed_by"),
+        .selectable_by = row_number(row, "selectable_by"),
         .sees_every_row = row_bool(row, "sees_every_row"),
+        .version = row_number(row, "rules_version"),
         .view_sql = loader_definition(loader, DEFINITION_VIEW, row_oid(row, "oid")),
         .security_invoker = row_bool(row, "security_invoker"),
         .has_app_triggers = row_bool(row, "has_app_triggers"),
@@ -64,7 +65,7 @@ static void add_column(struct loader *loader, struct row row, struct table *tabl
         .deterministic = row_bool(row, "deterministic"),
         .bytewise = row_bool(row, "bytewise"),
         .default_sql = row_copy(loader, row, "default_sql"),
-        .readable_by = row_roles(row, "readable_by"),
+        .readable_by = row_number(row, "readable_by"),
     };
 }
 
@@ -76,13 +77,13 @@ static void add_policy(struct loader *loader, struct row row, struct table *tabl
         .name = row_copy(loader, row, "name"),
         .command = *row_text(row, "command"),
         .permissive = row_bool(row, "permissive"),
-        .applies_to = row_roles(row, "applies_to"),
+        .applies_to = row_number(row, "applies_to"),
         .using_sql = loader_definition(loader, DEFINITION_USING, row_oid(row, "oid")),
         .check_sql = loader_definition(loader, DEFINITION_CHECK, row_oid(row, "oid")),
     };
     policy.withheld = (row_bool(row, "has_using") && !policy.using_sql) ||
                       (row_bool(row, "has_check") && !policy.check_sql);
-    table->policies_version += row_oid(row, "version");
+    table->version += row_oid(row, "version");
     sign_text(table, policy.using_sql);
     ((struct policy *)table->policies)[table->policy_count++] = policy;
 }

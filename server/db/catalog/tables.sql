@@ -1,6 +1,6 @@
 select c.oid, c.nspname as schema, c.relname as name, c.relkind as kind, c.relowner as owner,
        o.bypasses as owner_bypasses, c.relrowsecurity as row_security,
-       c.relforcerowsecurity as force_row_security, 
+       c.relforcerowsecurity as force_row_security,
        (select coalesce(bit_or(bit), 0) from clients join pg_roles r using (oid)
         where r.rolsuper or r.rolbypassrls
            or (not c.relforcerowsecurity and pg_has_role(r.oid, c.relowner, 'usage'))) as bypassed_by,
@@ -18,8 +18,9 @@ select c.oid, c.nspname as schema, c.relname as name, c.relkind as kind, c.relow
            as has_app_triggers,
        (select array_to_string(conkey, ' ') from pg_constraint
         where conrelid = c.oid and contype = 'p') as key,
+       (select sum(xmin::text::int8) from pg_rewrite where ev_class = c.oid) as rules_version,
        -- Only for the signature.
-       c.relfilenode, c.relacl, case when c.relkind = 'v' then o.rights end as owner_rights
+       c.version, c.relfilenode, c.relacl, case when c.relkind = 'v' then o.rights end as owner_rights
 from relations c
 join owners o on o.oid = c.relowner
 order by c.oid

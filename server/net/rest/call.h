@@ -23,6 +23,7 @@ struct rest_call {
     struct error err;
     struct db_conn *conn;
     PGresult *result;
+    bool rules_moved;
 
     /* What a write tells capture: an upsert can both insert and update. */
     struct api_write writes[2];

@@ -2,9 +2,8 @@
  * A request is one transaction under the caller's identity. A read takes one round trip. A write
  * takes two: before it commits, its result is checked and capture is told which keys it changed.
  *
- * The statement is planned anew each time. A kept plan may hold the first caller's claims, folded
- * in by a function that is wrongly marked IMMUTABLE, before the catalog shows that a policy calls
- * it.
+ * The statement is planned anew each time, but the helpers that it calls keep their plans. If the
+ * policies or helpers turn out newer than the catalog, it is run again without those (versions.h).
  */
 #include "base/asset.h"
 #include "base/log.h"
@@ -22,7 +21,7 @@ static void call_free(struct rest_call *call)
         db_pool_release(call->rest->pool, call->conn);
     call->rest->held_bytes -= call->held_bytes;
     PQclear(call->result);
-    arena_fini(&call->statement.query.arena);
+    statement_release(&call->statement);
     buf_fini(&call->applied);
     catalog_unref(call->catalog);
     identity_unref(call->identity);
@@ -131,10 +130,25 @@ static void commit(struct rest_call *call)
     db_flush(call->conn, on_committed, call);
 }
 
+static void execute(struct rest_call *call);
+
+static void execute_with_fresh_plans(struct rest_call *call)
+{
+    PQclear(call->result);
+    call->result = NULL;
+    call->rules_moved = false;
+    call->statement.fresh_plans = true;
+    if (db_conn_in_transaction(call->conn))
+        db_send_sql(call->conn, "ROLLBACK");
+    execute(call);
+}
+
 static void on_executed(void *context, const struct error *err)
 {
     struct rest_call *call = context;
-    if (err)
+    if (call->rules_moved)
+        execute_with_fresh_plans(call);
+    else if (err)
         refuse_for_database(call, err);
     else if (!rest_check_result(call))
         refuse(call);
@@ -163,6 +177,40 @@ static void send_settings(struct rest_call *call)
     db_send(call->conn, &statement, NULL, NULL);
 }
 
+static void on_versions(void *context, PGresult *result)
+{
+    struct rest_call *call = context;
+    call->rules_moved = !db_flag(result, 0, VERSIONS_MATCH);
+    PQclear(result);
+}
+
+/* Another caller's plan was made before this transaction, so its snapshot is recent enough. */
+static void send_version_check(struct rest_call *call)
+{
+    struct db_statement check = version_check_statement(&call->statement.check);
+    db_send(call->conn, &check, on_versions, call);
+}
+
+static void execute(struct rest_call *call)
+{
+    bool reads = call->request.action == ACTION_READ;
+    struct db_conn *conn = call->conn;
+    db_begin(conn, reads ? "BEGIN READ ONLY" : "BEGIN");
+    send_settings(call);
+    if (!call->statement.fresh_plans)
+        send_version_check(call);
+    identity_assume(conn, call->identity, call->statement.fresh_plans);
+    struct db_statement statement = {
+        .sql = call->statement.sql,
+        .params = call->statement.params,
+        .param_count = call->statement.param_count,
+    };
+    db_send(conn, &statement, keep_result, call);
+    if (reads)
+        db_send_sql(conn, "COMMIT");
+    db_flush(conn, on_executed, call);
+}
+
 static void on_acquired(void *context, struct db_conn *conn, const struct error *err)
 {
     struct rest_call *call = context;
@@ -174,20 +222,8 @@ static void on_acquired(void *context, struct db_conn *conn, const struct error 
         refuse(call);
         return;
     }
-    bool reads = call->request.action == ACTION_READ;
     call->conn = conn;
-    db_begin(conn, reads ? "BEGIN READ ONLY" : "BEGIN");
-    send_settings(call);
-    identity_assume(conn, call->identity, call->statement.fresh_plans);
-    struct db_statement statement = {
-        .sql = call->statement.sql,
-        .params = call->statement.params,
-        .param_count = call->statement.param_count,
-    };
-    db_send(conn, &statement, keep_result, call);
-    if (reads)
-        db_send_sql(conn, "COMMIT");
-    db_flush(conn, on_executed, call);
+    execute(call);
 }
 
 /* Admission */

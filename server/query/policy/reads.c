@@ -1,11 +1,8 @@
 #include "query/policy/reads.h"
 
-#include "base/buf.h"
 #include "base/hash.h"
 #include "query/policy/binder.h"
 #include "query/policy/condition.h"
-
-#include <inttypes.h>
 
 struct collector {
     struct analysis *analysis;
@@ -151,63 +148,24 @@ static const struct policy *find_unrouted(struct collector *collector, struct so
     return NULL;
 }
 
-/* The catalog's rows of one kind that the analysis relied on. */
-struct versions {
-    struct buf oids;
-    uint64_t sum;
-};
-
-static void add_version(struct versions *versions, Oid oid, uint64_t version)
-{
-    buf_printf(&versions->oids, "%s%u", versions->oids.len ? "," : "", oid);
-    versions->sum += version;
-}
-
-static const char *versions_sql(struct arena *arena, struct versions *versions,
-                                const char *system_table, const char *key)
-{
-    const char *sql =
-        !versions->oids.len
-            ? "true"
-            : arena_printf(
-                  arena,
-                  "(SELECT COALESCE(pg_catalog.sum(xmin::text::int8), 0) FROM pg_catalog.%s"
-                  " WHERE %s = ANY ('{%s}')) = %" PRIu64,
-                  system_table, key, versions->oids.data, versions->sum);
-    buf_fini(&versions->oids);
-    return sql;
-}
-
-static void sign(struct reads *reads, struct analysis *analysis, struct arena *arena)
+static void sign(struct reads *reads, const struct analysis *analysis)
 {
     const struct catalog *catalog = analysis->catalog;
-    struct versions policies = {0}, functions = {0};
-    for (const struct table *table = catalog->tables;
-         table < catalog->tables + catalog->table_count; table++) {
-        if (analysis->tables[table - catalog->tables] == NOT_MET)
+    for (size_t i = 0; i < catalog->table_count; i++) {
+        const struct table *table = &catalog->tables[i];
+        if (analysis->tables[i] == NOT_MET)
             continue;
         reads->signature = hash_more(reads->signature, &table->signature, sizeof(uint64_t));
-        if (table->row_security)
-            add_version(&policies, table->oid, table->policies_version);
+        if (table->row_security || table->kind == TABLE_VIEW)
+            reads->rules_version += table->oid + table->version;
     }
     for (size_t i = 0; i < catalog->function_count; i++) {
         const struct function *function = &catalog->functions[i];
         if (analysis->functions[i] == NOT_MET)
             continue;
         reads->signature = hash_more(reads->signature, &function->signature, sizeof(uint64_t));
-        add_version(&functions, function->oid, function->version);
+        reads->rules_version += function->oid + function->version;
     }
-    const char *still_guarded =
-        policies.oids.len ? arena_printf(&analysis->arena,
-                                         " AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE"
-                                         " oid = ANY ('{%s}') AND NOT relrowsecurity)",
-                                         policies.oids.data)
-                          : "";
-    if (policies.oids.len || functions.oids.len)
-        reads->unchanged_sql = arena_printf(
-            arena, "%s AND %s%s",
-            versions_sql(&analysis->arena, &policies, "pg_policy", "polrelid"),
-            versions_sql(&analysis->arena, &functions, "pg_proc", "oid"), still_guarded);
 }
 
 struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index)
@@ -236,32 +194,8 @@ struct reads reads_of(struct catalog *catalog, const struct table *table, int ro
         .unrouted = find_unrouted(&collector, root),
         .effects = analysis.effects,
     };
-    sign(&reads, &analysis, arena);
+    sign(&reads, &analysis);
     VEC_FINI(&collector.reads);
     arena_fini(&analysis.arena);
     return reads;
-}
-
-bool function_folds_identity(const struct catalog *catalog, const struct function *function)
-{
-    if (!function->immutable || function->language == LANGUAGE_COMPILED)
-        return false;
-    struct analysis analysis;
-    analysis_init(&analysis, catalog, 0);
-    bool folds = scan_function(&analysis, function) & FOLDS_IDENTITY;
-    arena_fini(&analysis.arena);
-    return folds;
-}
-
-bool table_folds_identity(const struct catalog *catalog, const struct table *table)
-{
-    struct analysis analysis;
-    analysis_init(&analysis, catalog, 0);
-    scan_table(&analysis, table);
-    for (size_t i = 0; i < table->column_count; i++)
-        if (table->columns[i].default_sql)
-            scan_text(&analysis, table->columns[i].default_sql);
-    bool folds = analysis.effects & FOLDS_IDENTITY;
-    arena_fini(&analysis.arena);
-    return folds;
 }

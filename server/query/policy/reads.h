@@ -19,13 +19,8 @@ struct reads {
     const struct policy *unrouted; /* one of its own that makes its route ALWAYS, or NULL */
     unsigned effects;              /* tree.h */
     uint64_t signature;
-    const char *unchanged_sql; /* a condition, or NULL: see reach.h */
+    uint64_t rules_version; /* see reach.h */
 };
 
 /* The result lives in the catalog's arena. */
 struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index);
-
-/* Whether a cached plan may keep a value that was computed for another identity. */
-bool function_folds_identity(const struct catalog *catalog, const struct function *function);
-/* The same for any policy or default that a read or a write of `table` runs. */
-bool table_folds_identity(const struct catalog *catalog, const struct table *table);

@@ -69,8 +69,10 @@ static void scan_words(struct analysis *analysis, const char *text, int nesting)
 
 unsigned scan_text(struct analysis *analysis, const char *text)
 {
-    if (!text || analysis->depth > MAX_SCAN_DEPTH)
+    if (!text || analysis->depth > MAX_SCAN_DEPTH) {
+        analysis->missed_a_text = true;
         return found(analysis, anything | FOLDS_IDENTITY);
+    }
     analysis->depth++;
     scan_words(analysis, text, 0);
     analysis->depth--;
@@ -94,14 +96,16 @@ unsigned scan_function(struct analysis *analysis, const struct function *functio
     return found(analysis, function->immutable && (effects & anything) ? FOLDS_IDENTITY : 0);
 }
 
-/* Those for writes too. */
 static unsigned scan_policies(struct analysis *analysis, const struct table *table)
 {
-    for (size_t i = 0; table->row_security && i < table->policy_count; i++) {
+    bool apply = table->row_security || analysis->scans_dormant_policies;
+    for (size_t i = 0; apply && i < table->policy_count; i++) {
         const struct policy *policy = &table->policies[i];
+        if (analysis->skips_write_policies && !policy_filters_reads(policy, ANY_ROLE))
+            continue;
         if (policy->using_sql || policy->withheld)
             scan_text(analysis, policy->using_sql);
-        if (policy->check_sql)
+        if (policy->check_sql && !analysis->skips_write_policies)
             scan_text(analysis, policy->check_sql);
     }
     return found(analysis, 0);

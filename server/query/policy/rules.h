@@ -1,0 +1,18 @@
+/*
+ * The policies, views and functions that a statement on a table may run, for any role and with row
+ * security on or off: a grant or an ALTER TABLE brings them in before the catalog shows it.
+ */
+#pragma once
+
+#include "db/catalog.h"
+#include "db/versions.h"
+
+struct rules {
+    struct versions versions;
+    bool fold_identity; /* a cached plan may keep a value that was computed for another identity */
+};
+
+/* The result lives in the catalog's arena. */
+struct rules rules_of(struct catalog *catalog, const struct table *table, bool for_writes);
+
+bool function_folds_identity(const struct catalog *catalog, const struct function *function);
