@@ -34,7 +34,7 @@ static bool doubt_writers(struct survey *survey, const struct coverage *coverage
                           const struct coverage *previous, PGconn *conn)
 {
     PGresult *rows =
-        db_query(conn, asset_text("server/cdc/sql/writers.sql"), NO_PARAMS, &survey->error);
+        db_query_pinned(conn, asset_text("server/cdc/sql/writers.sql"), NO_PARAMS, &survey->error);
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++) {
@@ -140,8 +140,7 @@ static bool prune_spill(struct survey_memory *memory, PGconn *conn, struct error
         (memory->prunable && clock_us() - memory->pruned_us < SPILL_KEPT_MS * 1000L))
         return true;
     memory->provisioning = true;
-    if (!db_run(conn, "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off",
-                err))
+    if (!db_run(conn, DB_BEGIN_PINNED_SQL "SET LOCAL synchronous_commit = off", err))
         return false;
     PGresult *now =
         db_query(conn, asset_text("server/cdc/sql/prune.sql"), PARAMS(memory->prunable), err);

@@ -29,8 +29,8 @@ static bool check_nothing_vanished(struct loader *loader)
 static bool run_steps(struct loader *loader)
 {
     bool ok = db_run(loader->conn, asset_text("server/db/catalog/begin.sql"), loader->err) &&
-              load_definitions(loader) && load_tables(loader) && load_functions(loader) &&
-              load_listing(loader) && check_nothing_vanished(loader);
+              load_definitions(loader) && load_tables(loader) && load_overloads(loader) &&
+              load_functions(loader) && load_listing(loader) && check_nothing_vanished(loader);
     db_rollback(loader->conn);
     return ok;
 }
@@ -105,7 +105,8 @@ struct catalog *catalog_refresh(PGconn *conn, const struct settings *settings,
 bool catalog_fingerprint(PGconn *conn, const struct catalog *latest, uint64_t *fingerprint,
                          struct error *err)
 {
-    PGresult *sum = db_query(conn, asset_text("server/db/catalog/fingerprint.sql"), NO_PARAMS, err);
+    PGresult *sum =
+        db_query_pinned(conn, asset_text("server/db/catalog/fingerprint.sql"), NO_PARAMS, err);
     if (!sum)
         return false;
     /* The lock that kept a text from `latest` may go with no trace in the catalog. */
@@ -230,6 +231,18 @@ bool policy_filters_reads(const struct policy *policy, int role_index)
     return (policy->command == 'r' || policy->command == '*') &&
            (policy->using_sql || policy->withheld) &&
            (role_index == ANY_ROLE || role_set_has(policy->applies_to, role_index));
+}
+
+const struct overload *column_find_overload(const struct column *column, const char *name,
+                                            int role_index)
+{
+    for (size_t i = 0; i < column->overload_count; i++) {
+        const struct overload *overload = &column->overloads[i];
+        if (strcmp(overload->name, name) == 0 &&
+            (role_index == ANY_ROLE || role_set_has(overload->usable_by, role_index)))
+            return overload;
+    }
+    return NULL;
 }
 
 bool column_is_citext(const struct column *column)

@@ -14,6 +14,15 @@
 /* Bit i stands for the settings' client_roles[i]. */
 typedef uint64_t role_set;
 
+/* An operator or aggregate that an extension, say, has for one type. */
+struct overload {
+    Oid type; /* of the left operand, or of the argument */
+    const char *name;
+    const char *sql;         /* qualified */
+    const char *operand_sql; /* the type of the right operand; NULL for an aggregate */
+    role_set usable_by;
+};
+
 struct column {
     const char *name;
     int number;            /* attnum */
@@ -26,7 +35,9 @@ struct column {
     bool deterministic; /* no collation, or one under which only identical texts are equal */
     bool bytewise;      /* text that sorts as its UTF-8 bytes do */
     role_set readable_by;
-    const char *default_sql; /* NULL if it has none, or is generated */
+    const char *default_sql;          /* NULL if it has none, or is generated */
+    const struct overload *overloads; /* for `type` */
+    size_t overload_count;
 };
 
 struct column_list {
@@ -218,6 +229,10 @@ enum { ANY_ROLE = -1 };
 
 /* Whether it applies to the role's SELECT. */
 bool policy_filters_reads(const struct policy *policy, int role_index);
+
+/* NULL if the built-in operator or aggregate called `name` is the one to use. */
+const struct overload *column_find_overload(const struct column *column, const char *name,
+                                            int role_index);
 
 bool column_is_citext(const struct column *column);
 

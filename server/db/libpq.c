@@ -121,6 +121,21 @@ PGresult *db_query(PGconn *conn, const char *sql, int param_count, const char *c
     return checked(conn, PQexecParams(conn, sql, param_count, NULL, params, NULL, NULL, 0), err);
 }
 
+PGresult *db_query_pinned(PGconn *conn, const char *sql, int param_count, const char *const *params,
+                          struct error *err)
+{
+    if (PQtransactionStatus(conn) != PQTRANS_IDLE)
+        return db_query(conn, sql, param_count, params, err);
+    PGresult *rows = db_run(conn, DB_BEGIN_PINNED_SQL, err)
+                         ? db_query(conn, sql, param_count, params, err)
+                         : NULL;
+    if (rows && db_run(conn, "COMMIT", err))
+        return rows;
+    PQclear(rows);
+    db_rollback(conn);
+    return NULL;
+}
+
 bool db_run(PGconn *conn, const char *sql, struct error *err)
 {
     return db_ok(checked(conn, PQexec(conn, sql), err));

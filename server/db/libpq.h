@@ -22,6 +22,14 @@ MUST_CHECK PGconn *db_connect(const char *url, const char *name, enum db_link li
 MUST_CHECK PGresult *db_query(PGconn *conn, const char *sql, int param_count,
                               const char *const *params, struct error *err);
 
+/* A transaction in which only built-in names are found, so that nobody's function can stand in. */
+#define DB_BEGIN_PINNED_SQL \
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog, pg_temp; "
+
+/* db_query() in such a transaction: the one that is open, or else one of its own. */
+MUST_CHECK PGresult *db_query_pinned(PGconn *conn, const char *sql, int param_count,
+                                     const char *const *params, struct error *err);
+
 /* Runs one or more statements that have no parameters. */
 MUST_CHECK bool db_run(PGconn *conn, const char *sql, struct error *err);
 

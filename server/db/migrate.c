@@ -31,7 +31,7 @@ void migrate_add_sql(struct buf *sql, int version)
 
 static bool query_number(PGconn *conn, const char *sql, int *number, struct error *err)
 {
-    PGresult *result = db_query(conn, sql, NO_PARAMS, err);
+    PGresult *result = db_query_pinned(conn, sql, NO_PARAMS, err);
     if (!result)
         return false;
     *number = (int)db_number(result, 0, 0);
@@ -62,8 +62,8 @@ bool migrate_read_version(PGconn *conn, int *version, struct error *err)
 /* Any login can take the lock, and a server that waits for it notices no change to the schema. */
 bool migrate_begin(PGconn *conn, struct error *err)
 {
-    static const char sql[] = MIGRATE_OPEN_SQL "SET LOCAL lock_timeout = '2s'; " MIGRATE_LOCK_SQL
-                                               "SET LOCAL lock_timeout TO DEFAULT";
+    static const char sql[] = DB_BEGIN_PINNED_SQL "SET LOCAL lock_timeout = '2s'; " MIGRATE_LOCK_SQL
+                                                  "SET LOCAL lock_timeout TO DEFAULT";
     if (db_run(conn, sql, err))
         return true;
     if (err->code == ERR_TABLE_LOCKED)

@@ -8,12 +8,10 @@
 #include "base/buf.h"
 #include "db/libpq.h"
 
-#define MIGRATE_OPEN_SQL \
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog, pg_temp; "
 #define MIGRATE_LOCK_SQL "SELECT pg_advisory_xact_lock(1919907683, 1); "
 
 /* Begins a transaction that has the lock which every change to Rowcast's objects takes. */
-#define MIGRATE_BEGIN_SQL MIGRATE_OPEN_SQL MIGRATE_LOCK_SQL
+#define MIGRATE_BEGIN_SQL DB_BEGIN_PINNED_SQL MIGRATE_LOCK_SQL
 
 /* The same, giving up with ERR_UNAVAILABLE after a few seconds. Roll back if it fails. */
 MUST_CHECK bool migrate_begin(PGconn *conn, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "base/quote.h"
 #include "db/types.h"
+#include "query/operator.h"
 
 bool key_is_plain(const struct table *table)
 {
@@ -35,7 +36,7 @@ static void add_value(struct buf *sql, const struct table *table, size_t part, c
     if (table->key.count == 1)
         buf_printf(sql, "(%s)::%s", spelled, type);
     else
-        buf_printf(sql, "((%s)::json ->> %zu)::%s", spelled, part, type);
+        buf_printf(sql, "((%s)::json" BUILT_IN("->>") "%zu)::%s", spelled, part, type);
 }
 
 typedef void part_writer(struct buf *sql, const struct table *table, size_t part,
@@ -45,7 +46,7 @@ static void add_text(struct buf *sql, const struct table *table, part_writer *ad
                      const char *source)
 {
     bool several = table->key.count > 1;
-    buf_add_str(sql, several ? "to_json(ARRAY[" : "");
+    buf_add_str(sql, several ? "pg_catalog.to_json(ARRAY[" : "");
     for (size_t part = 0; part < table->key.count; part++) {
         buf_add_str(sql, part ? ", " : "");
         add_part(sql, table, part, source);
@@ -68,11 +69,12 @@ void key_add_respelled_sql(struct buf *sql, const struct table *table, const cha
 static void begin_equality(struct buf *sql, const struct table *table, size_t part,
                            const char *alias)
 {
+    const struct column *column = table->key.items[part];
     buf_add_str(sql, part ? " AND " : "");
     add_column(sql, table, part, alias);
-    if (table->key.items[part]->category == 'E')
-        buf_printf(sql, "::%s", table->key.items[part]->type_sql);
-    buf_add_str(sql, " = ");
+    if (column->category == 'E')
+        buf_printf(sql, "::%s", column->type_sql);
+    operator_add(sql, column, column_find_overload(column, "=", ANY_ROLE), "=");
 }
 
 void key_add_equals_sql(struct buf *sql, const struct table *table, const char *alias,
@@ -91,7 +93,7 @@ void key_add_cast_keys_sql(struct buf *sql, const struct table *table, const cha
         add_value(sql, table, part, "key");
         buf_printf(sql, " AS p%zu", part);
     }
-    buf_printf(sql, " FROM unnest(%s) u(key) OFFSET 0) k", keys);
+    buf_printf(sql, " FROM pg_catalog.unnest(%s) u(key) OFFSET 0) k", keys);
 }
 
 void key_add_equals_cast_sql(struct buf *sql, const struct table *table, const char *alias)

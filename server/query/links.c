@@ -44,7 +44,8 @@ static void add_roots_sql(struct sql *sql, const struct node *embed, bool from_j
         arena_printf(&sql->query->arena, "%c%d", from_junction ? 'j' : 't', embed->depth);
     sql_add(sql, "SELECT DISTINCT ");
     key_add_text_sql(&sql->text, sql->query->root->table, "t0");
-    sql_printf(sql, " FROM unnest($1::text[]) k(key) JOIN %s %s ON ", table->sql_name, alias);
+    sql_printf(sql, " FROM pg_catalog.unnest($1::text[]) k(key) JOIN %s %s ON ", table->sql_name,
+               alias);
     key_add_equals_sql(&sql->text, table, alias, "k.key");
     add_joins_to_root(sql, embed, from_junction);
 }

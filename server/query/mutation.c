@@ -138,7 +138,7 @@ static void add_value(struct sql *sql, const struct column *column, enum source 
     if (source == SOURCE_DEFAULT) {
         sql_add(sql, "DEFAULT");
     } else if (source == SOURCE_BODY_OR_DEFAULT && column->default_sql) {
-        sql_add(sql, "CASE WHEN sent.doc -> ");
+        sql_add(sql, "CASE WHEN sent.doc" BUILT_IN("->"));
         quote_literal(&sql->text, column->name);
         sql_printf(sql, " IS NULL THEN (%s)::%s ELSE ", column->default_sql, column->type_sql);
         sql_add_column(sql, 'b', 0, column);
@@ -167,10 +167,10 @@ static void add_from_body(struct sql *sql, const struct mutation *mutation)
 {
     const struct payload *payload = &mutation->payload;
     bool several = payload->is_array && mutation->request->action == ACTION_INSERT;
-    sql_add(sql, several ? " FROM json_array_elements(" : " FROM (SELECT ");
+    sql_add(sql, several ? " FROM pg_catalog.json_array_elements(" : " FROM (SELECT ");
     sql_add_param(sql, payload->json);
-    sql_printf(sql, "::json%s) sent(doc)", payload->is_array && !several ? " -> 0" : "");
-    if (add_each(sql, mutation, false, ", json_to_record(sent.doc) b0(", add_definition))
+    sql_printf(sql, "::json%s) sent(doc)", payload->is_array && !several ? BUILT_IN("->") "0" : "");
+    if (add_each(sql, mutation, false, ", pg_catalog.json_to_record(sent.doc) b0(", add_definition))
         sql_add(sql, ")");
 }
 
@@ -276,9 +276,8 @@ void mutation_add_existed(struct sql *sql, const struct mutation *mutation)
     sql_printf(sql, "EXISTS (SELECT FROM %s o0", mutation->table->sql_name);
     for (size_t i = 0; i < mutation->conflict.count; i++) {
         sql_add(sql, i ? " AND " : " WHERE ");
-        sql_add_column(sql, 'o', 0, mutation->conflict.items[i]);
-        sql_add(sql, " = ");
-        sql_add_column(sql, 't', 0, mutation->conflict.items[i]);
+        sql_add_equality(sql, (struct sql_column){'o', 0, mutation->conflict.items[i]},
+                         (struct sql_column){'t', 0, mutation->conflict.items[i]});
     }
     sql_add(sql, ")");
 }

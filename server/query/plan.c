@@ -134,7 +134,7 @@ static void add_key(struct sql *sql, const struct node *root)
     }
     const char *separator = "";
     int position = 1;
-    sql_add(sql, "to_json(ARRAY[");
+    sql_add(sql, "pg_catalog.to_json(ARRAY[");
     for (const struct output *output = root->outputs; output; output = output->next, position++) {
         if (output->aggregate)
             continue;
@@ -214,7 +214,7 @@ static void add_keyed_rows(struct sql *sql, const struct plan *plan, enum findin
     int parameter = plan->param_count + 1;
     const char *keys = arena_printf(&sql->query->arena, "$%d::text[]", parameter);
     if (finding == BY_ADDRESS)
-        sql_printf(sql, "unnest($%d::tid[]) k(address)", parameter);
+        sql_printf(sql, "pg_catalog.unnest($%d::tid[]) k(address)", parameter);
     else if (finding == BY_PROBE)
         key_add_cast_keys_sql(&sql->text, plan->table, keys);
     sql_add(sql, finding == BY_SCAN ? "(SELECT " : ", LATERAL (SELECT ");
@@ -226,7 +226,7 @@ static void add_keyed_rows(struct sql *sql, const struct plan *plan, enum findin
         sql_add(sql, " WHERE ");
     }
     if (finding == BY_ADDRESS)
-        sql_add(sql, "t0.ctid = k.address");
+        sql_add(sql, "t0.ctid" BUILT_IN("=") "k.address");
     else
         key_add_equals_cast_sql(&sql->text, plan->table, "t0");
     sql_add(sql, finding == BY_SCAN ? ")) t0" : " OFFSET 0) t0");
@@ -245,7 +245,7 @@ static const char *keyed_sql(struct sql *sql, struct plan *plan, enum plan_use u
     bool versioned = use == PLAN_EVENTS && may_read_system_columns(plan);
     add_key_and_row(sql, root);
     if (use == PLAN_EVENTS)
-        sql_add(sql, versioned ? ", t0.xmin::text || t0.ctid::text" : ", NULL::text");
+        sql_add(sql, versioned ? ", pg_catalog.concat(t0.xmin, t0.ctid)" : ", NULL::text");
     else
         add_sort_columns(sql, root);
     sql_add(sql, " FROM ");

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/quote.h"
 #include "base/vec.h"
+#include "query/operator.h"
 #include "query/policy/facet.h"
 #include "query/policy/reads.h"
 #include "query/policy/rules.h"
@@ -259,7 +260,7 @@ static const char *filtered_term_sql(struct builder *builder, const struct term 
     const char *param = arena_printf(scratch, "$%zu::%s%s", builder->params.count,
                                      term->filter->column->type_sql, is_list ? "[]" : "");
     if (term->sql)
-        return arena_printf(scratch, "%s%s = %s(%s)", term->sql, term->narrowing,
+        return arena_printf(scratch, "%s%s" BUILT_IN("=") "%s(%s)", term->sql, term->narrowing,
                             is_list ? "ANY " : "", param);
     return arena_printf(scratch, term->spelling->term,
                         is_list ? arena_printf(scratch, "pg_catalog.unnest(%s)", param) : param);

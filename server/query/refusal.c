@@ -7,7 +7,7 @@
 #define ROWS_TRIPWIRE "rowcast_limit.rows"
 #define BYTES_TRIPWIRE "rowcast_limit.bytes"
 #define UNDEFINED_OBJECT "42704"
-#define SO_FAR "OVER (ROWS UNBOUNDED PRECEDING)"
+#define SO_FAR_EXCEEDS "OVER (ROWS UNBOUNDED PRECEDING) OPERATOR(pg_catalog.>)"
 
 bool refusal_too_many_rows(const struct settings *settings, struct error *err)
 {
@@ -28,12 +28,12 @@ void refusal_add_guard(struct buf *sql, const struct settings *settings, const c
     buf_add_str(sql, "CASE");
     if (count_rows)
         buf_printf(sql,
-                   " WHEN row_number() " SO_FAR " > %ld"
-                   " THEN current_setting('" ROWS_TRIPWIRE "')::json",
+                   " WHEN pg_catalog.row_number() " SO_FAR_EXCEEDS " %ld"
+                   " THEN pg_catalog.current_setting('" ROWS_TRIPWIRE "')::json",
                    settings->max_rows);
     buf_printf(sql,
-               " WHEN sum(octet_length(%s::text)) " SO_FAR " > %ld"
-               " THEN current_setting('" BYTES_TRIPWIRE "')::json ELSE %s END",
+               " WHEN pg_catalog.sum(pg_catalog.octet_length(%s::text)) " SO_FAR_EXCEEDS " %ld"
+               " THEN pg_catalog.current_setting('" BYTES_TRIPWIRE "')::json ELSE %s END",
                doc, settings->max_result_bytes, doc);
 }
 

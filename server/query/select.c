@@ -16,7 +16,7 @@ static void add_unguarded_rows(struct sql *sql, const struct node *node)
 static void add_embed(struct sql *sql, const struct node *embed)
 {
     bool to_one = embed->relationship.to_one;
-    sql_add(sql, to_one ? "(" : "array_to_json(ARRAY(");
+    sql_add(sql, to_one ? "(" : "pg_catalog.array_to_json(ARRAY(");
     if (to_one || node_is_total(embed))
         add_unguarded_rows(sql, embed);
     else
@@ -32,8 +32,13 @@ static void add_cast(struct sql *sql, const char *type)
 
 static void add_value(struct sql *sql, const struct node *node, const struct output *output)
 {
-    if (output->aggregate)
-        sql_printf(sql, "%s(", output->aggregate);
+    bool may_have_own = output->aggregate && output->kind == OUTPUT_FIELD && !output->cast;
+    const struct overload *own =
+        may_have_own ? sql_find_overload(sql, &output->field, output->aggregate) : NULL;
+    if (own)
+        sql_printf(sql, "%s(", own->sql);
+    else if (output->aggregate)
+        sql_printf(sql, "pg_catalog.%s(", output->aggregate);
     if (output->kind == OUTPUT_ROW_COUNT) {
         sql_add(sql, "*");
     } else if (output->kind == OUTPUT_EMBED) {
@@ -43,7 +48,7 @@ static void add_value(struct sql *sql, const struct node *node, const struct out
     } else {
         where_add_field(sql, node, &output->field);
     }
-    add_cast(sql, output->cast);
+    add_cast(sql, own ? output->field.column->type_sql : output->cast);
     sql_add(sql, output->aggregate ? ")" : "");
     add_cast(sql, output->aggregate_cast);
 }
@@ -133,7 +138,7 @@ static bool is_whole_row(const struct node *node)
 
 void select_add_row(struct sql *sql, const struct node *node)
 {
-    sql_printf(sql, "to_json(%c%d.*)", is_whole_row(node) ? 't' : 'r', node->depth);
+    sql_printf(sql, "pg_catalog.to_json(%c%d.*)", is_whole_row(node) ? 't' : 'r', node->depth);
 }
 
 static void add_output(struct sql *sql, const struct node *node, const struct output *output,
@@ -177,7 +182,7 @@ void select_add_rows(struct sql *sql, const struct node *node)
 
 void select_add_page_count(struct sql *sql, const struct node *node)
 {
-    sql_add(sql, "(SELECT count(*) FROM (");
+    sql_add(sql, "(SELECT pg_catalog.count(*) FROM (");
     add_unordered(sql, node);
     add_range(sql, node, node->limit);
     sql_add(sql, ") page)");
@@ -185,7 +190,7 @@ void select_add_page_count(struct sql *sql, const struct node *node)
 
 void select_add_total_count(struct sql *sql, const struct node *node)
 {
-    sql_add(sql, "(SELECT count(*) FROM (");
+    sql_add(sql, "(SELECT pg_catalog.count(*) FROM (");
     add_unordered(sql, node);
     sql_add(sql, ") pages)");
 }

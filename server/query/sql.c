@@ -27,6 +27,24 @@ void sql_add_column(struct sql *sql, char prefix, int depth, const struct column
     quote_identifier(&sql->text, column->name);
 }
 
+void sql_add_equality(struct sql *sql, struct sql_column left, struct sql_column right)
+{
+    const struct overload *own =
+        left.column->type == right.column->type
+            ? column_find_overload(left.column, "=", sql->query->role_index)
+            : NULL;
+    sql_add_column(sql, left.prefix, left.depth, left.column);
+    operator_add(&sql->text, left.column, own, "=");
+    sql_add_column(sql, right.prefix, right.depth, right.column);
+    operator_end(&sql->text, own, false);
+}
+
+const struct overload *sql_find_overload(const struct sql *sql, const struct field *field,
+                                         const char *name)
+{
+    return field->path ? NULL : column_find_overload(field->column, name, sql->query->role_index);
+}
+
 void sql_add_readable_columns(struct sql *sql, const struct node *node)
 {
     if (may_read_whole_rows(sql->query, node->table)) {
@@ -48,10 +66,9 @@ static void add_join(struct sql *sql, const struct hop *hop, char source, char t
 {
     for (size_t i = 0; i < hop->key->from_columns.count; i++) {
         sql_add(sql, i ? " AND " : "");
-        sql_add_column(sql, target, depth, hop_target_columns(hop)->items[i]);
-        sql_add(sql, " = ");
-        sql_add_column(sql, source, source == 'j' ? depth : depth - 1,
-                       hop_source_columns(hop)->items[i]);
+        sql_add_equality(sql, (struct sql_column){target, depth, hop_target_columns(hop)->items[i]},
+                         (struct sql_column){source, source == 'j' ? depth : depth - 1,
+                                             hop_source_columns(hop)->items[i]});
     }
 }
 

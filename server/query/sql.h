@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/vec.h"
+#include "query/operator.h"
 #include "query/tree.h"
 
 struct sql {
@@ -24,6 +25,18 @@ void sql_add(struct sql *sql, const char *text);
 void sql_add_param(struct sql *sql, const char *value);
 
 void sql_add_column(struct sql *sql, char prefix, int depth, const struct column *column);
+
+struct sql_column {
+    char prefix;
+    int depth;
+    const struct column *column;
+};
+
+void sql_add_equality(struct sql *sql, struct sql_column left, struct sql_column right);
+
+/* The field's own operator or aggregate called `name`, or NULL. */
+const struct overload *sql_find_overload(const struct sql *sql, const struct field *field,
+                                         const char *name);
 
 /* Every column of the node's table that the role may read, or NULL if there is none. */
 void sql_add_readable_columns(struct sql *sql, const struct node *node);

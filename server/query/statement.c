@@ -26,11 +26,13 @@ static bool check_arguments(struct query *query, enum action action)
 
 static void add_shown(struct sql *sql, const struct request *request)
 {
-    const char *doc = request->strips_nulls ? "json_strip_nulls(doc)" : "doc";
-    const char *items = arena_printf(&sql->query->arena, "string_agg(%s::text, ',')", doc);
+    const char *doc = request->strips_nulls ? "pg_catalog.json_strip_nulls(doc)" : "doc";
+    const char *items =
+        arena_printf(&sql->query->arena, "pg_catalog.string_agg(%s::text, ',')", doc);
     sql_printf(sql,
-               request->singular ? "(SELECT count(*), %s FROM ("
-                                 : "(SELECT count(*), concat('[', %s, ']') FROM (",
+               request->singular
+                   ? "(SELECT pg_catalog.count(*), %s FROM ("
+                   : "(SELECT pg_catalog.count(*), pg_catalog.concat('[', %s, ']') FROM (",
                items);
     select_add_rows(sql, sql->query->root);
     sql_add(sql, ") s(doc)) shown");
@@ -94,8 +96,9 @@ static void add_keys(struct sql *sql, const struct mutation *mutation, const cha
 {
     if (mutation->returns_keys)
         sql_printf(sql,
-                   ", CASE WHEN count(*) <= %d AND count(key) = count(*)"
-                   " THEN coalesce(json_agg(key) FILTER (WHERE %s), '[]') END",
+                   ", CASE WHEN pg_catalog.count(*) OPERATOR(pg_catalog.<=) %d"
+                   " AND pg_catalog.count(key) OPERATOR(pg_catalog.=) pg_catalog.count(*)"
+                   " THEN coalesce(pg_catalog.json_agg(key) FILTER (WHERE %s), '[]') END",
                    MAX_ANNOUNCED_KEYS, which);
     else
         sql_add(sql, ", NULL");
@@ -104,8 +107,8 @@ static void add_keys(struct sql *sql, const struct mutation *mutation, const cha
 /* The aggregates finish the write first, so the transaction has its id by the time it is asked. */
 static void add_tally(struct sql *sql, const struct mutation *mutation)
 {
-    sql_add(sql, "(SELECT count(*), pg_current_xact_id_if_assigned(),"
-                 " count(*) FILTER (WHERE existed)");
+    sql_add(sql, "(SELECT pg_catalog.count(*), pg_catalog.pg_current_xact_id_if_assigned(),"
+                 " pg_catalog.count(*) FILTER (WHERE existed)");
     add_keys(sql, mutation, "NOT existed");
     add_keys(sql, mutation, "existed");
     sql_add(sql, " FROM (SELECT ");
@@ -143,7 +146,7 @@ static bool compile_write(struct sql *sql, const struct request *request)
     if (request->returns_rows)
         add_shown(sql, request);
     else
-        sql_add(sql, "(SELECT count(*), NULL FROM written) shown");
+        sql_add(sql, "(SELECT pg_catalog.count(*), NULL FROM written) shown");
     sql_add(sql, ", ");
     add_tally(sql, &mutation);
     return true;

@@ -6,11 +6,11 @@
 static void add_json_path(struct sql *sql, const struct field *field)
 {
     bool is_json = field->column->type == TYPE_JSON || field->column->type == TYPE_JSONB;
-    sql_add(sql, is_json ? "(" : "(to_jsonb(");
+    sql_add(sql, is_json ? "(" : "(pg_catalog.to_jsonb(");
     sql_add_column(sql, 't', field->owner->depth, field->column);
     sql_add(sql, is_json ? "" : ")");
     for (const struct json_step *step = field->path; step; step = step->next) {
-        sql_add(sql, step->as_text ? " ->> " : " -> ");
+        sql_add(sql, step->as_text ? BUILT_IN("->>") : BUILT_IN("->"));
         if (step->key)
             quote_literal(&sql->text, step->key);
         else
@@ -45,7 +45,7 @@ void where_add_field(struct sql *sql, const struct node *node, const struct fiel
 
 static void begin_search_call(struct sql *sql, const char *function, const char *language)
 {
-    sql_printf(sql, "%s(", function);
+    sql_printf(sql, "pg_catalog.%s(", function);
     if (language) {
         quote_literal(&sql->text, language);
         sql_add(sql, ", ");
@@ -58,29 +58,41 @@ static void add_search(struct sql *sql, const struct condition *test)
     if (!is_vector)
         begin_search_call(sql, "to_tsvector", test->language);
     where_add_field(sql, test->field.owner, &test->field);
-    sql_add(sql, is_vector ? " @@ " : ") @@ ");
+    sql_add(sql, is_vector ? BUILT_IN("@@") : ")" BUILT_IN("@@"));
     begin_search_call(sql, test->op->sql, test->language);
     sql_add_param(sql, test->value);
     sql_add(sql, ")");
 }
 
-/* Parameters stay untyped: PostgreSQL gives them the operator's type, with no length to cut to. */
-static void add_comparison(struct sql *sql, const struct condition *test)
+/*
+ * Follows the left operand. The parameter of a built-in operator stays untyped: PostgreSQL gives it
+ * the operator's type, with no length to cut to.
+ */
+static void add_operation(struct sql *sql, const struct condition *test)
 {
     const struct column *column = test->field.column;
-    where_add_field(sql, test->field.owner, &test->field);
-    sql_printf(sql, " %s ", test->op->sql);
-    if (test->op->operand == OPERAND_KEYWORD) {
-        sql_add(sql, test->value);
-        return;
-    }
+    const struct overload *own = sql_find_overload(sql, &test->field, test->op->sql);
+    operator_add(&sql->text, column, own, test->op->sql);
     if (test->quantifier)
         sql_printf(sql, "%s (", test->quantifier);
     sql_add_param(sql, test->value);
+    operator_end(&sql->text, own, test->quantifier);
     /* The operators of composite types take any record, so they tell PostgreSQL nothing. */
-    if (column->category == 'C' && !test->field.path)
+    if (column->category == 'C' && !test->field.path && !own)
         sql_printf(sql, "::%s%s", column->type_sql, test->quantifier ? "[]" : "");
     sql_add(sql, test->quantifier ? ")" : "");
+}
+
+static void add_comparison(struct sql *sql, const struct condition *test)
+{
+    where_add_field(sql, test->field.owner, &test->field);
+    if (test->op->operand == OPERAND_KEYWORD)
+        sql_printf(sql, " IS %s", test->value);
+    else
+        add_operation(sql, test);
+    /* IS DISTINCT FROM takes no schema for its `=`. The value is never NULL. */
+    if (strcmp(test->op->name, "isdistinct") == 0)
+        sql_add(sql, " IS NOT TRUE");
 }
 
 /* Whether the embedding shows a row. */
@@ -119,10 +131,11 @@ static void add_condition(struct sql *sql, const struct condition *condition)
 /* PostgreSQL compiles a regular expression at the first row. A bad one must fail without rows. */
 static void add_regex_check(struct sql *sql, const struct condition *condition)
 {
-    if (condition->kind != CONDITION_TEST || condition->op->sql[0] != '~' || condition->quantifier)
+    if (condition->kind != CONDITION_TEST || condition->op->sql[0] != '~' ||
+        condition->op->operand == OPERAND_PATTERN || condition->quantifier)
         return;
-    sql_add(sql, " AND ('' ~ ");
-    sql_add_param(sql, condition->value);
+    sql_add(sql, " AND (''");
+    add_operation(sql, condition);
     sql_add(sql, ") IS NOT NULL");
 }
 

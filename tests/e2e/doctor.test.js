@@ -82,7 +82,7 @@ describe('rowcast doctor', () => {
       /problem.*public.keyless is skipped.*\n +fix: ALTER TABLE .* ADD PRIMARY KEY/,
       /problem.*role authenticated cannot subscribe to public.hidden_key/,
       /warning.*public.members has no row-level security.*\n.*ENABLE ROW LEVEL SECURITY/,
-      /warning.*members by who.*\n +fix: CREATE INDEX ON members \(who\)/,
+      /warning.*members by who.*\n +fix: CREATE INDEX ON public.members \(who\)/,
       /warning.*policy main on public.unrouted cannot be routed/,
       /warning.*cannot read every row of public.forced.*\n.*NO FORCE ROW LEVEL SECURITY/,
       /warning.*public.folded\(\) is IMMUTABLE.*\n.*ALTER FUNCTION "public"."folded" STABLE/,

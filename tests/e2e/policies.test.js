@@ -116,7 +116,7 @@ withServer('policies', { schema }, (app) => {
     );
     const env = { ...app.server.env, ROWCAST_TABLES: 'own_helpers' };
     const { stdout } = await runRowcast(['doctor'], { env });
-    assert.match(stdout, /looks up own_helpers by owner/);
+    assert.match(stdout, /looks up public.own_helpers by owner/);
     assert.doesNotMatch(stdout, /routing|recheck/);
   });
 

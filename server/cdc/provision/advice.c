@@ -84,8 +84,9 @@ static bool add_read_grants(struct buf *sql, struct installer *installer, struct
     buf_add_str(&tables, "{}");
     VEC_EACH (source, &installer->blueprint.coverage->sources)
         quote_array_append(&tables, number_text(source->relation->oid).text);
-    PGresult *grants = db_query(installer->conn, asset_text("server/cdc/provision/read_grants.sql"),
-                                PARAMS(tables.data), err);
+    PGresult *grants =
+        db_query_pinned(installer->conn, asset_text("server/cdc/provision/read_grants.sql"),
+                        PARAMS(tables.data), err);
     buf_fini(&tables);
     buf_add_str(sql, "\n-- Writes are routed by reading the rows that changed.\n");
     for (int row = 0; row < PQntuples(grants); row++)

@@ -48,7 +48,7 @@ static PGresult *exchange_claims(struct installer *installer, int instance_id, s
         if (wanted == COVER_TRIGGERS && blueprint_lists(&installer->blueprint, fitting->oid))
             add_oid(&listed, fitting->oid);
     }
-    PGresult *rows = db_query(
+    PGresult *rows = db_query_pinned(
         installer->conn, asset_text("server/cdc/sql/claim.sql"),
         PARAMS(number_text(instance_id).text, listed.data, triggered.data, published.data), err);
     buf_fini(&listed);

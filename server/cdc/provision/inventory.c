@@ -22,14 +22,15 @@ bool inventory_load(struct inventory *inventory, PGconn *conn, const char *relat
                     bool and_others, struct error *err)
 {
     inventory_fini(inventory);
-    PGresult *rows = db_query(conn, asset_text("server/cdc/sql/functions.sql"), NO_PARAMS, err);
+    PGresult *rows =
+        db_query_pinned(conn, asset_text("server/cdc/sql/functions.sql"), NO_PARAMS, err);
     if (!rows)
         return false;
     inventory->intact_functions = arena_strdup(&inventory->arena, PQgetvalue(rows, 0, 0));
     PQclear(rows);
 
     const char *params[] = {relations, and_others ? "t" : "f", inventory->intact_functions};
-    rows = db_query(conn, asset_text("server/cdc/sql/inventory.sql"), 3, params, err);
+    rows = db_query_pinned(conn, asset_text("server/cdc/sql/inventory.sql"), 3, params, err);
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++)

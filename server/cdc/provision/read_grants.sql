@@ -1,7 +1,7 @@
 -- The statements that let this login read the tables among $1.
 WITH tables AS (
     SELECT n.oid AS schema, nspname, relname
-    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE c.oid = ANY ($1::oid[]) AND relkind IN ('r', 'p'))
 SELECT format('GRANT USAGE ON SCHEMA %I TO %I', nspname, current_user)
 FROM tables WHERE NOT has_schema_privilege(schema, 'USAGE')

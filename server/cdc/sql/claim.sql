@@ -1,9 +1,9 @@
 -- Records what instance $1 relies on, forgets instances that have gone, and returns what the
 -- others rely on. A running instance holds an advisory lock on its listening connection.
 with running as (
-    select objid::int8 as id from pg_catalog.pg_locks
+    select objid::int8 as id from pg_locks
     where locktype = 'advisory' and classid = 1919907684 and objsubid = 2
-      and database = (select oid from pg_catalog.pg_database where datname = current_database())
+      and database = (select oid from pg_database where datname = current_database())
 ),
 recorded as (
     insert into rowcast.instances values ($1, $2, $3, $4)

@@ -4,15 +4,15 @@ with recursive
 ours as materialized (
     select t.oid, t.xmin, tgrelid, tgname, tgtype, tgenabled, tgparentid, proname,
            p.xmin as function_xmin
-    from pg_catalog.pg_trigger t
-    join pg_catalog.pg_proc p on p.oid = tgfoid
+    from pg_trigger t
+    join pg_proc p on p.oid = tgfoid
     where tgname ~ '^rowcast_live_[a-z0-9_]+$'
 ),
 published as (
     select prrelid, concat(r.oid, ' ', p.xmin) as stamp,
            pubinsert and pubupdate and pubdelete and pubtruncate and pubviaroot as complete
-    from pg_catalog.pg_publication p
-    join pg_catalog.pg_publication_rel r on prpubid = p.oid
+    from pg_publication p
+    join pg_publication_rel r on prpubid = p.oid
     where pubname = 'rowcast_live'
 ),
 relations (oid) as (
@@ -22,7 +22,7 @@ relations (oid) as (
 ),
 family (root, member) as (
     select oid, oid from relations
-    union select root, inhrelid from family join pg_catalog.pg_inherits on inhparent = member
+    union select root, inhrelid from family join pg_inherits on inhparent = member
 ),
 -- A trigger and its copies on partitions.
 triggers as (
@@ -58,10 +58,10 @@ identities as (
                                  and not i.indkey::int2[] && generated.columns
                    end, false)) as publishable
     from family
-    join pg_catalog.pg_class c on c.oid = member
-    left join pg_catalog.pg_index k on k.indrelid = member and k.indisprimary
-    left join pg_catalog.pg_index i on i.indrelid = member and i.indisreplident and i.indisvalid
-    cross join lateral (select array(select attnum from pg_catalog.pg_attribute
+    join pg_class c on c.oid = member
+    left join pg_index k on k.indrelid = member and k.indisprimary
+    left join pg_index i on i.indrelid = member and i.indisreplident and i.indisvalid
+    cross join lateral (select array(select attnum from pg_attribute
                                      where attrelid = member and attgenerated <> ''
                                        and not attisdropped) as columns) generated
     group by 1
@@ -69,16 +69,16 @@ identities as (
 select c.oid,
        format('%I.%I', nspname, relname),
        pg_has_role(relowner, 'USAGE'),
-       c.oid in (select srrelid from pg_catalog.pg_subscription_rel),
-       publishable and c.oid not in (select inhrelid from pg_catalog.pg_inherits),
+       c.oid in (select srrelid from pg_subscription_rel),
+       publishable and c.oid not in (select inhrelid from pg_inherits),
        published.complete is not null,
        case when published.complete then published.stamp end,
        summaries.names,
        summaries.installed,
        summaries.stamp
 from identities
-join pg_catalog.pg_class c on c.oid = root
-join pg_catalog.pg_namespace n on n.oid = relnamespace
+join pg_class c on c.oid = root
+join pg_namespace n on n.oid = relnamespace
 left join published on prrelid = c.oid
 left join summaries on tgrelid = c.oid
 order by c.oid

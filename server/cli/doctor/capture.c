@@ -12,7 +12,7 @@ static bool may_install_on(struct doctor *doctor, const struct table *table)
 {
     struct error ignored;
     const char *owner = arena_printf(&doctor->arena, "%u", table->owner);
-    PGresult *answer = db_query(doctor->conn, may_install_sql, 1, &owner, &ignored);
+    PGresult *answer = db_query_pinned(doctor->conn, may_install_sql, 1, &owner, &ignored);
     bool may = answer && db_flag(answer, 0, 0);
     PQclear(answer);
     return may;

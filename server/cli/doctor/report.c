@@ -47,7 +47,7 @@ void report_error(struct doctor *doctor, enum verdict verdict, const char *topic
 void report_rows(struct doctor *doctor, const char *sql, int param_count, const char *const *params)
 {
     struct error err;
-    PGresult *rows = db_query(doctor->conn, sql, param_count, params, &err);
+    PGresult *rows = db_query_pinned(doctor->conn, sql, param_count, params, &err);
     if (!rows)
         report(doctor, VERDICT_WARNING, "database", err.hint, "a check failed: %s", err.message);
     for (int row = 0; row < PQntuples(rows); row++) {

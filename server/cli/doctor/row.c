@@ -39,15 +39,15 @@ static PGresult *run(struct inquiry *inquiry, bool as_client, const char *sql, i
         as_client ? inquiry->identity->role : "none", inquiry->identity->claims,
         as_client ? "on" : "off",
         arena_printf(&doctor->arena, "%ld", doctor->settings->query_timeout_ms)};
-    PGresult *ready =
-        !db_run(doctor->conn, "begin read only", &inquiry->err)
-            ? NULL
-            : db_query(
-                  doctor->conn,
-                  "select set_config('role', $1, true), set_config('request.jwt.claims', $2, true),"
-                  " set_config('row_security', $3, true), set_config('statement_timeout', $4, "
-                  "true)",
-                  COUNT_OF(settings), settings, &inquiry->err);
+    PGresult *ready = !db_run(doctor->conn, "begin read only", &inquiry->err)
+                          ? NULL
+                          : db_query(doctor->conn,
+                                     "select pg_catalog.set_config('role', $1, true), "
+                                     "pg_catalog.set_config('request.jwt.claims', $2, true),"
+                                     " pg_catalog.set_config('row_security', $3, true), "
+                                     "pg_catalog.set_config('statement_timeout', $4, "
+                                     "true)",
+                                     COUNT_OF(settings), settings, &inquiry->err);
     PGresult *rows = ready ? db_query(doctor->conn, sql, param_count, params, &inquiry->err) : NULL;
     PQclear(ready);
     db_rollback(doctor->conn);

@@ -13,7 +13,7 @@ static bool check_clients_gain_nothing(struct doctor *doctor, struct error *err)
 {
     for (size_t i = 0; doctor->catalog && i < doctor->catalog->role_count; i++) {
         const char *role = doctor->catalog->roles[i].name;
-        PGresult *found = db_query(doctor->conn, shares_rights_sql, PARAMS(role), err);
+        PGresult *found = db_query_pinned(doctor->conn, shares_rights_sql, PARAMS(role), err);
         bool shares = PQntuples(found) > 0;
         if (!db_ok(found))
             return false;
@@ -29,7 +29,8 @@ static bool check_clients_gain_nothing(struct doctor *doctor, struct error *err)
 /* Quoted for SQL, or NULL. A pooler may log in under another name than the URL's. */
 static const char *find_login(struct doctor *doctor, struct error *err)
 {
-    PGresult *row = db_query(doctor->conn, "select quote_ident(current_user)", NO_PARAMS, err);
+    PGresult *row =
+        db_query_pinned(doctor->conn, "select quote_ident(current_user)", NO_PARAMS, err);
     const char *login = row ? arena_strdup(&doctor->arena, PQgetvalue(row, 0, 0)) : NULL;
     PQclear(row);
     return login;

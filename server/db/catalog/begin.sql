@@ -1,6 +1,7 @@
 -- With no search path, deparsed text names the schema of everything that is not built in.
 begin isolation level repeatable read read only;
-select pg_catalog.set_config('rowcast.search_path', pg_catalog.current_setting('search_path'), true);
+select pg_catalog.set_config('rowcast.search_path', pg_catalog.current_setting('search_path'), true),
+       pg_catalog.set_config('rowcast.schemas', pg_catalog.current_schemas(false)::text, true);
 set local search_path = '';
 set local lock_timeout = '50ms';
 set local jit = off;

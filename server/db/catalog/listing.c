@@ -242,7 +242,8 @@ static bool note_open_schemas(struct loader *loader)
                     loader, false,
                     arena_printf(loader->arena,
                                  "every database user may create in schema %s, which is on "
-                                 "the login's search path, and so run code as the login",
+                                 "the login's search path, and so take over helpers that have no "
+                                 "search_path of their own",
                                  schema),
                     arena_printf(loader->arena, "REVOKE CREATE ON SCHEMA %s FROM PUBLIC", schema));
     }

@@ -73,5 +73,6 @@ const char *loader_definition(const struct loader *loader, enum definition_kind 
 /* In the order in which they run. */
 MUST_CHECK bool load_definitions(struct loader *loader);
 MUST_CHECK bool load_tables(struct loader *loader);
+MUST_CHECK bool load_overloads(struct loader *loader);
 MUST_CHECK bool load_functions(struct loader *loader);
 MUST_CHECK bool load_listing(struct loader *loader);

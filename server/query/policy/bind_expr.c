@@ -94,6 +94,16 @@ static const struct expr *bind_keyword(struct binder *binder, const json_t *node
                                            .readers = liftable ? AS_CLIENT : 0, .before = name});
 }
 
+/* Only a helper that looks on the reading session's search path has its operator looked up there.
+ */
+static const char *operator_sql(struct binder *binder, struct qualified_name op)
+{
+    if (!op.schema && !binder->deparsed && binder_has_session_names(binder))
+        return arena_printf(binder->arena, " %s ", op.name);
+    return arena_printf(binder->arena, " OPERATOR(%s.%s) ",
+                        op.schema ? quote_name(binder->arena, op.schema) : "pg_catalog", op.name);
+}
+
 /* `a op b`. Its kind is EXPR_OPERATOR only where the operator means what its name says. */
 static struct expr *bind_operator(struct binder *binder, struct qualified_name op,
                                   const struct expr *a, const struct expr *b)
@@ -102,6 +112,7 @@ static struct expr *bind_operator(struct binder *binder, struct qualified_name o
     bool is_custom = custom_effects != 0;
     bool is_foreign = (a->traits | b->traits) & FOREIGN_TYPE;
     bool is_comparison = is_among(comparisons, op.name);
+    const char *between = operator_sql(binder, op);
     if (op.schema && strcmp(op.schema, "pg_catalog") == 0 && !is_foreign)
         op.schema = NULL;
     struct expr model = {
@@ -110,9 +121,7 @@ static struct expr *bind_operator(struct binder *binder, struct qualified_name o
         .type = is_comparison || is_among(" ? @> <@ && ", op.name) ? TYPE_BOOL : 0,
         .traits = custom_effects | (is_foreign && !op.schema ? READS_PATH : 0),
         .before = "(",
-        .between = op.schema ? arena_printf(binder->arena, " OPERATOR(%s.%s) ",
-                                            quote_name(binder->arena, op.schema), op.name)
-                             : arena_printf(binder->arena, " %s ", op.name),
+        .between = between,
         .after = ")",
         .args = EXPRS(a, b),
     };
@@ -148,6 +157,32 @@ static const struct expr *bind_in_list(struct binder *binder, struct qualified_n
     return expr_junction(binder->arena, strcmp(op.name, "=") == 0 ? EXPR_OR : EXPR_AND, tests);
 }
 
+/* NULLIF and IS DISTINCT FROM take no schema for their `=`, so they are spelled out. */
+static const struct expr *spell_out(struct binder *binder, const char *kind, struct expr *equality)
+{
+    const struct expr *a = equality->args.items[0], *b = equality->args.items[1];
+    struct expr model = {EXPR_OTHER, .readers = equality->readers};
+    if (a->kind == EXPR_ROW || b->kind == EXPR_ROW || (equality->traits & FOREIGN_TYPE))
+        model.readers = 0;
+    if (strcmp(kind, "AEXPR_NULLIF") == 0) {
+        model.before = "(CASE WHEN ";
+        model.between = " THEN NULL ELSE ";
+        model.after = " END)";
+        model.args = EXPRS(equality, a);
+        return expr_new(binder->arena, model);
+    }
+    const struct expr *both_null =
+        expr_new(binder->arena, (struct expr){EXPR_OTHER, .readers = AS_ANYONE, .before = "(",
+                                              .between = " IS NULL AND ", .after = " IS NULL)",
+                                              .args = equality->args});
+    model.type = TYPE_BOOL;
+    model.before = strcmp(kind, "AEXPR_DISTINCT") == 0 ? "(NOT COALESCE(" : "(COALESCE(";
+    model.between = ", ";
+    model.after = "))";
+    model.args = EXPRS(equality, both_null);
+    return expr_new(binder->arena, model);
+}
+
 static const struct expr *bind_operation(struct binder *binder, const json_t *node)
 {
     const char *kind = node_text(node, "kind");
@@ -161,20 +196,10 @@ static const struct expr *bind_operation(struct binder *binder, const json_t *no
         return operation;
     if (is_among(" AEXPR_OP_ANY AEXPR_OP_ALL ", kind))
         return quantify(binder, operation, EXPR_ANY, kind + strlen("AEXPR_OP_"));
+    if (is_among(" AEXPR_NULLIF AEXPR_DISTINCT AEXPR_NOT_DISTINCT ", kind))
+        return spell_out(binder, kind, operation);
     operation->kind = EXPR_OTHER;
-    if (strcmp(kind, "AEXPR_NULLIF") == 0) {
-        operation->type = 0;
-        operation->before = "NULLIF(";
-        operation->between = ", ";
-    } else if (is_among(" AEXPR_DISTINCT AEXPR_NOT_DISTINCT ", kind)) {
-        operation->between =
-            kind[strlen("AEXPR_")] == 'N' ? " IS NOT DISTINCT FROM " : " IS DISTINCT FROM ";
-    } else {
-        operation->readers = 0;
-    }
-    /* These take no OPERATOR(schema.=), so the reading session would choose its own. */
-    if (operation->traits & FOREIGN_TYPE)
-        operation->readers = 0;
+    operation->readers = 0;
     return operation;
 }
 

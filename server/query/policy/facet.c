@@ -1,6 +1,7 @@
 #include "query/policy/facet.h"
 
 #include "db/types.h"
+#include "query/operator.h"
 #include "query/policy/words.h"
 
 #include <string.h>
@@ -108,8 +109,8 @@ static struct reading read_expr(struct arena *arena, const struct expr *expr,
         return read_column(arena, expr->column);
     if (is_json_field(expr, subject)) {
         struct reading field = read_column(arena, expr->args.items[0]->column);
-        field.sql =
-            arena_printf(arena, "(%s ->> %s)", field.sql, expr_uncast(expr->args.items[1])->before);
+        field.sql = arena_printf(arena, "(%s" BUILT_IN("->>") "%s)", field.sql,
+                                 expr_uncast(expr->args.items[1])->before);
         field.spelling = &as_text;
         return field;
     }

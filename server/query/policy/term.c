@@ -2,6 +2,7 @@
 
 #include "base/buf.h"
 #include "db/types.h"
+#include "query/operator.h"
 #include "query/policy/print.h"
 
 /*
@@ -147,7 +148,7 @@ static const char json_keys[] =
     "(v)";
 static const char json_token[] =
     "CASE pg_catalog.jsonb_typeof(e.v) WHEN 'number' "
-    "THEN pg_catalog.trim_scale(e.v::numeric)::text ELSE e.v #>> '{}' END";
+    "THEN pg_catalog.trim_scale(e.v::numeric)::text ELSE e.v" BUILT_IN("#>>") "'{}' END";
 
 static bool lift_tokens(struct lifting *lifting, const struct spelling *spelling,
                         const struct expr *value, enum holding holding, struct tokens *tokens)

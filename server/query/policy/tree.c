@@ -1,6 +1,7 @@
 #include "query/policy/tree.h"
 
 #include "db/types.h"
+#include "query/operator.h"
 
 const struct expr expr_unknown = {.kind = EXPR_OTHER};
 
@@ -48,9 +49,10 @@ struct expr *expr_junction(struct arena *arena, enum expr_kind kind, struct expr
 const struct expr *expr_equals(struct arena *arena, const struct expr *a, const struct expr *b)
 {
     bool built_in = !((a->traits | b->traits) & FOREIGN_TYPE);
-    return expr_new(arena, (struct expr){EXPR_OPERATOR, "=", TYPE_BOOL,
-                                         .readers = built_in ? AS_TERM : 0, .before = "(",
-                                         .between = " = ", .after = ")", .args = EXPRS(a, b)});
+    return expr_new(arena,
+                    (struct expr){EXPR_OPERATOR, "=", TYPE_BOOL, .readers = built_in ? AS_TERM : 0,
+                                  .before = "(", .between = BUILT_IN("="), .after = ")",
+                                  .args = EXPRS(a, b)});
 }
 
 const struct expr *expr_uncast(const struct expr *expr)
