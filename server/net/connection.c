@@ -40,6 +40,12 @@ static void set_held_bytes(struct connection *connection, size_t bytes)
     metric_set(METRIC_QUEUED_BYTES, (int64_t)transport->held_bytes);
 }
 
+static void drop_output(struct connection *connection)
+{
+    outbox_clear(&connection->outbox);
+    parcels_clear(&connection->parcels);
+}
+
 void connection_free(struct connection *connection)
 {
     struct transport *transport = connection->transport;
@@ -47,7 +53,7 @@ void connection_free(struct connection *connection)
         socket_free(connection->socket);
     http_connection_closed(connection);
     ev_io_stop(transport->loop, &connection->flush);
-    outbox_clear(&connection->outbox);
+    drop_output(connection);
     set_held_bytes(connection, 0);
     lws_set_opaque_user_data(connection->wsi, NULL);
     DL_DELETE(transport->connections, connection);
@@ -65,7 +71,7 @@ void connection_flush_soon(struct connection *connection)
 void connection_drop_soon(struct connection *connection)
 {
     connection->doomed = true;
-    outbox_clear(&connection->outbox);
+    drop_output(connection);
     set_held_bytes(connection, 0);
     connection_flush_soon(connection);
 }
@@ -84,8 +90,8 @@ bool connection_service(struct connection *connection)
 static void recount(struct connection *connection)
 {
     if (!connection->doomed)
-        set_held_bytes(connection, outbox_len(&connection->outbox) + connection->unsent_bytes +
-                                       connection->incoming_bytes);
+        set_held_bytes(connection, outbox_len(&connection->outbox) + connection->parcels.bytes +
+                                       connection->unsent_bytes + connection->incoming_bytes);
 }
 
 bool connection_write(struct connection *connection, size_t len)
@@ -98,13 +104,13 @@ bool connection_write(struct connection *connection, size_t len)
     }
     connection->unsent_bytes = lws_partial_buffered(connection->wsi) ? len : 0;
     connection->moved_at = connection_now(connection);
-    if (outbox_len(outbox))
+    if (outbox_len(outbox) || connection->parcels.queue)
         lws_callback_on_writable(connection->wsi);
     recount(connection);
     return true;
 }
 
-/* A socket is told why, unless that would keep much memory in use. */
+/* Only the close frame can tell why to a socket that has had half of a message. */
 static void evict(struct connection *connection, const char *setting)
 {
     if (!connection->socket) {
@@ -116,12 +122,13 @@ static void evict(struct connection *connection, const char *setting)
     error_fill(&err, ERR_TOO_SLOW, "connect again, and read faster or subscribe to less",
                "%zu bytes were queued for this socket, which %s does not allow",
                connection->held_bytes, setting);
-    outbox_clear(&connection->outbox);
+    bool is_mid_message = connection->parcels.framed > 0;
+    drop_output(connection);
     connection->incoming_bytes = 0;
     socket_refuse(connection->socket, &err);
+    if (is_mid_message)
+        drop_output(connection);
     recount(connection);
-    if (connection->unsent_bytes > WRITE_CHUNK_BYTES)
-        connection_drop_soon(connection);
 }
 
 /* Time counts too, so that a healthy reader of a large result outlives those that read nothing. */

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "net/outbox.h"
+#include "net/parcels.h"
 #include "net/transport.h"
 
 #include <libwebsockets.h>
@@ -47,11 +47,12 @@ struct connection {
 
     ev_io flush;
     struct outbox outbox;
-    size_t unsent_bytes;   /* at most this much waits inside libwebsockets */
-    size_t incoming_bytes; /* of a body or of messages not yet handled */
-    size_t held_bytes;     /* its part of the transport's */
-    ev_tstamp moved_at;    /* when the client last took bytes, or had none to take */
-    ev_tstamp deadline;    /* the sweep drops it then; 0 for none */
+    struct parcels parcels; /* a websocket's */
+    size_t unsent_bytes;    /* at most this much waits inside libwebsockets */
+    size_t incoming_bytes;  /* of a body or of messages not yet handled */
+    size_t held_bytes;      /* its part of the transport's */
+    ev_tstamp moved_at;     /* when the client last took bytes, or had none to take */
+    ev_tstamp deadline;     /* the sweep drops it then; 0 for none */
 
     struct connection *prev, *next;
 };

@@ -1,6 +1,6 @@
 /*
- * The bytes that wait to be written to one client. A zeroed outbox is empty, and an empty one holds
- * no memory.
+ * The bytes that are ready to be written to one client. A zeroed outbox is empty, and an empty one
+ * holds no memory.
  *
  * Websocket frames are built here because libwebsockets frames one message per write, and a write
  * costs far more than a message.
@@ -9,7 +9,9 @@
 
 #include "base/buf.h"
 
-enum frame_opcode { FRAME_TEXT = 1, FRAME_PING = 9 };
+#include <stdbool.h>
+
+enum frame_opcode { FRAME_CONTINUATION = 0, FRAME_TEXT = 1, FRAME_PING = 9 };
 
 struct outbox {
     struct buf bytes;
@@ -27,10 +29,9 @@ static inline unsigned char *outbox_front(const struct outbox *outbox)
 }
 
 void outbox_add(struct outbox *outbox, const void *data, size_t len);
-void outbox_add_frame(struct outbox *outbox, enum frame_opcode opcode, const struct buf *payload);
 
-/* The length of the whole frames at the front that fit in `most` bytes, or of the first one. */
-size_t outbox_whole_frames(const struct outbox *outbox, size_t most);
+/* The caller adds the payload's `len` bytes. */
+void outbox_begin_frame(struct outbox *outbox, enum frame_opcode opcode, bool is_final, size_t len);
 
 void outbox_consume(struct outbox *outbox, size_t len);
 void outbox_clear(struct outbox *outbox);

@@ -63,18 +63,24 @@ struct buf *socket_compose(struct socket *socket)
     return message;
 }
 
-void socket_send(struct socket *socket)
+void socket_send_update(struct socket *socket, size_t at, struct update *update)
 {
     struct connection *connection = socket->connection;
     struct buf *message = &connection->transport->message;
     if (!connection->doomed && (socket->state == SOCKET_OPEN || !socket->close_reason)) {
-        outbox_add_frame(&connection->outbox, FRAME_TEXT, message);
+        struct parcel parcel = {.text = *message, .update = update, .update_at = at};
+        parcels_send(&connection->parcels, &parcel, &connection->outbox, WRITE_CHUNK_BYTES);
         metric_add(METRIC_MESSAGES_SENT, 1);
         connection_flush_soon(connection);
         connection_account(connection);
     }
     if (message->cap > WRITE_CHUNK_BYTES)
         buf_fini(message);
+}
+
+void socket_send(struct socket *socket)
+{
+    socket_send_update(socket, 0, NULL);
 }
 
 static void begin_closing(struct socket *socket, enum lws_close_status code, const char *reason)
@@ -286,10 +292,11 @@ bool socket_write(struct socket *socket)
     /* Its pong may be stuck behind a long queue, but a client that takes bytes is alive. */
     if (connection->unsent_bytes)
         socket_heard(socket);
+    parcels_unpack(&connection->parcels, &connection->outbox, WRITE_CHUNK_BYTES);
     /* Whole frames only, because libwebsockets may put a pong between two writes. */
-    if (!connection_write(connection, outbox_whole_frames(&connection->outbox, WRITE_CHUNK_BYTES)))
+    if (!connection_write(connection, outbox_len(&connection->outbox)))
         return false;
-    if (socket->state == SOCKET_OPEN || outbox_len(&connection->outbox) || connection->unsent_bytes)
+    if (socket->state == SOCKET_OPEN || connection->parcels.queue || connection->unsent_bytes)
         return true;
     socket->state = SOCKET_CLOSE_SENT;
     lws_close_reason(connection->wsi, socket->close_code, (unsigned char *)socket->close_reason,
@@ -322,9 +329,8 @@ static void check_pulse(struct socket *socket, ev_tstamp now)
     socket->silent_since = now;
     socket->pinged = true;
     /* A pong repeats the payload, and libwebsockets does not report an empty one. */
-    struct buf *payload = socket_compose(socket);
-    buf_add_char(payload, '?');
-    outbox_add_frame(&socket->connection->outbox, FRAME_PING, payload);
+    outbox_begin_frame(&socket->connection->outbox, FRAME_PING, true, 1);
+    outbox_add(&socket->connection->outbox, "?", 1);
     connection_flush_soon(socket->connection);
 }
 

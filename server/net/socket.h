@@ -8,6 +8,7 @@
 #include "net/http.h"
 
 struct socket;
+struct update;
 
 struct socket_protocol {
     /* Returns the `state` that the others get. `exchange` is the upgrade request. */
@@ -23,6 +24,9 @@ struct socket_protocol {
 /* Append a text message to the buffer, then send it before composing any other. */
 NEVER_NULL struct buf *socket_compose(struct socket *socket);
 void socket_send(struct socket *socket);
+
+/* Sends the message with `update`'s members put in at byte `at`. It may keep a reference. */
+void socket_send_update(struct socket *socket, size_t at, struct update *update);
 
 /* Closes the socket over `err`, once what is queued has been written. `closed` comes later. */
 void socket_refuse(struct socket *socket, const struct error *err);

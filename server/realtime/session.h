@@ -24,7 +24,7 @@ struct row_event {
 
 struct session_events {
     /* `more`: the next update belongs to the same snapshot. */
-    void (*updated)(void *context, const char *id, const struct update *update, bool more);
+    void (*updated)(void *context, const char *id, struct update *update, bool more);
     /* The subscription has ended. */
     void (*failed)(void *context, const char *id, const struct error *err, bool retry);
     /* Its updates have waited for seconds, behind a lock or a slow read; or they flow again. */

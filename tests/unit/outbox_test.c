@@ -1,17 +1,8 @@
-#include "net/outbox.h"
+#include "net/parcels.h"
 
 #include <setjmp.h>
 
 #include <cmocka.h>
-
-static void add_frame(struct outbox *outbox, size_t len, char filler)
-{
-    struct buf payload = {0};
-    memset(buf_reserve(&payload, len), filler, len);
-    buf_truncate(&payload, len);
-    outbox_add_frame(outbox, FRAME_TEXT, &payload);
-    buf_fini(&payload);
-}
 
 static void a_length_takes_its_shortest_form(void **state)
 {
@@ -28,39 +19,74 @@ static void a_length_takes_its_shortest_form(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(frames); i++) {
         struct outbox outbox = {0};
-        add_frame(&outbox, frames[i].len, 'x');
+        outbox_begin_frame(&outbox, FRAME_TEXT, true, frames[i].len);
         assert_memory_equal(outbox_front(&outbox), frames[i].header, frames[i].header_len);
-        assert_int_equal(outbox_whole_frames(&outbox, 1), frames[i].header_len + frames[i].len);
+        assert_int_equal(outbox_len(&outbox), frames[i].header_len);
         outbox_clear(&outbox);
     }
 }
 
-static void it_is_written_in_whole_frames_and_then_holds_no_memory(void **state)
+enum { ROOM = 8 };
+
+struct mail {
+    struct parcels parcels;
+    struct outbox outbox;
+};
+
+/* `members`, if any, go after the first byte of `text`. */
+static void send_message(struct mail *mail, const char *text, const char *members)
+{
+    struct parcel message = {.update = members ? update_new(true) : NULL, .update_at = 1};
+    buf_add_str(&message.text, text);
+    if (members)
+        buf_add_str(&message.update->members, members);
+    parcels_send(&mail->parcels, &message, &mail->outbox, ROOM);
+    buf_fini(&message.text);
+    update_unref(message.update);
+}
+
+static void assert_next_write(struct mail *mail, const char *bytes)
+{
+    parcels_unpack(&mail->parcels, &mail->outbox, ROOM);
+    assert_int_equal(outbox_len(&mail->outbox), strlen(bytes));
+    assert_memory_equal(outbox_front(&mail->outbox), bytes, strlen(bytes));
+    outbox_consume(&mail->outbox, strlen(bytes));
+}
+
+static void messages_keep_their_order_and_then_hold_no_memory(void **state)
 {
     (void)state;
-    struct outbox outbox = {0};
-    add_frame(&outbox, 48, 'a');
-    add_frame(&outbox, 48, 'b');
-    add_frame(&outbox, 300, 'c');
-    add_frame(&outbox, 1, 'd');
-    static const struct {
-        size_t len;
-        char last;
-    } writes[] = {{100, 'b'}, {304, 'c'}, {3, 'd'}};
-    for (size_t i = 0; i < COUNT_OF(writes); i++) {
-        assert_int_equal(outbox_whole_frames(&outbox, 100), writes[i].len);
-        assert_int_equal(outbox_front(&outbox)[writes[i].len - 1], writes[i].last);
-        outbox_consume(&outbox, writes[i].len);
-    }
-    assert_null(outbox.bytes.data);
-    assert_int_equal(outbox_len(&outbox), 0);
+    struct mail mail = {0};
+    send_message(&mail, "{}", "a");
+    send_message(&mail, "[]", "bcde");
+    send_message(&mail, "f", NULL);
+    send_message(&mail, "g", NULL);
+    assert_next_write(&mail, "\201\3{a}");
+    assert_next_write(&mail, "\201\6[bcde]");
+    assert_next_write(&mail, "\201\1f\201\1g");
+    assert_null(mail.outbox.bytes.data);
+    assert_null(mail.parcels.queue);
+    assert_int_equal(mail.parcels.bytes, 0);
+}
+
+static void a_long_message_goes_in_fragments(void **state)
+{
+    (void)state;
+    struct mail mail = {0};
+    send_message(&mail, "{,z}", "abcdefghi");
+    send_message(&mail, "x", NULL);
+    assert_next_write(&mail, "\1\10{abcdefg");
+    assert_int_equal(mail.parcels.framed, ROOM);
+    assert_next_write(&mail, "\200\5hi,z}\201\1x");
+    assert_int_equal(mail.parcels.framed, 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_length_takes_its_shortest_form),
-        cmocka_unit_test(it_is_written_in_whole_frames_and_then_holds_no_memory),
+        cmocka_unit_test(messages_keep_their_order_and_then_hold_no_memory),
+        cmocka_unit_test(a_long_message_goes_in_fragments),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

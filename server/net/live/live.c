@@ -48,16 +48,15 @@ static void send_error(struct live *live, const char *id, const struct error *er
     finish(live, out);
 }
 
-static void on_updated(void *live, const char *id, const struct update *update, bool more)
+static void on_updated(void *context, const char *id, struct update *update, bool more)
 {
+    struct live *live = context;
     struct buf *out = begin(live, update->replaces ? "rows" : "patch", id);
-    if (update->members.len) {
+    if (update->members.len)
         buf_add_char(out, ',');
-        buf_add(out, update->members.data, update->members.len);
-    }
-    if (more)
-        buf_add_str(out, ",\"more\":true");
-    finish(live, out);
+    size_t members_at = out->len;
+    buf_add_str(out, more ? ",\"more\":true}" : "}");
+    socket_send_update(live->socket, members_at, update);
 }
 
 static void on_failed(void *live, const char *id, const struct error *err, bool retry)
