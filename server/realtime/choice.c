@@ -1,6 +1,7 @@
 #include "realtime/choice.h"
 
 #include "base/clock.h"
+#include "realtime/share.h"
 
 enum {
     UNKNOWN_COST_US = 1000,
@@ -79,7 +80,7 @@ static bool waits_for_session(const struct view *view, uint64_t round)
 
 static bool may_pick(const struct chooser *chooser, const struct view *view)
 {
-    if (view->state == VIEW_SLOW && !chooser->may_be_slow)
+    if ((view->state == VIEW_SLOW && !chooser->may_be_slow) || share_is_spent(view))
         return false;
     if (!view->reload_cost_us)
         return chooser->may_leave_round && may_read_first(view, chooser->round);

@@ -32,6 +32,11 @@ struct subscription {
     char id[];
 };
 
+static inline size_t subscription_size(const char *id, const char *query)
+{
+    return sizeof(struct subscription) + strlen(id) + 1 + strlen(query) + 1;
+}
+
 struct staged {
     struct subscription *subscription;
     struct update *update;
@@ -70,9 +75,11 @@ struct session {
     /* What the latest round that reloaded any of its views picked. */
     uint64_t picked_round;
     int picked, picked_unknown;
-    int cheap_first_reads; /* in a row */
-    bool is_costly;        /* its latest first read was slow, so the next may be too */
+    int cheap_first_reads;  /* in a row */
+    bool is_costly;         /* its latest first read was slow, so the next may be too */
+    int64_t rests_until_us; /* see share.h */
 
+    struct session *prev, *next;
     struct session *admitting_prev, *admitting_next;
     struct session *syncing_prev, *syncing_next;
 };

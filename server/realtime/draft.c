@@ -105,7 +105,7 @@ static const char *held_place(const struct held_row *held)
     return held->key_and_place + held->key_len;
 }
 
-static bool stays_in_place(const struct draft_row *row)
+bool draft_row_stays_in_place(const struct draft_row *row)
 {
     return row->held && row->held->place_len == row->place_len &&
            memcmp(held_place(row->held), row->place, row->place_len) == 0;
@@ -161,7 +161,7 @@ static void keep_unmoved(struct draft *draft, const struct result *result,
     for (size_t at = 0; at < result->count; at++) {
         struct held_row *held = result->rows[at];
         const struct draft_row *row = pair_up(reading, result, at, held->posting.hash);
-        if (row && stays_in_place(row))
+        if (row && draft_row_stays_in_place(row))
             draft->rows[draft->count++] = *row;
         else if (!row &&
                  !bsearch(&held->posting.hash, asked, asked_count, sizeof *asked, compare_hashes))
@@ -189,7 +189,8 @@ enum draft_outcome draft_from_keys(struct draft *draft, const struct result *res
     struct placer placer = {.plan = plan};
     size_t arrivals = 0;
     for (const struct draft_row *row = reading.rows; row < reading.rows + reading.count; row++)
-        if (!stays_in_place(row) && !(horizon && comes_after(&placer, row->place, horizon)))
+        if (!draft_row_stays_in_place(row) &&
+            !(horizon && comes_after(&placer, row->place, horizon)))
             reading.rows[arrivals++] = *row;
 
     qsort_r(reading.rows, arrivals, sizeof *reading.rows, compare_rows, &placer);

@@ -5,13 +5,14 @@
  *   locate.c     reads, as the login role, what the changed rows hold in their facets
  *   router.c     finds the views that each change may concern
  *   reread.c     reads the changed keys as those views' identities (row_events.c for listeners)
- *   choice.c     picks among the views for which keys are not enough
+ *   choice.c     picks among the views for which keys are not enough, fairly (share.c)
  *   reload.c     reads their whole results, beside the next rounds if need be
  *   view.c       turns each read into a patch (draft.c, result.c)
  *   delivery.c   holds a session's patches until they add up to one snapshot
  */
 #pragma once
 
+#include "base/metrics.h"
 #include "realtime/hub.h"
 #include "realtime/past.h"
 #include "realtime/postings.h"
@@ -25,7 +26,7 @@ enum view_state {
     VIEW_RELOADING,   /* is being read in the snapshot of `read_round` */
     VIEW_CATCHING_UP, /* was reloaded; the next round routes what it missed meanwhile */
     VIEW_PARKED,      /* waits for a lock to go, or for the schema to be checked */
-    VIEW_ENDED,
+    VIEW_ENDED,       /* waits to be freed */
     VIEW_STATE_COUNT
 };
 
@@ -53,15 +54,21 @@ struct hub {
     struct postings holders;  /* by the keys that they hold */
     struct postings awaiters; /* by the tokens that would let a row in */
     struct postings watchers; /* by table */
+    ev_timer sweeper;
+    size_t held_bytes; /* by subscriptions, programs and views */
 
+    struct session *sessions;
     struct session *admitting; /* those with subscriptions that have no view yet */
     struct session *syncing;
+    const struct session *demander; /* the latest to be read for within its share; may be gone */
+    int64_t demand_us;
 
     struct round *round;
     uint64_t rounds_started, rounds_finished;
     int64_t round_started_us;
-    bool round_wanted;
+    bool round_wanted, changes_wait;
     int busy_rounds; /* in a row that ended with the next already wanted */
+    int hot_rounds;  /* likewise, wanted by changes */
     ev_timer breather;
     bool changes_ignored;   /* some wait in capture that concerned no view when they came */
     bool changes_were_lost; /* by a round that failed after its cut */
@@ -93,6 +100,12 @@ static inline void hub_want_round(struct hub *hub)
 {
     hub->round_wanted = true;
     hub_nudge(hub);
+}
+
+static inline void hub_account(struct hub *hub, size_t old_bytes, size_t new_bytes)
+{
+    hub->held_bytes = hub->held_bytes - old_bytes + new_bytes;
+    metric_set(METRIC_RESULT_BYTES, (int64_t)hub->held_bytes);
 }
 
 /* Returns the value that `schema_checks_done` reaches after a check that starts from now on. */

@@ -3,13 +3,14 @@
 #include "realtime/reload.h"
 #include "realtime/round.h"
 #include "realtime/router.h"
+#include "realtime/shed.h"
 
 enum {
     TICK_MS = 200,
     RECHECK_SCAN_US = 500000,
     STALLED_ROUND_US = 3000000, /* clients are told, though the round may yet come back */
     FAILURES_TO_GO_STALE = 2,   /* one is usually a pooled connection that had died unnoticed */
-
+    ROWS_SWEPT_AT_ONCE = 5000,
 };
 
 static void adopt_newest_catalog(struct hub *hub)
@@ -68,6 +69,18 @@ static bool needs_round(const struct hub *hub)
            reload_is_due(hub);
 }
 
+static void start_round_when_due(struct hub *hub)
+{
+    int64_t delay_us = round_delay_us(hub);
+    ev_timer_stop(hub->loop, &hub->breather);
+    if (delay_us <= 0) {
+        round_start(hub);
+        return;
+    }
+    ev_timer_set(&hub->breather, (double)delay_us / 1e6, 0);
+    ev_timer_start(hub->loop, &hub->breather);
+}
+
 /* `may_retry` is false except on a tick, so that failing rounds do not spin. */
 static void proceed(struct hub *hub, bool may_retry)
 {
@@ -81,13 +94,14 @@ static void proceed(struct hub *hub, bool may_retry)
         hub->unpark_is_due = false;
         reload_unpark(hub);
     }
+    shed_if_full(hub);
     update_status(hub);
-    if (hub->round || hub->reload_holds_rounds || ev_is_active(&hub->breather))
+    if (hub->round || hub->reload_holds_rounds)
         return;
     if (!hub->capture_is_live)
         past_drop(&hub->past);
     else if ((may_retry || hub->failed_rounds < FAILURES_TO_GO_STALE) && needs_round(hub))
-        round_start(hub);
+        start_round_when_due(hub);
 }
 
 static void on_wake(struct ev_loop *loop, ev_idle *wake, int revents)
@@ -102,6 +116,13 @@ static void on_breather_over(struct ev_loop *loop, ev_timer *breather, int reven
     (void)loop;
     (void)revents;
     hub_nudge(CONTAINER_OF(breather, struct hub, breather));
+}
+
+static void on_sweep(struct ev_loop *loop, ev_timer *sweeper, int revents)
+{
+    (void)revents;
+    if (views_sweep(CONTAINER_OF(sweeper, struct hub, sweeper), ROWS_SWEPT_AT_ONCE))
+        ev_timer_start(loop, sweeper);
 }
 
 static void recheck_views(struct hub *hub, int64_t now_us)
@@ -149,10 +170,12 @@ static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)
 static void on_changes(void *context, Oid table)
 {
     struct hub *hub = context;
-    if (table == ALL_TABLES ? hub->taps : taps_find(hub->taps, table))
+    if (table == ALL_TABLES ? hub->taps : taps_find(hub->taps, table)) {
+        hub->changes_wait = true;
         hub_want_round(hub);
-    else
+    } else {
         hub->changes_ignored = true;
+    }
 }
 
 static void on_catalog_changed(void *context, struct catalog *catalog)
@@ -167,7 +190,6 @@ static void on_catalog_changed(void *context, struct catalog *catalog)
 static void on_schema_checked(void *context)
 {
     struct hub *hub = context;
-
     hub->schema_checks_done++;
     hub->checking_schema = false;
     hub->unpark_is_due = true;
@@ -214,6 +236,7 @@ struct hub *hub_new(struct ev_loop *loop, const struct settings *settings, struc
     ev_timer_init(&hub->tick, on_tick, TICK_MS / 1000.0, TICK_MS / 1000.0);
     ev_timer_start(loop, &hub->tick);
     ev_init(&hub->breather, on_breather_over);
+    ev_timer_init(&hub->sweeper, on_sweep, 0, 0);
     hub->capture = capture_new(loop, settings, &capture_events, hub);
     return hub;
 }
@@ -231,6 +254,8 @@ void hub_stop(struct hub *hub)
 
 void hub_free(struct hub *hub)
 {
+    ev_timer_stop(hub->loop, &hub->sweeper);
+    views_sweep(hub, SIZE_MAX);
     capture_free(hub->capture);
     history_trim(hub);
     catalog_unref(hub->catalog);

@@ -1,52 +1,60 @@
 #include "realtime/postings.h"
 
-#include "base/mem.h"
+/* The highest power of two in `number`, which is not 0. */
+static size_t top_bit(size_t number)
+{
+    return (size_t)1 << (63 - __builtin_clzll(number));
+}
 
-enum { FEWEST_SLOTS = 64 };
+static struct posting **slot_of(const struct postings *postings, uint64_t hash)
+{
+    size_t top = top_bit(postings->slots.count);
+    size_t at = hash & (2 * top - 1);
+    return &postings->slots.items[at < postings->slots.count ? at : at - top];
+}
 
 static void link_in(struct postings *postings, struct posting *posting)
 {
-    struct posting **slot = &postings->slots[posting->hash & (postings->slot_count - 1)];
+    struct posting **slot = slot_of(postings, posting->hash);
+    posting->prev = NULL;
     posting->next = *slot;
-    posting->link = slot;
     if (*slot)
-        (*slot)->link = &posting->next;
+        (*slot)->prev = posting;
     *slot = posting;
 }
 
-static void resize(struct postings *postings, size_t slot_count)
+static void move_chain(struct postings *postings, struct posting **slot)
 {
-    struct postings old = *postings;
-    postings->slots = mem_alloc(slot_count * sizeof(struct posting *));
-    postings->slot_count = slot_count;
-    for (size_t i = 0; i < old.slot_count; i++) {
-        for (struct posting *posting = old.slots[i], *next; posting; posting = next) {
-            next = posting->next;
-            link_in(postings, posting);
-        }
+    struct posting *posting = *slot;
+    *slot = NULL;
+    for (struct posting *next; posting; posting = next) {
+        next = posting->next;
+        link_in(postings, posting);
     }
-    free(old.slots);
+}
+
+static void add_slot(struct postings *postings)
+{
+    size_t at = postings->slots.count;
+    VEC_PUSH(&postings->slots, NULL);
+    if (at)
+        move_chain(postings, &postings->slots.items[at - top_bit(at)]);
 }
 
 void postings_add(struct postings *postings, struct posting *posting)
 {
-    if (postings->count >= postings->slot_count)
-        resize(postings, postings->slot_count ? postings->slot_count * 2 : FEWEST_SLOTS);
+    if (++postings->count > postings->slots.count)
+        add_slot(postings);
     link_in(postings, posting);
-    postings->count++;
 }
 
 void postings_remove(struct postings *postings, struct posting *posting)
 {
-    *posting->link = posting->next;
+    *(posting->prev ? &posting->prev->next : slot_of(postings, posting->hash)) = posting->next;
     if (posting->next)
-        posting->next->link = posting->link;
-    if (--postings->count == 0) {
-        free(postings->slots);
-        *postings = (struct postings){0};
-    } else if (postings->slot_count > FEWEST_SLOTS && postings->count < postings->slot_count / 8) {
-        resize(postings, postings->slot_count / 2);
-    }
+        posting->next->prev = posting->prev;
+    if (--postings->count == 0)
+        VEC_FINI(&postings->slots);
 }
 
 static const struct posting *skip_to(const struct posting *posting, uint64_t hash)
@@ -58,9 +66,7 @@ static const struct posting *skip_to(const struct posting *posting, uint64_t has
 
 const struct posting *postings_first(const struct postings *postings, uint64_t hash)
 {
-    if (!postings->slots)
-        return NULL;
-    return skip_to(postings->slots[hash & (postings->slot_count - 1)], hash);
+    return postings->count ? skip_to(*slot_of(postings, hash), hash) : NULL;
 }
 
 const struct posting *postings_next(const struct posting *posting)

@@ -47,6 +47,8 @@ static struct program *compile(struct hub *hub, int role_index, const char *quer
                                 .reach = reach,
                                 .storage = collect_storage(plan, reach),
                                 .meaning = meaning_of(plan, reach)};
+    program->held_bytes = sizeof *program + sizeof *plan + plan->arena.bytes;
+    hub_account(hub, 0, program->held_bytes);
     struct tap_claim claim = claim_of(program);
     hub->past_is_outdated |= taps_claim(&hub->taps, &claim);
     return program;
@@ -83,6 +85,7 @@ void program_unref(struct hub *hub, struct program *program)
         HASH_DEL(hub->programs, program);
     struct tap_claim claim = claim_of(program);
     taps_release(&hub->taps, &claim);
+    hub_account(hub, program->held_bytes, 0);
     plan_free(program->plan);
     free(program);
 }

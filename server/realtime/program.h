@@ -16,6 +16,7 @@ struct program {
     /* The same under two catalogs if the program gives the same answers under both. */
     uint64_t meaning;
 
+    size_t held_bytes;
     bool is_cached;
     UT_hash_handle hh;
 };

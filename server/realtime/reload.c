@@ -5,13 +5,13 @@
 #include "realtime/choice.h"
 #include "realtime/hidden_reads.h"
 #include "realtime/router.h"
+#include "realtime/share.h"
 
 #include <utlist.h>
 
 enum {
     MOST_FIRST_READS = 32, /* of one session in one job */
     TRIAL_TIMEOUT_MS = 250,
-
 };
 
 struct pick {
@@ -60,6 +60,7 @@ static void note_cost(struct view *view, int64_t cost_us)
         if (cost_us > CHEAP_RELOAD_US)
             session->cheap_first_reads = 0;
     }
+    share_charge(view, cost_us);
     view->reload_cost_us = cost_us + 1;
     view->reloads_owed -= view->reloads_owed > 0;
 }
@@ -105,12 +106,13 @@ static void go_on_after_reload(struct view *view)
 static void apply(struct pick *pick)
 {
     struct view *view = pick->view;
+    int64_t started_us = clock_us();
     struct draft draft = {0};
     struct error err;
     draft_from_all(&draft, &view->result, view->program->plan, pick->rows);
     if (view_publish(view, &draft, true, pick->round, &err)) {
-        terms_set(&view->terms, view->hub, view, view->program->reach, &pick->terms);
-        note_cost(view, pick->cost_us);
+        view_set_terms(view, &pick->terms);
+        note_cost(view, pick->cost_us + clock_us() - started_us);
         view->schema_check = 0;
         view->is_provisional = pick->is_provisional;
         view->read_us = clock_us();

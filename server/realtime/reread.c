@@ -1,5 +1,7 @@
 #include "realtime/reread.h"
 
+#include "realtime/share.h"
+
 #include <utlist.h>
 
 enum {
@@ -56,6 +58,7 @@ static void on_read(struct read *read, const struct error *err)
         view_outdate(view, VIEW_URGENT);
     } else if (view->state == VIEW_KEYED) {
         note_cost(view, read->cost_us / (int64_t)reread->asked_count);
+        share_charge(view, 0);
         view->is_provisional |= read->is_provisional;
         apply(reread, read->rows);
     }
@@ -112,7 +115,6 @@ static bool fits_in_round(const struct view *view, uint64_t round)
 
 void reread_queue(struct hub *hub, struct changeset *changeset, struct reader *now)
 {
-
     struct view *view;
     struct view *next;
     DL_FOREACH_SAFE (hub->views_in[VIEW_KEYED], view, next) {

@@ -119,11 +119,15 @@ struct update *result_encode_patch(const struct result *result, struct draft *dr
     return update;
 }
 
+static size_t held_size(size_t key_len, size_t place_len)
+{
+    return offsetof(struct held_row, key_and_place) + key_len + place_len;
+}
+
 static struct held_row *hold(const struct draft_row *row, struct postings *holders,
                              struct view *view)
 {
-    struct held_row *held = mem_resize(
-        NULL, 1, offsetof(struct held_row, key_and_place) + row->key_len + row->place_len);
+    struct held_row *held = mem_resize(NULL, 1, held_size(row->key_len, row->place_len));
     held->posting = (struct posting){.hash = row->key_hash, .view = view};
     held->digest = row->digest;
     held->json_len = row->json_len;
@@ -135,18 +139,28 @@ static struct held_row *hold(const struct draft_row *row, struct postings *holde
     return held;
 }
 
+static bool is_held_already(const struct draft_row *row)
+{
+    return !row->json || (is_unchanged(row) && draft_row_stays_in_place(row) &&
+                          row->held->posting.hash == row->key_hash);
+}
+
 void result_commit(struct result *result, const struct draft *draft, struct postings *holders,
                    struct view *view)
 {
-    struct held_row **rows = mem_resize(NULL, draft->count, sizeof(struct held_row *));
-    for (size_t i = 0; i < draft->count; i++) {
-        const struct draft_row *row = &draft->rows[i];
-        rows[i] = row->json ? hold(row, holders, view) : row->held;
-        if (!row->json)
+    enum { OVERHEAD_BYTES = 32 }; /* malloc's, and a pointer each in `rows` and in `holders` */
+    struct result next = {.rows = mem_resize(NULL, draft->count, sizeof(struct held_row *)),
+                          .repeats_keys = draft->repeats_keys};
+    for (const struct draft_row *row = draft->rows; row < draft->rows + draft->count; row++) {
+        bool is_kept = is_held_already(row);
+        struct held_row *held = is_kept ? row->held : hold(row, holders, view);
+        if (is_kept)
             result->rows[row->held_at] = NULL;
+        next.rows[next.count++] = held;
+        next.bytes += held_size(held->key_len, held->place_len) + OVERHEAD_BYTES;
     }
     result_fini(result, holders);
-    *result = (struct result){rows, draft->count, draft->repeats_keys};
+    *result = next;
 }
 
 void result_fini(struct result *result, struct postings *holders)

@@ -32,6 +32,7 @@ struct held_row {
 struct result {
     struct held_row **rows;
     size_t count;
+    size_t bytes;      /* of memory */
     bool repeats_keys; /* then a key does not say which row is meant */
 };
 
@@ -66,6 +67,9 @@ enum draft_outcome { DRAFT_MADE, DRAFT_UNCHANGED, DRAFT_NEEDS_ALL };
 enum draft_outcome draft_from_keys(struct draft *draft, const struct result *result,
                                    const struct plan *plan, const PGresult *rows,
                                    const uint64_t *asked, size_t asked_count);
+
+/* Whether a row that was just read is in the result, with the same sort values. */
+bool draft_row_stays_in_place(const struct draft_row *row);
 
 size_t draft_json_bytes(const struct draft *draft);
 void draft_fini(struct draft *draft);

@@ -183,20 +183,16 @@ static void lose_changes(struct round *round)
     changeset_free(round->changeset);
 }
 
-/*
- * Short rounds that run back to back would take a core from the writers for little gain. So when
- * changes keep arriving during rounds, they are left to gather, until rounds start some way apart.
- */
-static void breathe_if_busy(struct hub *hub)
+static int lengthen_if(bool is_busy, int streak)
 {
-    hub->busy_rounds =
-        hub->round_wanted ? hub->busy_rounds + (hub->busy_rounds < MAX_BUSY_ROUNDS) : 0;
-    int64_t rest_us =
-        hub->round_started_us + (int64_t)hub->busy_rounds * SPACING_PER_BUSY_ROUND_US - clock_us();
-    if (hub->busy_rounds > 1 && rest_us > 0) {
-        ev_timer_set(&hub->breather, (double)rest_us / 1e6, 0);
-        ev_timer_start(hub->loop, &hub->breather);
-    }
+    return is_busy ? streak + (streak < MAX_BUSY_ROUNDS) : 0;
+}
+
+/* Changes do not wait because some client keeps asking for rounds. */
+int64_t round_delay_us(const struct hub *hub)
+{
+    int64_t streak = hub->changes_wait ? hub->hot_rounds : hub->busy_rounds;
+    return streak > 1 ? hub->round_started_us + streak * SPACING_PER_BUSY_ROUND_US - clock_us() : 0;
 }
 
 static void finish(struct round *round)
@@ -218,7 +214,8 @@ static void finish(struct round *round)
     history_add(hub, round->changeset);
     reload_start(hub, round->conn, round->reader, round->number);
     history_trim(hub);
-    breathe_if_busy(hub);
+    hub->busy_rounds = lengthen_if(hub->round_wanted, hub->busy_rounds);
+    hub->hot_rounds = lengthen_if(hub->changes_wait, hub->hot_rounds);
     for (struct session *session = hub->syncing, *next; session; session = next) {
         next = session->syncing_next;
         delivery_try(session);
@@ -246,6 +243,6 @@ void round_start(struct hub *hub)
     *round = (struct round){.hub = hub, .number = ++hub->rounds_started};
     hub->round = round;
     hub->round_started_us = clock_us();
-    hub->round_wanted = hub->changes_ignored = false;
+    hub->round_wanted = hub->changes_wait = hub->changes_ignored = false;
     advance(round);
 }

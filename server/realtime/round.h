@@ -6,5 +6,11 @@
 
 #include "realtime/engine.h"
 
+/*
+ * How long the next round should wait. Short rounds back to back would take a core from the writers
+ * for little gain, so while each ends with the next already wanted, they start further apart.
+ */
+int64_t round_delay_us(const struct hub *hub);
+
 /* When it ends, `hub->round` is NULL again and the hub is nudged. */
 void round_start(struct hub *hub);

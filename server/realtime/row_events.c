@@ -276,7 +276,7 @@ static void conclude(struct hearing *hearing)
         return;
     }
     if (hearing->reads_terms)
-        terms_set(&view->terms, view->hub, view, view->program->reach, &hearing->terms);
+        view_set_terms(view, &hearing->terms);
     welcome_listeners(view);
     view_mark_stale(view, false);
     view_set_state(view, VIEW_CURRENT);

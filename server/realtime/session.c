@@ -2,12 +2,15 @@
 #include "realtime/admission.h"
 #include "realtime/view.h"
 
+#include <utlist.h>
+
 enum { MAX_QUERY_BYTES = 16 * 1024 * 1024 }; /* all of a session's together */
 
 struct session *session_new(struct hub *hub, const struct session_events *events, void *context)
 {
     struct session *session = mem_alloc(sizeof *session);
     *session = (struct session){.hub = hub, .events = events, .context = context};
+    DL_APPEND(hub->sessions, session);
     return session;
 }
 
@@ -17,6 +20,7 @@ void session_free(struct session *session)
         subscription_free(session->subscriptions);
     delivery_drop_syncs(session);
     delivery_leave_admission(session);
+    DL_DELETE(session->hub->sessions, session);
     identity_unref(session->identity);
     VEC_FINI(&session->staged);
     free(session);
@@ -95,12 +99,13 @@ static void subscribe(struct session *session, const char *id, const char *query
     }
     size_t id_len = strlen(id);
     size_t query_size = strlen(query) + 1;
-    struct subscription *subscription = mem_alloc(sizeof *subscription + id_len + 1 + query_size);
+    struct subscription *subscription = mem_alloc(subscription_size(id, query));
     memcpy(subscription->id, id, id_len + 1);
     subscription->query = memcpy(subscription->id + id_len + 1, query, query_size);
     subscription->session = session;
     subscription->listens = listens;
     session->query_bytes += query_size;
+    hub_account(session->hub, 0, subscription_size(id, query));
     HASH_ADD_KEYPTR(hh, session->subscriptions, subscription->id, id_len, subscription);
     metric_add(METRIC_SUBSCRIPTIONS, 1);
     delivery_want_view(subscription);

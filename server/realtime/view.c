@@ -95,6 +95,15 @@ void view_give_key(struct view *view, const struct changed_key *key)
         view_outdate(view, VIEW_URGENT);
 }
 
+static void account(struct view *view)
+{
+    size_t bytes = sizeof *view + view->result.bytes +
+                   view->terms.token_count * sizeof(struct term_token) +
+                   view->terms.posting_count * sizeof(struct posting);
+    hub_account(view->hub, view->held_bytes, bytes);
+    view->held_bytes = bytes;
+}
+
 static struct view *view_new(struct hub *hub, struct program *program, struct identity *identity,
                              uint64_t digest)
 {
@@ -110,6 +119,7 @@ static struct view *view_new(struct hub *hub, struct program *program, struct id
     return view;
 }
 
+/* A socket can close with millions of rows, so they are freed over many turns of the loop. */
 static void view_end(struct view *view)
 {
     struct hub *hub = view->hub;
@@ -118,10 +128,23 @@ static void view_end(struct view *view)
     HASH_DEL(hub->views, view);
     view->state = VIEW_ENDED;
     view_mark_stale(view, false);
-    result_fini(&view->result, &hub->holders);
-    terms_fini(&view->terms, hub);
+    DL_APPEND(hub->views_in[VIEW_ENDED], view);
+    ev_timer_start(hub->loop, &hub->sweeper);
     metric_set(METRIC_VIEWS, (int64_t)--hub->view_count);
-    view_unref(view);
+}
+
+bool views_sweep(struct hub *hub, size_t most_rows)
+{
+    for (size_t rows = 0; hub->views_in[VIEW_ENDED] && rows < most_rows;) {
+        struct view *view = hub->views_in[VIEW_ENDED];
+        DL_DELETE(hub->views_in[VIEW_ENDED], view);
+        rows += view->result.count + view->terms.posting_count;
+        result_fini(&view->result, &hub->holders);
+        terms_fini(&view->terms, hub);
+        hub_account(hub, view->held_bytes, 0);
+        view_unref(view);
+    }
+    return hub->views_in[VIEW_ENDED];
 }
 
 static bool is_view_of(const struct view *view, const struct program *program, const char *claims)
@@ -145,6 +168,7 @@ void view_subscribe(struct subscription *subscription, struct program *program, 
         view = view_new(session->hub, program, session->identity, digest);
 
     DL_APPEND(view->subscriptions, subscription);
+    view->subscription_count++;
     subscription->view = view;
     subscription->fresh_from = was_listening ? 0 : round;
     subscription->awaits_listening = program->listens;
@@ -162,7 +186,7 @@ void view_unsubscribe(struct subscription *subscription)
     subscription->session->behind -= view->state != VIEW_CURRENT;
     subscription->view = NULL;
     DL_DELETE(view->subscriptions, subscription);
-    if (!view->subscriptions)
+    if (--view->subscription_count == 0)
         view_end(view);
 }
 
@@ -171,6 +195,8 @@ void subscription_free(struct subscription *subscription)
     view_unsubscribe(subscription);
     HASH_DEL(subscription->session->subscriptions, subscription);
     subscription->session->query_bytes -= strlen(subscription->query) + 1;
+    hub_account(subscription->session->hub,
+                subscription_size(subscription->id, subscription->query), 0);
     metric_add(METRIC_SUBSCRIPTIONS, -1);
     free(subscription);
 }
@@ -241,7 +267,14 @@ bool view_publish(struct view *view, struct draft *draft, bool is_whole, uint64_
     update_unref(rows);
     update_unref(patch);
     result_commit(&view->result, draft, &view->hub->holders, view);
+    account(view);
     return true;
+}
+
+void view_set_terms(struct view *view, struct term_reading *reading)
+{
+    terms_set(&view->terms, view->hub, view, view->program->reach, reading);
+    account(view);
 }
 
 struct read view_read(const struct view *view)

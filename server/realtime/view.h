@@ -10,12 +10,13 @@
 #include "realtime/terms.h"
 
 struct view {
-    int refs; /* one while it has subscribers, and one for each read in flight */
+    int refs; /* one until it is swept, and one for each read in flight */
     struct hub *hub;
     uint64_t digest;
     struct program *program;
     struct identity *identity;
     struct subscription *subscriptions;
+    size_t subscription_count;
 
     enum view_state state;
     struct view *prev, *next; /* among those in the same state */
@@ -23,6 +24,7 @@ struct view {
 
     struct result result;
     struct terms terms;
+    size_t held_bytes;
     VEC(const struct changed_key *) keys; /* that this round routed to it */
 
     uint64_t read_round;   /* of its latest reload */
@@ -57,6 +59,9 @@ void subscription_fail(struct subscription *subscription, const struct error *er
 struct view *view_ref(struct view *view);
 void view_unref(struct view *view);
 
+/* Frees ended views until about `most_rows` rows are gone. Returns whether any are left. */
+bool views_sweep(struct hub *hub, size_t most_rows);
+
 /* Sessions are held while a view is not current, and go on when it is. */
 void view_set_state(struct view *view, enum view_state state);
 
@@ -69,6 +74,9 @@ void view_give_key(struct view *view, const struct changed_key *key);
 /* Stages what `draft` changes, and whole rows for new subscribers if it `is_whole`. */
 MUST_CHECK bool view_publish(struct view *view, struct draft *draft, bool is_whole, uint64_t round,
                              struct error *err);
+
+/* Takes the reading's tokens. */
+void view_set_terms(struct view *view, struct term_reading *reading);
 
 /* Ends all its subscriptions, and so the view. */
 void view_fail(struct view *view, const struct error *err);
