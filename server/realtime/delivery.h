@@ -68,16 +68,17 @@ struct session {
     int64_t held_since_us; /* 0 until that is noticed */
     bool knows_it_is_held;
 
-    /* What the latest round that read its keys expected them to cost. */
+    /* Its accounts (share.c), and what the latest round that read its keys expected of them. */
+    int64_t reloads_paid_us, keys_paid_us;
     uint64_t keyed_round;
     int64_t keyed_us;
+    bool gives_way;
 
     /* What the latest round that reloaded any of its views picked. */
     uint64_t picked_round;
     int picked, picked_unknown;
-    int cheap_first_reads;  /* in a row */
-    bool is_costly;         /* its latest first read was slow, so the next may be too */
-    int64_t rests_until_us; /* see share.h */
+    int cheap_first_reads; /* in a row */
+    bool is_costly;        /* its latest first read was slow, so the next may be too */
 
     struct session *prev, *next;
     struct session *admitting_prev, *admitting_next;

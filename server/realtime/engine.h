@@ -7,12 +7,13 @@
  *   reread.c     reads the changed keys as those views' identities (row_events.c for listeners)
  *   choice.c     picks among the views for which keys are not enough, fairly (share.c)
  *   reload.c     reads their whole results, beside the next rounds if need be
- *   view.c       turns each read into a patch (draft.c, result.c)
+ *   view.c       turns each read into a patch (draft.c, edition.c, result.c)
  *   delivery.c   holds a session's patches until they add up to one snapshot
  */
 #pragma once
 
 #include "base/metrics.h"
+#include "base/worker.h"
 #include "realtime/hub.h"
 #include "realtime/past.h"
 #include "realtime/postings.h"
@@ -77,6 +78,7 @@ struct hub {
 
     long reload_jobs, slow_reload_jobs;
     bool reload_holds_rounds;
+    struct worker editor;      /* makes large editions */
     struct changeset *history; /* of the rounds that ran beside reloads, oldest first */
     size_t history_keys;
 

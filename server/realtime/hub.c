@@ -231,6 +231,7 @@ struct hub *hub_new(struct ev_loop *loop, const struct settings *settings, struc
                         .context = context,
                         .recovery_round = 1,
                         .round_wanted = true};
+    worker_init(&hub->editor, loop);
     past_init(&hub->past, loop, pool, settings);
     ev_idle_init(&hub->wake, on_wake);
     ev_timer_init(&hub->tick, on_tick, TICK_MS / 1000.0, TICK_MS / 1000.0);
@@ -254,6 +255,7 @@ void hub_stop(struct hub *hub)
 
 void hub_free(struct hub *hub)
 {
+    worker_fini(&hub->editor);
     ev_timer_stop(hub->loop, &hub->sweeper);
     views_sweep(hub, SIZE_MAX);
     capture_free(hub->capture);

@@ -12,9 +12,11 @@
 enum {
     MOST_FIRST_READS = 32, /* of one session in one job */
     TRIAL_TIMEOUT_MS = 250,
+    LARGE_RESULT_BYTES = 512 * 1024, /* would take the loop most of a millisecond */
 };
 
 struct pick {
+    struct reload *reload;
     struct view *view;
     struct program *program; /* the view may get another meanwhile */
     uint64_t round;
@@ -31,6 +33,17 @@ struct reload {
     struct reader *reader;
     VEC(struct pick) picks;
     bool holds_rounds, is_slow;
+    int awaited; /* the reader, and the editings on the thread */
+};
+
+/* Makes an edition of a pick's rows. Nothing changes the view's result meanwhile. */
+struct editing {
+    struct job job;
+    struct pick *pick;
+    PGresult *rows;
+    struct edition edition;
+    bool succeeded;
+    struct error err;
 };
 
 static void end_reads(struct view *view, bool in_order)
@@ -60,7 +73,7 @@ static void note_cost(struct view *view, int64_t cost_us)
         if (cost_us > CHEAP_RELOAD_US)
             session->cheap_first_reads = 0;
     }
-    share_charge(view, cost_us);
+    share_charge_reload(view, cost_us);
     view->reload_cost_us = cost_us + 1;
     view->reloads_owed -= view->reloads_owed > 0;
 }
@@ -103,38 +116,71 @@ static void go_on_after_reload(struct view *view)
     hub_nudge(hub);
 }
 
-static void apply(struct pick *pick)
+static void edit(struct job *job)
 {
-    struct view *view = pick->view;
+    struct editing *editing = CONTAINER_OF(job, struct editing, job);
+    struct pick *pick = editing->pick;
+    const struct result *result = &pick->view->result;
     int64_t started_us = clock_us();
-    struct draft draft = {0};
-    struct error err;
-    draft_from_all(&draft, &view->result, view->program->plan, pick->rows);
-    if (view_publish(view, &draft, true, pick->round, &err)) {
+    draft_from_all(&editing->edition.draft, result, pick->program->plan, editing->rows);
+    editing->succeeded =
+        edition_encode(&editing->edition, result, pick->reload->hub->settings, &editing->err);
+    pick->cost_us += clock_us() - started_us;
+}
+
+static void publish(struct editing *editing)
+{
+    struct pick *pick = editing->pick;
+    struct view *view = pick->view;
+    if (pick->program->meaning != view->program->meaning) {
+        end_reads(view, false);
+        requeue(view);
+    } else if (!editing->succeeded) {
+        view_fail(view, &editing->err);
+    } else {
+        view_publish(view, &editing->edition);
         view_set_terms(view, &pick->terms);
-        note_cost(view, pick->cost_us + clock_us() - started_us);
+        note_cost(view, pick->cost_us);
         view->schema_check = 0;
         view->is_provisional = pick->is_provisional;
         view->read_us = clock_us();
         go_on_after_reload(view);
-    } else {
-        view_fail(view, &err);
     }
-    draft_fini(&draft);
+}
+
+static void end_part(struct reload *reload);
+
+static void on_edited(struct job *job, bool stopping)
+{
+    struct editing *editing = CONTAINER_OF(job, struct editing, job);
+    if (!stopping && editing->pick->view->state == VIEW_RELOADING)
+        publish(editing);
+    edition_fini(&editing->edition);
+    PQclear(editing->rows);
+    end_part(editing->pick->reload);
+    free(editing);
 }
 
 static void conclude(struct pick *pick)
 {
-    if (pick->rows && pick->view->state == VIEW_RELOADING) {
-        if (pick->program->meaning == pick->view->program->meaning) {
-            apply(pick);
-        } else {
-            end_reads(pick->view, false);
-            requeue(pick->view);
-        }
-    }
-    PQclear(pick->rows);
+    PGresult *rows = pick->rows;
     pick->rows = NULL;
+    if (!rows || pick->view->state != VIEW_RELOADING) {
+        PQclear(rows);
+        return;
+    }
+    struct editing *editing = mem_alloc(sizeof *editing);
+    editing->job = (struct job){.run = edit, .on_done = on_edited};
+    editing->pick = pick;
+    editing->rows = rows;
+    editing->edition = view_next_edition(pick->view, pick->round, true);
+    pick->reload->awaited++;
+    if (PQresultMemorySize(rows) > LARGE_RESULT_BYTES) {
+        worker_submit(&pick->reload->hub->editor, &editing->job);
+    } else {
+        edit(&editing->job);
+        on_edited(&editing->job, false);
+    }
 }
 
 /* The view may be picked again before this job ends, so the pick must not act on it later. */
@@ -205,10 +251,10 @@ static void count_job(const struct reload *reload, int delta)
         reload->hub->reload_holds_rounds = delta > 0;
 }
 
-static void on_finished(void *context, const struct error *err)
+static void end_part(struct reload *reload)
 {
-    (void)err;
-    struct reload *reload = context;
+    if (--reload->awaited)
+        return;
     struct hub *hub = reload->hub;
     count_job(reload, -1);
     VEC_EACH (pick, &reload->picks) {
@@ -217,10 +263,17 @@ static void on_finished(void *context, const struct error *err)
         program_unref(hub, pick->program);
     }
     VEC_FINI(&reload->picks);
-    reader_free(reload->reader);
-    db_pool_release_reader(hub->pool, reload->conn);
     free(reload);
     hub_nudge(hub);
+}
+
+static void on_all_read(void *context, const struct error *err)
+{
+    (void)err;
+    struct reload *reload = context;
+    reader_free(reload->reader);
+    db_pool_release_reader(reload->hub->pool, reload->conn);
+    end_part(reload);
 }
 
 void reload_start(struct hub *hub, struct db_conn *conn, struct reader *reader, uint64_t round)
@@ -232,10 +285,12 @@ void reload_start(struct hub *hub, struct db_conn *conn, struct reader *reader, 
         return;
     }
     struct reload *reload = mem_alloc(sizeof *reload);
-    *reload = (struct reload){hub, conn, reader, .holds_rounds = choice.is_cheap,
-                              .is_slow = choice.is_slow};
+    *reload = (struct reload){
+        hub,         conn, reader, .holds_rounds = choice.is_cheap, .is_slow = choice.is_slow,
+        .awaited = 1};
     VEC_EACH (chosen, &choice.views)
-        VEC_PUSH(&reload->picks, (struct pick){.view = view_ref(chosen->view),
+        VEC_PUSH(&reload->picks, (struct pick){.reload = reload,
+                                               .view = view_ref(chosen->view),
                                                .program = program_ref(chosen->view->program),
                                                .round = round,
                                                .expected_us = chosen->expected_us,
@@ -244,7 +299,7 @@ void reload_start(struct hub *hub, struct db_conn *conn, struct reader *reader, 
     VEC_EACH (pick, &reload->picks)
         queue_reads(reload, pick);
     count_job(reload, 1);
-    reader_run(reader, capture_lookout(hub->capture), on_finished, reload);
+    reader_run(reader, capture_lookout(hub->capture), on_all_read, reload);
 }
 
 void reload_unpark(struct hub *hub)

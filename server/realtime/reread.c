@@ -7,7 +7,6 @@
 enum {
     TRIAL_TIMEOUT_MS = 100, /* the longest that one view can hold up a round */
     SLOW_KEY_US = 2000,
-    SESSION_SHARE_US = 10000, /* of a round; its other views are reloaded beside the rounds */
     MAX_STRIKES = 10,
 };
 
@@ -18,8 +17,7 @@ struct reread {
     size_t asked_count;
 };
 
-/* One slow read may be the machine's fault. After more, the view stays out of rounds for a while.
- */
+/* One slow read may be the machine's fault. After more, the view stays out of rounds a while. */
 static void note_cost(struct view *view, int64_t key_cost_us)
 {
     view->key_cost_us = key_cost_us + 1;
@@ -34,17 +32,21 @@ static void note_cost(struct view *view, int64_t key_cost_us)
 static void apply(const struct reread *reread, const PGresult *rows)
 {
     struct view *view = reread->view;
-    struct draft draft = {0};
+    struct edition edition = view_next_edition(view, reread->round, false);
     struct error err;
-    enum draft_outcome outcome = draft_from_keys(&draft, &view->result, view->program->plan, rows,
-                                                 reread->asked, reread->asked_count);
-    if (outcome == DRAFT_NEEDS_ALL)
+    enum draft_outcome outcome = draft_from_keys(&edition.draft, &view->result, view->program->plan,
+                                                 rows, reread->asked, reread->asked_count);
+    if (outcome == DRAFT_NEEDS_ALL) {
         view_outdate(view, VIEW_URGENT);
-    else if (outcome == DRAFT_MADE && !view_publish(view, &draft, false, reread->round, &err))
-        view_fail(view, &err);
-    else
+    } else if (outcome == DRAFT_UNCHANGED) {
         view_set_state(view, VIEW_CURRENT);
-    draft_fini(&draft);
+    } else if (edition_encode(&edition, &view->result, view->hub->settings, &err)) {
+        view_publish(view, &edition);
+        view_set_state(view, VIEW_CURRENT);
+    } else {
+        view_fail(view, &err);
+    }
+    edition_fini(&edition);
 }
 
 /* A failure here may be a forged key's fault, so only a reload's failure reaches subscribers. */
@@ -58,7 +60,7 @@ static void on_read(struct read *read, const struct error *err)
         view_outdate(view, VIEW_URGENT);
     } else if (view->state == VIEW_KEYED) {
         note_cost(view, read->cost_us / (int64_t)reread->asked_count);
-        share_charge(view, 0);
+
         view->is_provisional |= read->is_provisional;
         apply(reread, read->rows);
     }
@@ -100,19 +102,6 @@ static void queue_read(struct view *view, struct changeset *changeset, struct re
     reader_add(now, &read);
 }
 
-static bool fits_in_round(const struct view *view, uint64_t round)
-{
-    struct session *session = view->subscriptions->session;
-    if (session->keyed_round != round)
-        session->keyed_us = 0;
-    session->keyed_round = round;
-    if (view->reloads_owed || session->keyed_us > SESSION_SHARE_US)
-        return false;
-    session->keyed_us +=
-        view->key_cost_us ? view->key_cost_us * (int64_t)view->keys.count : view->reload_cost_us;
-    return true;
-}
-
 void reread_queue(struct hub *hub, struct changeset *changeset, struct reader *now)
 {
     struct view *view;
@@ -121,7 +110,7 @@ void reread_queue(struct hub *hub, struct changeset *changeset, struct reader *n
         if (view->program->listens)
             continue;
         drop_repeated_keys(view);
-        if (fits_in_round(view, changeset->round))
+        if (!view->reloads_owed && share_admits_keys(view, changeset->round))
             queue_read(view, changeset, now);
         else
             view_outdate(view, VIEW_URGENT);

@@ -1,13 +1,12 @@
 /*
  * What a view's subscribers hold: for each row its key, its place in the order and a digest, but
- * not the row. A read makes a *draft* of the next result; committing it gives the patch.
+ * not the row. A read makes a *draft* of the next result.
  */
 #pragma once
 
 #include "base/hash.h"
 #include "query/plan.h"
 #include "realtime/postings.h"
-#include "realtime/update.h"
 
 /* Keys, like rows, count as equal when their seeded 64-bit hashes are. */
 static inline uint64_t key_hash(Oid table, const char *key, size_t len)
@@ -46,6 +45,11 @@ struct draft_row {
     bool moved; /* merged in among rows that were not read */
 };
 
+static inline bool draft_row_is_unchanged(const struct draft_row *row)
+{
+    return row->held && (!row->json || row->digest == row->held->digest);
+}
+
 /* It points into the result and into the PGresult that it was made from. */
 struct draft {
     struct draft_row *rows;
@@ -73,12 +77,6 @@ bool draft_row_stays_in_place(const struct draft_row *row);
 
 size_t draft_json_bytes(const struct draft *draft);
 void draft_fini(struct draft *draft);
-
-/* The whole of a draft that was made from all rows. */
-struct update *result_encode_rows(const struct draft *draft);
-
-/* NULL if the subscribers would see no difference. */
-struct update *result_encode_patch(const struct result *result, struct draft *draft);
 
 /* Makes the draft the result, and keeps `view` posted in `holders` under each of its keys. */
 void result_commit(struct result *result, const struct draft *draft, struct postings *holders,

@@ -5,36 +5,81 @@
 #include <sys/param.h>
 
 enum {
-    SHARES = 5,        /* a session gets one of them */
-    BURST_US = 100000, /* of cost, before it has to rest */
+    SHARES = 5, /* a session gets one of them for its reloads, and one for its keys */
+    RELOAD_BURST_US = 100000,
     MAX_REST_US = 1000000,
-    DEMAND_US = 250000, /* how long after a read its session counts as having work */
+    KEYS_BURST_US = 2000,  /* which is all that it can add to a round of others */
+    KEYS_ALONE_US = 10000, /* of any round */
+    DEMAND_US = 250000,    /* how long after a read its session counts as having work */
+    ROWS_MERGED_PER_US = 50,
 };
 
 /* A view of many sessions is nobody's fault, and they must not wait for one of them. */
 static struct session *payer_of(const struct view *view)
 {
-    return view->subscriptions->next ? NULL : view->subscriptions->session;
+    return view->subscription_count == 1 ? view->subscriptions->session : NULL;
 }
 
-void share_charge(const struct view *view, int64_t cost_us)
+static bool must_give_way(const struct session *payer, int64_t now_us)
+{
+    return payer && payer->hub->demander != payer && now_us - payer->hub->demand_us < DEMAND_US;
+}
+
+static void note_demand(const struct view *view, int64_t now_us)
+{
+    const struct session *payer = payer_of(view);
+    if (payer && payer->reloads_paid_us > now_us)
+        return;
+    view->hub->demand_us = now_us;
+    view->hub->demander = payer;
+}
+
+/* An account is the time by which what was spent will have been earned again. */
+static int64_t spend(int64_t paid_us, int64_t cost_us, int64_t burst_us, int64_t now_us)
+{
+    return MIN(MAX(paid_us, now_us - burst_us * SHARES) + cost_us * SHARES, now_us + MAX_REST_US);
+}
+
+static int64_t expected_keyed_us(const struct view *view)
+{
+    if (!view->key_cost_us)
+        return view->reload_cost_us;
+    return view->key_cost_us * (int64_t)view->keys.count +
+           (int64_t)view->result.count / ROWS_MERGED_PER_US;
+}
+
+bool share_admits_keys(const struct view *view, uint64_t round)
+{
+    struct session *session = view->subscriptions->session;
+    int64_t now_us = view->hub->round_started_us;
+    int64_t cost_us = expected_keyed_us(view);
+    if (session->keyed_round != round) {
+        session->keyed_round = round;
+        session->keyed_us = 0;
+        session->gives_way = must_give_way(session, now_us);
+        note_demand(view, now_us);
+    }
+    bool gives_way = session->gives_way && payer_of(view);
+    if (session->keyed_us > KEYS_ALONE_US || (gives_way && session->keys_paid_us > now_us))
+        return false;
+    session->keyed_us += cost_us;
+    if (gives_way)
+        session->keys_paid_us = spend(session->keys_paid_us, cost_us, KEYS_BURST_US, now_us);
+    return true;
+}
+
+void share_charge_reload(const struct view *view, int64_t cost_us)
 {
     struct session *payer = payer_of(view);
     int64_t now_us = clock_us();
-    if (payer) {
-        int64_t paid_up_us = MAX(payer->rests_until_us, now_us - (int64_t)BURST_US * SHARES);
-        payer->rests_until_us = MIN(paid_up_us + cost_us * SHARES, now_us + MAX_REST_US);
-    }
-    if (!payer || payer->rests_until_us < now_us) {
-        view->hub->demand_us = now_us;
-        view->hub->demander = payer;
-    }
+    if (payer)
+        payer->reloads_paid_us = spend(payer->reloads_paid_us, cost_us, RELOAD_BURST_US, now_us);
+    note_demand(view, now_us);
 }
 
 bool share_is_spent(const struct view *view)
 {
     const struct session *payer = payer_of(view);
     int64_t now_us = clock_us();
-    return payer && payer->rests_until_us > now_us && view->hub->demander != payer &&
-           now_us - view->hub->demand_us < DEMAND_US;
+    return must_give_way(payer, now_us) && payer->reloads_paid_us > now_us;
 }

@@ -1,14 +1,15 @@
 /*
- * A session's share of the time that reloads take, in PostgreSQL and on the loop. One that has
- * spent more rests between reloads, but only while others have work: an idle server holds nobody
- * back.
+ * A session's share of the time that reads take, in PostgreSQL and on the loop. It binds only while
+ * others have work: an idle server holds nobody back.
  */
 #pragma once
 
 #include "realtime/view.h"
 
-/* Call after each read of the view. Keyed reads are free, since a round limits them. */
-void share_charge(const struct view *view, int64_t cost_us);
+/* Whether this round may read the view's keys. If not, it is reloaded beside the rounds. */
+bool share_admits_keys(const struct view *view, uint64_t round);
 
-/* Whether the view's reload must wait. */
+void share_charge_reload(const struct view *view, int64_t cost_us);
+
+/* Whether the view's reload must wait until its session has rested. */
 bool share_is_spent(const struct view *view);

@@ -20,6 +20,8 @@ void view_unref(struct view *view)
 {
     if (--view->refs)
         return;
+    result_fini(&view->result, &view->hub->holders);
+    terms_fini(&view->terms, view->hub);
     program_unref(view->hub, view->program);
     identity_unref(view->identity);
     VEC_FINI(&view->keys);
@@ -139,8 +141,6 @@ bool views_sweep(struct hub *hub, size_t most_rows)
         struct view *view = hub->views_in[VIEW_ENDED];
         DL_DELETE(hub->views_in[VIEW_ENDED], view);
         rows += view->result.count + view->terms.posting_count;
-        result_fini(&view->result, &hub->holders);
-        terms_fini(&view->terms, hub);
         hub_account(hub, view->held_bytes, 0);
         view_unref(view);
     }
@@ -233,42 +233,33 @@ void view_fail_listeners(struct view *view, const struct error *err)
             subscription_fail(subscription, err);
 }
 
-static bool is_within_limits(const struct settings *settings, const struct draft *draft,
-                             struct error *err)
+static bool awaits_rows_of(const struct subscription *subscription, uint64_t round)
 {
-    if (draft->count > (size_t)settings->max_rows)
-        return refusal_too_many_rows(settings, err);
-    if (draft_json_bytes(draft) > (size_t)settings->max_result_bytes)
-        return refusal_too_large(settings, err);
-    return true;
+    return subscription->fresh_from && subscription->fresh_from <= round;
 }
 
-bool view_publish(struct view *view, struct draft *draft, bool is_whole, uint64_t round,
-                  struct error *err)
+struct edition view_next_edition(const struct view *view, uint64_t round, bool is_whole)
 {
-    if (!is_within_limits(view->hub->settings, draft, err))
-        return false;
-    struct update *rows = NULL;
-    struct update *patch = NULL;
-    bool diffed = false;
-    struct subscription *subscription;
-    DL_FOREACH (view->subscriptions, subscription) {
-        if (!subscription->fresh_from) {
-            patch = diffed ? patch : result_encode_patch(&view->result, draft);
-            diffed = true;
-            if (patch)
-                delivery_stage(subscription, patch, round);
-        } else if (is_whole && subscription->fresh_from <= round) {
-            rows = rows ? rows : result_encode_rows(draft);
-            delivery_stage(subscription, rows, round);
-            subscription->fresh_from = 0;
+    struct edition edition = {.round = round};
+    for (const struct subscription *s = view->subscriptions; s; s = s->next) {
+        edition.wants_rows |= is_whole && awaits_rows_of(s, round);
+        edition.wants_patch |= !s->fresh_from;
+    }
+    return edition;
+}
+
+void view_publish(struct view *view, const struct edition *edition)
+{
+    for (struct subscription *s = view->subscriptions; s; s = s->next) {
+        if (edition->patch && !s->fresh_from) {
+            delivery_stage(s, edition->patch, edition->round);
+        } else if (edition->rows && awaits_rows_of(s, edition->round)) {
+            delivery_stage(s, edition->rows, edition->round);
+            s->fresh_from = 0;
         }
     }
-    update_unref(rows);
-    update_unref(patch);
-    result_commit(&view->result, draft, &view->hub->holders, view);
+    result_commit(&view->result, &edition->draft, &view->hub->holders, view);
     account(view);
-    return true;
 }
 
 void view_set_terms(struct view *view, struct term_reading *reading)

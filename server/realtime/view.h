@@ -6,7 +6,7 @@
 #pragma once
 
 #include "realtime/delivery.h"
-#include "realtime/result.h"
+#include "realtime/edition.h"
 #include "realtime/terms.h"
 
 struct view {
@@ -59,7 +59,7 @@ void subscription_fail(struct subscription *subscription, const struct error *er
 struct view *view_ref(struct view *view);
 void view_unref(struct view *view);
 
-/* Frees ended views until about `most_rows` rows are gone. Returns whether any are left. */
+/* Lets go of ended views, up to about `most_rows` rows of them. Returns whether any are left. */
 bool views_sweep(struct hub *hub, size_t most_rows);
 
 /* Sessions are held while a view is not current, and go on when it is. */
@@ -71,9 +71,11 @@ void view_outdate(struct view *view, enum view_state queue);
 /* Has this round read the key again. */
 void view_give_key(struct view *view, const struct changed_key *key);
 
-/* Stages what `draft` changes, and whole rows for new subscribers if it `is_whole`. */
-MUST_CHECK bool view_publish(struct view *view, struct draft *draft, bool is_whole, uint64_t round,
-                             struct error *err);
+/* One with no draft yet. Only if it `is_whole` does it serve new subscribers. */
+struct edition view_next_edition(const struct view *view, uint64_t round, bool is_whole);
+
+/* Stages an encoded edition's updates, and makes its draft the result. */
+void view_publish(struct view *view, const struct edition *edition);
 
 /* Takes the reading's tokens. */
 void view_set_terms(struct view *view, struct term_reading *reading);

@@ -34,19 +34,9 @@ withServer('policies', { schema }, (app) => {
   const watchAll = (query) =>
     Promise.all(PEOPLE.map(async (claims) => (await app.connect(claims)).subscribe(query)));
 
-  async function readsSoFar() {
-    const metrics = await app.server.metrics();
-    return metrics.keyed_reads_total + metrics.full_reads_total;
-  }
-
   /** Runs `sql`, checks every result against PostgreSQL's, and gives the number of reads it took. */
   async function write(subscriptions, table, sql) {
-    const settle = () => Promise.all(subscriptions.map(({ client }) => client.sync()));
-    await settle();
-    const before = await readsSoFar();
-    await app.db.query(sql);
-    await settle();
-    const reads = (await readsSoFar()) - before;
+    const reads = await app.server.readsCausedBy(sql);
     for (const subscription of subscriptions) {
       const rows = await app.db.selectAs(
         subscription.client.claims,

@@ -40,19 +40,9 @@ inEachMode('routing', { schema, env }, (app) => {
   const watchAll = (query) =>
     Promise.all(USERS.map(async (claims, n) => (await app.connect(claims)).subscribe(query(n))));
 
-  async function readsSoFar() {
-    const metrics = await app.server.metrics();
-    return metrics.keyed_reads_total + metrics.full_reads_total;
-  }
-
   /** Runs `sql`, and checks who then has rows, and that it took `most` reads at most. */
   async function assertReaches(subscriptions, sql, audience, most = 2) {
-    const settle = () => Promise.all(subscriptions.map(({ client }) => client.sync()));
-    await settle();
-    const before = await readsSoFar();
-    await app.db.query(sql);
-    await settle();
-    const reads = (await readsSoFar()) - before;
+    const reads = await app.server.readsCausedBy(sql);
     assert.deepEqual(
       subscriptions.flatMap(({ rows }, n) => (rows.length ? n : [])),
       audience,
@@ -112,13 +102,13 @@ inEachMode('routing', { schema, env }, (app) => {
       await cluster.query(`ALTER SYSTEM SET log_statement = '${which}'`);
       await cluster.query('SELECT pg_reload_conf()');
     };
-    const [before, logStart] = [await readsSoFar(), cluster.log.length];
+    const [before, logStart] = [await app.server.readsSoFar(), cluster.log.length];
     await logStatements('all');
     // That nothing happens can only be shown by waiting: here, longer than the clock's recheck.
     await sleep(4000);
     await logStatements('none');
 
-    assert.equal(await readsSoFar(), before);
+    assert.equal(await app.server.readsSoFar(), before);
     const statements = cluster.log.slice(logStart).match(/LOG: {2}(statement|execute)/g);
     assert.ok(statements.length < 200, `${statements.length} statements`);
   });

@@ -112,6 +112,21 @@ export class Server extends Rowcast {
     return Object.fromEntries(samples.map(([, name, value]) => [name, Number(value)]));
   }
 
+  async readsSoFar() {
+    const metrics = await this.metrics();
+    return metrics.keyed_reads_total + metrics.full_reads_total;
+  }
+
+  /** Runs `sql`, waits until every client has caught up, and gives the number of reads it took. */
+  async readsCausedBy(sql) {
+    const settle = () => Promise.all(this.#clients.map((client) => client.sync()));
+    await settle();
+    const before = await this.readsSoFar();
+    await this.db.query(sql);
+    await settle();
+    return (await this.readsSoFar()) - before;
+  }
+
   /** Closes what `connect` opened, and fails if one of them saw the protocol broken. */
   closeClients() {
     const clients = this.#clients.splice(0);

@@ -1,5 +1,5 @@
 /* Random writes to a small table: a client that applies the patches must hold the true window. */
-#include "realtime/result.h"
+#include "realtime/edition.h"
 
 #include <endian.h>
 #include <jansson.h>
@@ -103,17 +103,20 @@ static void apply_patch(json_t *client, const struct update *patch)
 }
 
 /* Returns how many rows the patch carried. */
-static int publish(struct world *world, struct draft *draft)
+static int publish(struct world *world, struct edition *edition)
 {
-    struct update *patch = result_encode_patch(&world->result, draft);
+    const struct settings settings = {.max_rows = IDS, .max_result_bytes = INT32_MAX};
+    struct error err;
+    edition->wants_patch = true;
+    assert_true(edition_encode(edition, &world->result, &settings, &err));
+    const struct update *patch = edition->patch;
     int puts = 0;
     if (patch) {
         apply_patch(world->client, patch);
         for (const char *at = patch->members.data; (at = strstr(at, "index")); at++)
             puts++;
     }
-    update_unref(patch);
-    result_commit(&world->result, draft, &world->holders, NULL);
+    result_commit(&world->result, &edition->draft, &world->holders, NULL);
     return puts;
 }
 
@@ -121,10 +124,10 @@ static int reload(struct world *world)
 {
     struct row window[IDS];
     PGresult *rows = as_result(window, true_window(world, window));
-    struct draft draft = {0};
-    draft_from_all(&draft, &world->result, &world->plan, rows);
-    int puts = publish(world, &draft);
-    draft_fini(&draft);
+    struct edition edition = {0};
+    draft_from_all(&edition.draft, &world->result, &world->plan, rows);
+    int puts = publish(world, &edition);
+    edition_fini(&edition);
     PQclear(rows);
     world->reloads++;
     return puts;
@@ -150,14 +153,14 @@ static void write_and_reread(struct world *world)
     }
     qsort(asked, asked_count, sizeof *asked, compare_hashes);
     PGresult *rows = as_result(read, read_count);
-    struct draft draft = {0};
+    struct edition edition = {0};
     enum draft_outcome outcome =
-        draft_from_keys(&draft, &world->result, &world->plan, rows, asked, asked_count);
+        draft_from_keys(&edition.draft, &world->result, &world->plan, rows, asked, asked_count);
     if (outcome == DRAFT_MADE)
-        publish(world, &draft);
+        publish(world, &edition);
     else if (outcome == DRAFT_NEEDS_ALL)
         reload(world);
-    draft_fini(&draft);
+    edition_fini(&edition);
     PQclear(rows);
 }
 
