@@ -45,16 +45,20 @@ static bool run_patiently(struct uninstaller *self, const char *statements)
     return ran;
 }
 
-/* Each row of `sql` has statements that remove something, and its name. */
-static bool remove_each(struct uninstaller *self, const char *sql)
+/* Each of `rows`, which it takes, has statements that remove something, and its name. */
+static bool remove_rows(struct uninstaller *self, PGresult *rows)
 {
-    PGresult *rows = query(self, sql, NULL);
     bool removed = rows != NULL;
     for (int row = 0; removed && row < PQntuples(rows); row++)
         if ((removed = run_patiently(self, PQgetvalue(rows, row, 0))))
             log_info("removed %s", PQgetvalue(rows, row, 1));
     PQclear(rows);
     return removed;
+}
+
+static bool remove_each(struct uninstaller *self, const char *sql)
+{
+    return remove_rows(self, query(self, sql, NULL));
 }
 
 /* Each row of `sql` is a warning. */
@@ -139,15 +143,27 @@ static bool remove_routines(struct uninstaller *self)
     return removed;
 }
 
+/* Only those that a migration creates: someone may keep tables of their own in the schema. */
+static bool remove_own_tables(struct uninstaller *self)
+{
+    struct buf migrations = {0};
+    migrate_add_sql(&migrations, 0);
+    PGresult *tables =
+        query(self,
+              "select 'DROP TABLE ' || string_agg(oid::regclass::text, ', '),"
+              "       count(*) || ' tables from schema rowcast'"
+              " from pg_class where relnamespace = to_regnamespace('rowcast') and relkind = 'r'"
+              "   and strpos($1, format('TABLE %s (', oid::regclass)) > 0 having count(*) > 0",
+              migrations.data);
+    buf_fini(&migrations);
+    return remove_rows(self, tables);
+}
+
 static bool remove_tables(struct uninstaller *self)
 {
     if (self->keeps_feed)
         return run_patiently(self, "TRUNCATE rowcast.spill, rowcast.instances");
-    return remove_each(self, "select 'DROP TABLE ' || string_agg(oid::regclass::text, ', '),"
-                             "       count(*) || ' tables from schema rowcast'"
-                             " from pg_class"
-                             " where relnamespace = to_regnamespace('rowcast') and relkind = 'r'"
-                             " having count(*) > 0");
+    return remove_own_tables(self);
 }
 
 static bool remove_schema_if_empty(struct uninstaller *self)
