@@ -26,9 +26,9 @@ static bool readable(int fd, int timeout_ms)
     return is_ready((struct pollfd){.fd = fd, .events = POLLIN}, timeout_ms);
 }
 
-bool link_poll(const PGconn *conn, int timeout_ms)
+bool link_poll(PGconn *conn, int timeout_ms)
 {
-    return readable(PQsocket(conn), timeout_ms);
+    return db_has_decrypted_input(conn) || readable(PQsocket(conn), timeout_ms);
 }
 
 static PGconn *connect_like(const PQconninfoOption *options)
@@ -80,7 +80,7 @@ void link_cut_if_dead(PGconn *conn)
 static bool can_go_on(PGconn *conn)
 {
     short events = PQflush(conn) == 0 ? POLLIN : POLLIN | POLLOUT;
-    return PQstatus(conn) != CONNECTION_OK ||
+    return PQstatus(conn) != CONNECTION_OK || db_has_decrypted_input(conn) ||
            is_ready((struct pollfd){.fd = PQsocket(conn), .events = events}, LINK_PATIENCE_MS);
 }
 

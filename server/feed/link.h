@@ -9,7 +9,7 @@
 enum { LINK_PATIENCE_MS = 5000 };
 
 /* Whether input has come by `timeout_ms`. */
-bool link_poll(const PGconn *conn, int timeout_ms);
+bool link_poll(PGconn *conn, int timeout_ms);
 
 /* Cuts `conn`, which owes an answer, unless PostgreSQL is at work. libpq then reports it lost. */
 void link_cut_if_dead(PGconn *conn);
