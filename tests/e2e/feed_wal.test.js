@@ -69,6 +69,23 @@ describe('a WAL feed', () => {
     assert.deepEqual(update.after, { ...insert.after, n: 1 });
   });
 
+  test("does not make up NULLs where a partition lacks its table's REPLICA IDENTITY FULL", async () => {
+    await db.query(`CREATE TABLE parts (id int PRIMARY KEY, body text) PARTITION BY RANGE (id);
+                    CREATE TABLE part PARTITION OF parts DEFAULT; ALTER TABLE parts REPLICA IDENTITY FULL;
+                    INSERT INTO parts VALUES (1, ${toasted(1)}), (2, NULL)`);
+    const feed = await caughtUpFeed(db, 'wal', 'parts');
+    await db.query('UPDATE parts SET id = 3 WHERE id = 1');
+    await db.query('ALTER TABLE part REPLICA IDENTITY FULL; DELETE FROM parts WHERE id = 2');
+    assert.deepEqual(
+      changesIn(await feed.events()).map(({ before, after, unavailable }) => [before ?? after, unavailable]),
+      [
+        [{ id: 1 }, ['body']],
+        [{ id: 3 }, ['body']],
+        [{ id: 2, body: null }, undefined],
+      ],
+    );
+  });
+
   test('a row that moves behind the snapshot is read again, and a stalled reader holds no lock', async () => {
     const schema = 'CREATE TABLE moving (id int PRIMARY KEY, body text);';
     await db.query(`${schema} INSERT INTO moving SELECT id, repeat('x', 999) FROM generate_series(1, 1500) id;
@@ -231,7 +248,7 @@ describe('a WAL feed', () => {
     const [table, feed] = await follow();
     await db.query(`INSERT INTO ${table} VALUES (1), (2)`);
     const [{ position }] = changesIn(await feed.events());
-    await feed.fails(/gap: the position is not in its slot/, '--from', position);
+    await feed.fails(/gap: it reads the WAL, so it cannot go back.*leave out --from/s, '--from', position);
     const other = new Feed(db, 'wal', table);
     await other.fails(/has a gap/, '--from', position);
     assert.equal(await other.listed(), undefined);

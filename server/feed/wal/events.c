@@ -164,7 +164,7 @@ static bool write_change(struct wal_events *events, const struct pgoutput_messag
                             err);
     struct row_change change = {.table = table, .relation = relation};
     if (message->kind == PGOUTPUT_UPDATE)
-        write_update(events, &change, message->change.old);
+        write_update(events, &change, wal_relation_old(relation, &message->change));
     else if (message->kind == PGOUTPUT_INSERT)
         write_event(events, &change, 'c', SLOT_CHANGE, false);
     else
@@ -190,8 +190,11 @@ static bool take_relation(struct wal_events *events, const struct pgoutput_relat
                           struct error *err)
 {
     const struct feed_table *table = consumer_table(events->consumer, described->oid);
-    return !table || wal_relation_load(relation_of(events, table), events->consumer->db,
-                                       &events->values, described, err);
+    if (!table && events->described)
+        wal_relation_note_partition(events->described, described);
+    events->described = table ? relation_of(events, table) : NULL;
+    return !table || wal_relation_load(events->described, events->consumer->db, &events->values,
+                                       described, err);
 }
 
 bool wal_events_write(struct wal_events *events, const struct pgoutput_message *message,
@@ -212,6 +215,7 @@ bool wal_events_write(struct wal_events *events, const struct pgoutput_message *
     default:
         return true;
     }
+    events->described = NULL;
     struct output *output = &events->consumer->output;
     if (!output_is_full(output) && events->values.texts.len < MOST_UNCONVERTED_BYTES)
         return true;

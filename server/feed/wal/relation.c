@@ -49,7 +49,8 @@ bool wal_relation_load(struct wal_relation *relation, PGconn *conn, struct value
     PGresult *rows = describe(conn, described, err);
     if (!rows)
         return false;
-    wal_relation_fini(relation);
+    shape_fini(&relation->shape);
+    relation->columns.count = 0;
     take_shape(&relation->shape, described, rows);
     relation->sent_count = described->columns.count;
     for (int row = 0; row < PQntuples(rows); row++) {
@@ -63,6 +64,24 @@ bool wal_relation_load(struct wal_relation *relation, PGconn *conn, struct value
     return db_ok(rows);
 }
 
+void wal_relation_note_partition(struct wal_relation *relation,
+                                 const struct pgoutput_relation *partition)
+{
+    size_t kept = 0;
+    VEC_EACH (oid, &relation->keyed_partitions)
+        if (*oid != partition->oid)
+            relation->keyed_partitions.items[kept++] = *oid;
+    relation->keyed_partitions.count = kept;
+    if (partition->replica_identity != 'f')
+        VEC_PUSH(&relation->keyed_partitions, partition->oid);
+}
+
+enum pgoutput_old wal_relation_old(const struct wal_relation *relation,
+                                   const struct pgoutput_change *change)
+{
+    return change->old && relation->keyed_partitions.count ? PGOUTPUT_OLD_IDENTITY : change->old;
+}
+
 bool wal_relation_take(struct wal_relation *relation, const struct pgoutput_change *change)
 {
     static const struct pgoutput_value absent = {.kind = PGOUTPUT_UNCHANGED};
@@ -71,10 +90,11 @@ bool wal_relation_take(struct wal_relation *relation, const struct pgoutput_chan
     if (!relation->sent_count || (old_values.count && old_values.count != relation->sent_count) ||
         (new_values.count && new_values.count != relation->sent_count))
         return false;
+    bool identity_only = wal_relation_old(relation, change) == PGOUTPUT_OLD_IDENTITY;
     /* An identity has no NULLs: those stand for the columns outside it. */
     VEC_EACH (column, &relation->columns) {
         if (!column->sent || !pgoutput_next_value(&old_values, &column->old_value) ||
-            (change->old == PGOUTPUT_OLD_IDENTITY && column->old_value.kind == PGOUTPUT_NULL))
+            (identity_only && column->old_value.kind == PGOUTPUT_NULL))
             column->old_value = absent;
         if (!column->sent || !pgoutput_next_value(&new_values, &column->new_value))
             column->new_value = absent;
@@ -88,4 +108,5 @@ void wal_relation_fini(struct wal_relation *relation)
 {
     shape_fini(&relation->shape);
     VEC_FINI(&relation->columns);
+    VEC_FINI(&relation->keyed_partitions);
 }

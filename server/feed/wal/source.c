@@ -64,9 +64,24 @@ static bool capture(struct source *source, struct error *err)
 static bool not_in_slot(const struct wal *wal, struct error *err)
 {
     return consumer_gap(wal->source.consumer,
-                        "the position is not in its slot, which holds only what this consumer has "
-                        "not been given yet",
+                        "the position is not in its slot, which holds only this consumer's own "
+                        "changes since its first start",
                         err);
+}
+
+/* The consumer itself is sound, so dropping it would be bad advice. */
+static bool cannot_go_back(const struct consumer *consumer, struct error *err)
+{
+    struct buf stored = {0};
+    position_add(&stored, &consumer->stored);
+    error_fill(err, ERR_FEED_GAP,
+               "to go on from there, leave out --from, or move an outdated --out file away; for "
+               "what was missed, empty the copies and add --snapshot with their tables",
+               "feed %s has a gap: it reads the WAL, so it cannot go back to before %s, which it "
+               "has delivered",
+               consumer->name, stored.data);
+    buf_fini(&stored);
+    return false;
 }
 
 static bool find_start(struct wal *wal, struct position *from, struct error *err)
@@ -76,8 +91,9 @@ static bool find_start(struct wal *wal, struct position *from, struct error *err
     if (from->source) {
         source->passed = source->consumer->stored_passed;
         source->resumed = from->transaction == stored->transaction;
-        return (position_same_history(from, stored) && position_compare(from, stored) >= 0) ||
-               not_in_slot(wal, err);
+        if (!position_same_history(from, stored))
+            return not_in_slot(wal, err);
+        return position_compare(from, stored) >= 0 || cannot_go_back(source->consumer, err);
     }
     source->resumed = true;
     if (!slot_create(source->consumer, &source->passed, err))
