@@ -65,6 +65,8 @@ static bool take_option(int option, struct feed_request *request, enum action *a
         return request->no_snapshot = true;
     case 'g':
         return request->skip_gap = true;
+    case 'p':
+        return request->skip_partition_drops = true;
     case 'l':
     case 'd':
         *action = option == 'l' ? LIST : DROP;
@@ -88,11 +90,17 @@ static bool parse(int argc, char **argv, struct feed_request *request, enum acti
                   struct arena *arena, struct error *err)
 {
     static const struct option options[] = {
-        {"tables", required_argument, NULL, 't'}, {"out", required_argument, NULL, 'o'},
-        {"once", no_argument, NULL, '1'},         {"no-snapshot", no_argument, NULL, 'n'},
-        {"from", required_argument, NULL, 'f'},   {"snapshot", required_argument, NULL, 's'},
-        {"skip-gap", no_argument, NULL, 'g'},     {"list", no_argument, NULL, 'l'},
-        {"drop", no_argument, NULL, 'd'},         {0},
+        {"tables", required_argument, NULL, 't'},
+        {"out", required_argument, NULL, 'o'},
+        {"once", no_argument, NULL, '1'},
+        {"no-snapshot", no_argument, NULL, 'n'},
+        {"from", required_argument, NULL, 'f'},
+        {"snapshot", required_argument, NULL, 's'},
+        {"skip-gap", no_argument, NULL, 'g'},
+        {"list", no_argument, NULL, 'l'},
+        {"drop", no_argument, NULL, 'd'},
+        {"skip-partition-drops", no_argument, NULL, 'p'},
+        {0},
     };
     for (int option; (option = command_next_option(argc, argv, options, err)) != OPTIONS_END;)
         if (!take_option(option, request, action, arena, err))
@@ -165,6 +173,8 @@ const struct command feed_command = {
              "  --from POSITION  Start after the event at POSITION.\n"
              "  --snapshot LIST  Take the snapshot of these tables again.\n"
              "  --skip-gap       Go on although some changes to a table were not captured.\n"
+             "  --skip-partition-drops\n"
+             "                   Go on whenever a partition is dropped, detached or truncated.\n"
              "  --list           Show the consumers, their lag and what is kept for them.\n"
              "  --drop           Remove the consumer, and its slot.\n",
     .run = run,

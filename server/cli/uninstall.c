@@ -20,11 +20,7 @@ struct uninstaller {
 /* The names that it returns are qualified. `param` may be NULL. */
 static PGresult *query(struct uninstaller *self, const char *sql, const char *param)
 {
-    if (!db_run(self->conn, "BEGIN; SET LOCAL search_path = pg_catalog", &self->error))
-        return NULL;
-    PGresult *rows = db_query(self->conn, sql, param != NULL, &param, &self->error);
-    db_rollback(self->conn);
-    return rows;
+    return db_query_pinned(self->conn, sql, param != NULL, &param, &self->error);
 }
 
 static bool run_patiently(struct uninstaller *self, const char *statements)

@@ -19,7 +19,19 @@ enum {
     FRESH_US = 1000 * 1000,
 };
 
-enum { SCHEMA, TABLE, COLUMNS, FROM, KEY_NAMES, KEY_DEFINITIONS, NOW_US, LSN, ROW_ESTIMATE };
+enum {
+    SCHEMA,
+    TABLE,
+    COLUMNS,
+    FROM,
+    ORDER,
+    KEY_DEFINITIONS,
+    SAME_KEY,
+    RANGE,
+    NOW_US,
+    LSN,
+    ROW_ESTIMATE
+};
 
 struct reading {
     struct source *source;
@@ -93,33 +105,49 @@ static bool on_row(void *context, struct copy_row *copied, struct error *err)
     return output_flush_if_full(&consumer->output, err);
 }
 
-/* Adds `(key) RELATION (the keys in the JSON array whose items are `keys`)`. */
-static void add_condition(struct buf *sql, const PGresult *plan, const char *relation,
-                          const struct buf *keys)
+/* `keys` are JSON objects between commas. */
+static void add_keys(struct buf *sql, const PGresult *plan, const struct buf *keys)
 {
-    const char *names = PQgetvalue(plan, 0, KEY_NAMES);
-    buf_printf(sql, " AND (%s) %s (SELECT %s FROM json_to_recordset(('[' || ", names, relation,
-               names);
-    quote_literal(sql, keys->data);
-    buf_printf(sql, " || ']')::json) k (%s))", PQgetvalue(plan, 0, KEY_DEFINITIONS));
+    buf_add_str(sql, "json_to_recordset(('[' || ");
+    quote_literal(sql, buf_str(keys));
+    buf_printf(sql, " || ']')::json) k (%s)", PQgetvalue(plan, 0, KEY_DEFINITIONS));
 }
 
-enum chunk_part { ROWS_TO_READ_AGAIN, NEXT_ROWS };
-
-static bool read_rows(struct chunk *chunk, enum chunk_part part, struct error *err)
+static void select_rows_to_read_again(struct buf *sql, const struct chunk *chunk)
 {
-    struct reading *reading = chunk->reading;
-    const struct feed_table *table = reading->table;
+    const PGresult *plan = chunk->plan;
+    buf_printf(sql, "SELECT to_json(t.*) FROM %s WHERE EXISTS (SELECT FROM ",
+               PQgetvalue(plan, 0, FROM));
+    add_keys(sql, plan, &chunk->reading->table->read_again);
+    buf_printf(sql, " WHERE %s)", PQgetvalue(plan, 0, SAME_KEY));
+    for (int range = 0; range < PQntuples(plan); range++)
+        buf_printf(sql, " AND NOT (%s)", PQgetvalue(plan, range, RANGE));
+}
+
+static void select_next_rows(struct buf *sql, const struct chunk *chunk)
+{
+    const PGresult *plan = chunk->plan;
+    uint64_t limit = chunk->reading->limit;
+    bool first = !chunk->reading->table->snapshot_after.len;
+    buf_add_str(sql, "SELECT * FROM (");
+    for (int range = 0; range < (first ? 1 : PQntuples(plan)); range++)
+        buf_printf(sql, "%s(SELECT to_json(t.*) FROM %s WHERE %s ORDER BY %s LIMIT %" PRIu64 ")",
+                   range ? " UNION ALL " : "", PQgetvalue(plan, 0, FROM),
+                   first ? "true" : PQgetvalue(plan, range, RANGE), PQgetvalue(plan, 0, ORDER),
+                   limit);
+    buf_printf(sql, ") ranges LIMIT %" PRIu64, limit);
+}
+
+typedef void select_fn(struct buf *sql, const struct chunk *chunk);
+
+static bool read_rows(struct chunk *chunk, select_fn *add_select, struct error *err)
+{
     struct buf sql = {0};
-    buf_printf(&sql, "SELECT to_json(t.*) FROM %s t WHERE true", PQgetvalue(chunk->plan, 0, FROM));
-    if (table->snapshot_after.len)
-        add_condition(&sql, chunk->plan, part == NEXT_ROWS ? ">" : "<=", &table->snapshot_after);
-    if (part == ROWS_TO_READ_AGAIN)
-        add_condition(&sql, chunk->plan, "IN", &table->read_again);
-    else
-        buf_printf(&sql, " ORDER BY %s LIMIT %" PRIu64, PQgetvalue(chunk->plan, 0, KEY_NAMES),
-                   reading->limit);
-    bool ok = session_copy(reading->reader, sql.data, on_row, chunk, err);
+    buf_add_str(&sql, "WITH last AS (SELECT * FROM ");
+    add_keys(&sql, chunk->plan, &chunk->reading->table->snapshot_after);
+    buf_add_str(&sql, ") ");
+    add_select(&sql, chunk);
+    bool ok = session_copy(chunk->reading->reader, sql.data, on_row, chunk, err);
     buf_fini(&sql);
     return ok;
 }
@@ -202,10 +230,10 @@ static bool write_chunk(struct chunk *chunk, struct error *err)
     if (!key_still_fits(&chunk->shape, &table->snapshot_after))
         start_over(table);
     begin_group(chunk);
-    if (table->read_again.len && !read_rows(chunk, ROWS_TO_READ_AGAIN, err))
+    if (table->read_again.len && !read_rows(chunk, select_rows_to_read_again, err))
         return false;
     uint64_t read_again = chunk->rows;
-    if (!read_rows(chunk, NEXT_ROWS, err))
+    if (!read_rows(chunk, select_next_rows, err))
         return false;
     end_group(chunk, chunk->rows - read_again == reading->limit);
     uint64_t fitting = CHUNK_BYTES * chunk->rows / (chunk->bytes + 1) + 1;

@@ -44,18 +44,20 @@ bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, 
     bool wal = source_if_new == SOURCE_WAL;
     consumer->holder = number_text((int64_t)random_u64());
     PGresult *row =
-        session_transact(consumer->db, asset_text("server/feed/sql/consumer_load.sql"),
-                         PARAMS(consumer->name, wal ? "wal" : "journal",
-                                wal ? new_slot_name(consumer) : NULL, consumer->holder.text),
-                         err);
+        session_query(consumer->db, asset_text("server/feed/sql/consumer_load.sql"),
+                      PARAMS(consumer->name, wal ? "wal" : "journal",
+                             wal ? new_slot_name(consumer) : NULL, consumer->holder.text),
+                      err);
     if (!row)
         return false;
-    consumer->source = (enum source_letter)PQgetvalue(row, 0, SOURCE)[0];
     if (db_text(row, 0, SLOT))
         consumer->slot = arena_strdup(&consumer->arena, PQgetvalue(row, 0, SLOT));
     consumer->stored_passed = (uint64_t)db_number(row, 0, PASSED);
     bool ok = take_position(&consumer->stored, db_text(row, 0, POSITION), err) &&
               take_position(&consumer->last_chunk, db_text(row, 0, LAST_CHUNK), err);
+    /* Last: one with a source and no position is new, and is removed if its start fails. */
+    if (ok)
+        consumer->source = (enum source_letter)PQgetvalue(row, 0, SOURCE)[0];
     PQclear(row);
     return ok;
 }
@@ -73,8 +75,8 @@ bool consumer_adopt_chunk(struct consumer *consumer, const struct position *posi
     struct buf chunk = {0};
     char *json = mem_strndup(progress.at, progress.len);
     consumer->last_chunk = *position;
-    bool ok = db_ok(session_transact(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
-                                     PARAMS(consumer->name, spell(&chunk, position), json), err));
+    bool ok = db_ok(session_query(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
+                                  PARAMS(consumer->name, spell(&chunk, position), json), err));
     free(json);
     buf_fini(&chunk);
     return ok;
@@ -93,9 +95,7 @@ static bool store_table(struct consumer *consumer, struct feed_table *table, str
     if (!table->truncated && !table->snapshot_moved)
         return true;
     bool ok = db_ok(session_query(
-        consumer->db,
-        "UPDATE rowcast.consumer_tables SET snapshot_due = $3, snapshot_after = nullif($4, ''),"
-        " partitions = CASE WHEN NOT $5 THEN partitions END WHERE consumer = $1 AND relation = $2",
+        consumer->db, asset_text("server/feed/sql/table_store.sql"),
         PARAMS(consumer->name, number_text(table->oid).text, table->snapshot_due ? "t" : "f",
                buf_str(&table->snapshot_after), table->truncated ? "t" : "f"),
         err));

@@ -26,6 +26,7 @@ struct feed_table {
 
 struct consumer {
     const char *name;
+    bool skip_partition_drops;
     PGconn *db;     /* may be pooled */
     PGconn *direct; /* holds the name, for as long as it lives */
     struct number_text holder;

@@ -37,13 +37,27 @@ static bool wait_for_name(struct run *run, bool *locked, struct error *err)
     return true;
 }
 
+/* Going on from another feed's last commit would pass over this one's events before it. */
+static bool check_file_is_own(const struct consumer *consumer, const struct record *commit,
+                              struct error *err)
+{
+    struct buf name = {0};
+    bool own =
+        !json_span_decode(&name, commit->feed) || strcmp(buf_str(&name), consumer->name) == 0;
+    buf_fini(&name);
+    return own || error_set(err, ERR_FAILED, "give each feed a file of its own",
+                            "%s was written by feed %.*s", consumer->output.name,
+                            (int)commit->feed.len, commit->feed.at);
+}
+
 static bool open_output(struct run *run, struct position *in_file, struct error *err)
 {
     struct consumer *consumer = &run->consumer;
     struct buf line = {0};
     struct record commit;
     bool ok = output_open(&consumer->output, run->request->out_path, &line, err) &&
-              record_parse(&commit, buf_str(&line), line.len, err);
+              record_parse(&commit, buf_str(&line), line.len, err) &&
+              check_file_is_own(consumer, &commit, err);
     if (ok) {
         *in_file = commit.position;
         if (commit.snapshot.len && position_same_history(in_file, &consumer->stored) &&
@@ -114,8 +128,8 @@ static bool start(struct run *run, struct error *err)
     events->delivered = from;
     if (position_compare(&from, &consumer->last_chunk) < 0)
         consumer->last_chunk = (struct position){0};
-    bool doubt;
-    if (!tables_register(consumer, &plan, err) || !tables_check(consumer, &doubt, err) ||
+    Oid doubted = InvalidOid;
+    if (!tables_register(consumer, &plan, err) || !tables_check(consumer, &doubted, err) ||
         !source_store(source, err))
         return false;
     log_info("feed %s reads the %s", consumer->name, consumer->slot ? "WAL" : "journal");
@@ -124,11 +138,15 @@ static bool start(struct run *run, struct error *err)
 
 static bool check_tables(struct source *source, struct error *err)
 {
-    bool doubt;
-    if (!tables_check(source->consumer, &doubt, err))
-        return false;
-    return !doubt || (source_catch_up(source, NULL, 0, err) && source_store(source, err) &&
-                      (!source->arrived || tables_check(source->consumer, NULL, err)));
+    for (Oid doubted = InvalidOid; tables_check(source->consumer, &doubted, err);) {
+        if (!doubted)
+            return true;
+        if (!source_catch_up(source, NULL, 0, err) || !source_store(source, err))
+            return false;
+        if (!source->arrived)
+            return true;
+    }
+    return false;
 }
 
 static bool follow(struct source *source, struct error *err)
@@ -198,7 +216,12 @@ bool feed_run(const struct settings *settings, struct feed_request request, stru
 {
     struct error logged = {0};
     for (bool patient = false; !*request.stopping; poll(NULL, 0, RETRY_MS)) {
-        struct run run = {.settings = settings, .request = &request, .consumer.name = request.name};
+        struct run run = {
+            .settings = settings,
+            .request = &request,
+            .consumer = {.name = request.name,
+                         .skip_partition_drops = request.skip_partition_drops},
+        };
         if (try_run(&run, err))
             return true;
         patient |= run.connected && !request.once;

@@ -21,6 +21,7 @@ struct feed_request {
     bool once;
     bool no_snapshot;
     bool skip_gap;
+    bool skip_partition_drops;
     struct table_patterns snapshot_again;
     struct position from;
     const volatile sig_atomic_t *stopping; /* ends the run after the current transaction */

@@ -1,6 +1,7 @@
 #include "feed/output.h"
 
 #include "feed/lines.h"
+#include "feed/record.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -40,14 +41,23 @@ static bool starts_like(const struct line *line, const char *start)
     return memcmp(line->text, start, line->len < len ? line->len : len) == 0;
 }
 
+/* An editor may have taken the last line feed away. */
+static bool is_commit(const struct line *line)
+{
+    struct record record;
+    struct error torn;
+    return line->len && starts_like(line, "{\"op\":\"commit\"") &&
+           (line->complete || record_parse(&record, line->text, line->len, &torn));
+}
+
 /* After a power cut, what was not synced may read as zeros. */
 static bool find_last_commit(const struct output *output, struct lines *lines, struct line *line,
                              struct error *err)
 {
     while (lines_previous(lines, line, err)) {
-        if (!line->text || (line->complete && line->len && starts_like(line, "{\"op\":\"commit\"")))
+        if (!line->text || is_commit(line))
             return true;
-        if (!starts_like(line, "{\"op\":\"") && *line->text != '\0')
+        if (!starts_like(line, "{\"op\":\"") && *line->text != '\0' && !starts_like(line, "\r"))
             return error_set(err, ERR_FAILED, "give --out a new file, or one that this feed wrote",
                              "%s holds something other than events", output->name);
     }
@@ -63,7 +73,10 @@ static bool cut_back(const struct output *output, struct buf *last_commit, struc
     if (ok) {
         off_t end = line.text ? line.offset + (off_t)line.len + 1 : 0;
         buf_add(last_commit, line.text, line.len);
-        ok = end == size || ftruncate(output->fd, end) == 0 || cannot("cut back", output, err);
+        if (end > size)
+            ok = write_all(output->fd, "\n", 1) || cannot("write to", output, err);
+        else if (end < size)
+            ok = ftruncate(output->fd, end) == 0 || cannot("cut back", output, err);
     }
     lines_fini(&lines);
     return ok;

@@ -64,8 +64,8 @@ bool roster_list(const struct settings *settings, struct buf *out, struct error 
 bool roster_remove(struct consumer *consumer, struct error *err)
 {
     return (!consumer->slot || slot_drop(consumer, err)) &&
-           db_ok(session_transact(consumer->db, "DELETE FROM rowcast.consumers WHERE name = $1",
-                                  PARAMS(consumer->name), err));
+           db_ok(session_query(consumer->db, "DELETE FROM rowcast.consumers WHERE name = $1",
+                               PARAMS(consumer->name), err));
 }
 
 /* PostgreSQL takes a moment to notice that a process has just ended. */

@@ -27,8 +27,8 @@ static PGresult *await(PGconn *conn, bool sent, struct error *err)
     return NULL;
 }
 
-PGresult *session_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
-                        struct error *err)
+static PGresult *query(PGconn *conn, const char *sql, int param_count, const char *const *params,
+                       struct error *err)
 {
     return await(conn, PQsendQueryParams(conn, sql, param_count, NULL, params, NULL, NULL, 0), err);
 }
@@ -41,9 +41,9 @@ bool session_run(PGconn *conn, const char *sql, struct error *err)
 bool session_begin(PGconn *conn, struct error *err)
 {
     return session_run(conn,
-                       "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;"
-                       "SELECT set_config('synchronous_commit', 'on', true)"
-                       " WHERE current_setting('synchronous_commit') = 'off'",
+                       DB_BEGIN_PINNED_SQL "SET LOCAL statement_timeout = 0;"
+                                           "SELECT set_config('synchronous_commit', 'on', true)"
+                                           " WHERE current_setting('synchronous_commit') = 'off'",
                        err);
 }
 
@@ -53,7 +53,7 @@ bool session_end(PGconn *conn, bool ok, struct error *err)
         return session_run(conn, "COMMIT", err);
     struct error unreported;
     if (PQtransactionStatus(conn) != PQTRANS_ACTIVE)
-        PQclear(session_query(conn, "ROLLBACK", NO_PARAMS, &unreported));
+        PQclear(query(conn, "ROLLBACK", NO_PARAMS, &unreported));
     return false;
 }
 
@@ -65,20 +65,20 @@ static PGresult *commit_with(PGconn *conn, PGresult *result, struct error *err)
     return NULL;
 }
 
-PGresult *session_transact(PGconn *conn, const char *sql, int param_count,
-                           const char *const *params, struct error *err)
+PGresult *session_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
+                        struct error *err)
 {
+    if (PQtransactionStatus(conn) != PQTRANS_IDLE)
+        return query(conn, sql, param_count, params, err);
     bool begun = session_begin(conn, err);
-    return commit_with(conn, begun ? session_query(conn, sql, param_count, params, err) : NULL,
-                       err);
+    return commit_with(conn, begun ? query(conn, sql, param_count, params, err) : NULL, err);
 }
 
 PGresult *session_provision(PGconn *conn, const char *sql, int param_count,
                             const char *const *params, struct error *err)
 {
     bool begun = session_run(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
-    return commit_with(conn, begun ? session_query(conn, sql, param_count, params, err) : NULL,
-                       err);
+    return commit_with(conn, begun ? query(conn, sql, param_count, params, err) : NULL, err);
 }
 
 struct copy_field copy_row_field(struct copy_row *row)

@@ -1,12 +1,13 @@
-/* Blocking SQL for the feed. It leaves no state outside a transaction, so a pooler may carry it. */
+/*
+ * Blocking SQL for the feed, which notices a link that has gone silent. It leaves no state outside
+ * a transaction, so a pooler may carry it.
+ *
+ * Its transactions search pg_catalog alone. On the login's own path, whoever may create a function
+ * or an operator could have it run with the login's rights, as a closer match than PostgreSQL's.
+ */
 #pragma once
 
 #include "db/libpq.h"
-
-/* As db_query() and db_run(), but they notice a link that has gone silent. */
-MUST_CHECK PGresult *session_query(PGconn *conn, const char *sql, int param_count,
-                                   const char *const *params, struct error *err);
-MUST_CHECK bool session_run(PGconn *conn, const char *sql, struct error *err);
 
 /* Begins a transaction whose commit is durable, whatever the database's defaults are. */
 MUST_CHECK bool session_begin(PGconn *conn, struct error *err);
@@ -14,9 +15,13 @@ MUST_CHECK bool session_begin(PGconn *conn, struct error *err);
 /* Commits if `ok`, else rolls back. Returns whether it committed. */
 MUST_CHECK bool session_end(PGconn *conn, bool ok, struct error *err);
 
-/* One statement in such a transaction. The caller clears the result. */
-MUST_CHECK PGresult *session_transact(PGconn *conn, const char *sql, int param_count,
-                                      const char *const *params, struct error *err);
+/* Runs statements as they are, with no transaction around them. */
+MUST_CHECK bool session_run(PGconn *conn, const char *sql, struct error *err);
+
+/* One statement, in the open transaction or else in one of its own. The caller clears the result.
+ */
+MUST_CHECK PGresult *session_query(PGconn *conn, const char *sql, int param_count,
+                                   const char *const *params, struct error *err);
 
 /* The same for DDL: under Rowcast's lock, and giving way with ERR_TABLE_LOCKED to busy tables. */
 MUST_CHECK PGresult *session_provision(PGconn *conn, const char *sql, int param_count,

@@ -80,11 +80,11 @@ static bool store_tables(struct consumer *consumer, const struct tables_plan *pl
     buf_add_str(&labels, "{}");
     VEC_EACH (table, &consumer->tables)
         quote_array_append(&labels, table->label);
-    PGresult *stored = session_transact(
-        consumer->db, asset_text("server/feed/sql/tables_register.sql"),
-        PARAMS(consumer->name, consumer->table_oids.data, labels.data, consumer->slot,
-               plan->snapshot_new ? "t" : "f", again, plan->skip_gap ? "t" : "f"),
-        err);
+    PGresult *stored =
+        session_query(consumer->db, asset_text("server/feed/sql/tables_register.sql"),
+                      PARAMS(consumer->name, consumer->table_oids.data, labels.data, consumer->slot,
+                             plan->snapshot_new ? "t" : "f", again, plan->skip_gap ? "t" : "f"),
+                      err);
     buf_fini(&labels);
     for (int row = 0; row < PQntuples(stored); row++) {
         struct feed_table *table = consumer_table(consumer, db_oid(stored, row, OID));
@@ -107,31 +107,47 @@ static bool refuse_table(const struct consumer *consumer, const char *label, boo
                          struct error *err)
 {
     char hint[sizeof err->hint];
-    (void)snprintf(hint, sizeof hint,
-                   "empty its copies and pass --snapshot %s, or pass --skip-gap to go on without "
-                   "those changes",
-                   label);
-    const char *capture = consumer->slot ? "taken out of its publication"
+    bool may_be_retention = !broken && !consumer->skip_partition_drops;
+    (void)snprintf(
+        hint, sizeof hint,
+        "%sempty its copies and pass --snapshot %s, or pass --skip-gap to go on without "
+        "those changes",
+        may_be_retention ? "if old partitions expire, run with --skip-partition-drops; else " : "",
+        label);
+    const char *capture = consumer->slot ? "was taken out of its publication"
                                          : "had its journal triggers disabled or removed";
     if (broken)
-        return error_set(err, ERR_FEED_GAP, hint, "feed %s has a gap: %s was dropped, or %s",
-                         consumer->name, label, capture);
+        return error_set(err, ERR_FEED_GAP, hint,
+                         "feed %s has a gap: %s was dropped or replaced, or %s", consumer->name,
+                         label, capture);
     return error_set(err, ERR_FEED_GAP, hint,
                      "feed %s has a gap: a partition of %s was attached, detached, dropped, "
                      "truncated or rewritten, which no event reports",
                      consumer->name, label);
 }
 
-bool tables_check(struct consumer *consumer, bool *doubt, struct error *err)
+static bool judge(const struct consumer *consumer, const PGresult *found, Oid *doubted,
+                  struct error *err)
 {
-    enum { NAME, BROKEN };
-    PGresult *found = session_transact(consumer->db, asset_text("server/feed/sql/tables_check.sql"),
-                                       PARAMS(consumer->name, consumer->slot), err);
-    bool ok = found != NULL;
-    if (doubt)
-        *doubt = PQntuples(found) > 0;
-    if (PQntuples(found) && (!doubt || db_flag(found, 0, BROKEN)))
-        ok = refuse_table(consumer, PQgetvalue(found, 0, NAME), db_flag(found, 0, BROKEN), err);
-    PQclear(found);
-    return ok;
+    enum { OID, NAME, BROKEN, FORGIVEN };
+    const char *label = PQgetvalue(found, 0, NAME);
+    bool broken = db_flag(found, 0, BROKEN);
+    bool unexplained = db_oid(found, 0, OID) == *doubted;
+    *doubted = db_oid(found, 0, OID);
+    if (broken || !db_flag(found, 0, FORGIVEN))
+        return (!broken && !unexplained) || refuse_table(consumer, label, broken, err);
+    log_info("a partition of %s has gone or has a new file; its rows get no events", label);
+    return true;
+}
+
+bool tables_check(struct consumer *consumer, Oid *doubted, struct error *err)
+{
+    Oid may_lose = consumer->skip_partition_drops ? *doubted : InvalidOid;
+    PGresult *found =
+        session_query(consumer->db, asset_text("server/feed/sql/tables_check.sql"),
+                      PARAMS(consumer->name, consumer->slot, number_text(may_lose).text), err);
+    if (!PQntuples(found))
+        *doubted = InvalidOid;
+    bool ok = !PQntuples(found) || judge(consumer, found, doubted, err);
+    return db_ok(found) && ok;
 }

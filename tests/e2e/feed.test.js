@@ -222,6 +222,64 @@ for (const source of SOURCES) {
       await feed.fails(/gap: a partition of public.parts/);
     });
 
+    async function followPartitioned() {
+      const table = `t${++made}`;
+      await db.query(`
+        CREATE TABLE ${table} (id int PRIMARY KEY, n serial) PARTITION BY RANGE (id);
+        CREATE TABLE ${table}_old PARTITION OF ${table} FOR VALUES FROM (0) TO (10);
+        CREATE TABLE ${table}_new PARTITION OF ${table} FOR VALUES FROM (10) TO (20)`);
+      const run = async (...transactions) => {
+        for (const sql of transactions) await db.query(sql.replaceAll('%', table));
+      };
+      return [run, await caughtUpFeed(db, source, table)];
+    }
+
+    test('finds rows that came or went with a partition while it was stopped', async () => {
+      const [run, feed] = await followPartitioned();
+      const attach = (name, from) => `ALTER TABLE % ATTACH PARTITION ${name} FOR VALUES FROM (${from}) TO (${from + 10})`;
+      for (const steps of [
+        ['ALTER TABLE % DETACH PARTITION %_old', 'INSERT INTO %_old VALUES (1, 0)', attach('%_old', 0)],
+        [`CREATE TABLE %_a (LIKE %); INSERT INTO %_a VALUES (21, 0); ${attach('%_a', 20)}`],
+        [
+          'CREATE TABLE %_b (LIKE %) PARTITION BY LIST (id); CREATE TABLE %_c PARTITION OF %_b DEFAULT',
+          'INSERT INTO %_b VALUES (31, 0)',
+          attach('%_b', 30),
+        ],
+        ['TRUNCATE %', 'INSERT INTO % VALUES (1)', 'TRUNCATE %_old'],
+        ['TRUNCATE %', 'INSERT INTO % VALUES (1)', 'DROP TABLE %_old'],
+      ]) {
+        await run(...steps);
+        await feed.fails(/gap: a partition of/);
+        await feed.text('--skip-gap');
+      }
+    });
+
+    test('outlives retention with --skip-partition-drops, but not rows that arrive unseen', async () => {
+      const [run, feed] = await followPartitioned();
+      await run('INSERT INTO % VALUES (1)', 'TRUNCATE %_old');
+      await feed.fails(/gap: a partition of.*--skip-partition-drops/s);
+      const running = feed.start('--skip-partition-drops');
+      await running.logged(/its rows get no events/);
+      await run('ALTER TABLE % DETACH PARTITION %_old', 'INSERT INTO % VALUES (11)');
+      await running.logged(/get no events.*get no events/s);
+      await run('INSERT INTO %_old VALUES (2, 0)', 'ALTER TABLE % ATTACH PARTITION %_old DEFAULT');
+      const { code, stdout, stderr } = await running.wait();
+      assert.deepEqual(outline(parseEvents(stdout)), ['c 11', 'commit']);
+      assert.match(stderr, /gap: a partition of/);
+      assert.equal(code, 1);
+    });
+
+    test('reports a table whose name another has taken, running or not', async () => {
+      await db.query('CREATE SCHEMA swap; CREATE TABLE swap.items (id int PRIMARY KEY)');
+      const feed = await caughtUpFeed(db, source, 'swap.*');
+      const running = feed.start();
+      await running.logged(/reads the/);
+      await db.query('ALTER TABLE swap.items RENAME TO old; CREATE TABLE swap.items (id int PRIMARY KEY)');
+      await running.logged(/gap: swap.items was dropped or replaced/);
+      await feed.fails(/gap: swap.items was dropped or replaced/);
+      await feed.text('--snapshot', 'swap.items');
+    });
+
     test('reports a table that was made anew, until it is read again', async () => {
       const [table, feed] = await follow();
       await db.query(`DROP TABLE ${table}; CREATE TABLE ${table} (id int PRIMARY KEY);
@@ -280,9 +338,31 @@ for (const source of SOURCES) {
       assert.ok(fs.readFileSync(file, 'utf8').startsWith(whole));
       assert.deepEqual(outline(readEvents(file)), ['c 1', 'commit', 'c 2', 'commit']);
 
+      for (const ending of ['', '\r\n\r\n']) {
+        fs.writeFileSync(file, fs.readFileSync(file, 'utf8').trimEnd() + ending);
+        await feed.text('--out', file);
+        assert.deepEqual(outline(readEvents(file)), ['c 1', 'commit', 'c 2', 'commit']);
+      }
+
       fs.writeFileSync(file, 'my notes\n');
       await feed.fails(/something other than events/, '--out', file);
       assert.equal(fs.readFileSync(file, 'utf8'), 'my notes\n');
+    });
+
+    test("refuses another feed's file, and keeps a consumer whose position it cannot read", async () => {
+      const [table, feed] = await follow();
+      const [otherTable, other] = await follow();
+      const file = newFile();
+      for (const name of [table, otherTable]) await db.query(`INSERT INTO ${name} VALUES (1)`);
+      await other.text('--out', file);
+      await feed.fails(/was written by feed.*a file of its own/s, '--out', file);
+
+      const setFormat = (format) =>
+        db.query('UPDATE rowcast.consumers SET position = overlay(position PLACING $2 FROM 2) WHERE name = $1', [feed.name, format]);
+      await setFormat('2');
+      await feed.fails(/newer Rowcast/);
+      await setFormat('1');
+      assert.deepEqual(outline(await feed.events()), ['c 1', 'commit']);
     });
 
     test('loses nothing to a full disk, and resumes after any row of a COPY', async () => {

@@ -46,6 +46,21 @@ static bool lacks_image(const struct target_table *table, const char *needed, st
                      table->name);
 }
 
+/* An UPDATE would silently keep the value that such a column has. */
+static bool check_identity(struct target *target, struct statement *statement,
+                           const struct target_table *table, struct json_span key,
+                           struct json_span row, struct error *err)
+{
+    if (!table->has_loose_identity)
+        return true;
+    statement_begin(statement, "SELECT FROM ", table);
+    statement_add(statement, " WHERE ", CLAUSE_EQUAL, key);
+    if (!statement_add(statement, " AND NOT (", CLAUSE_SAME_IDENTITY, row))
+        return true;
+    buf_add_char(&statement->sql, ')');
+    return statement_send(statement, &target->pipeline, NO_OTHER_IDENTITY, err);
+}
+
 static bool put_row(struct target *target, struct statement *statement,
                     const struct target_table *table, const struct record *record,
                     struct error *err)
@@ -58,6 +73,8 @@ static bool put_row(struct target *target, struct statement *statement,
         (missing->generated_in_source || (record->op != OP_UPDATE && !record->moved_from.len)))
         return error_set(err, ERR_FAILED, "make it a generated column in the target too",
                          "the feed does not carry column %s of %s", missing->sql_name, table->name);
+    if (!check_identity(target, statement, table, record->key, row, err))
+        return false;
     /* If the row is not there yet, the snapshot is still to bring it whole. */
     if (missing)
         return !build_update(statement, table, row, record->key) ||
@@ -93,6 +110,9 @@ bool change_revert(struct target *target, struct statement *statement,
         return lacks_image(
             table, "only journal mode full, or the WAL with REPLICA IDENTITY FULL, can be reverted",
             err);
+    if (record->op == OP_UPDATE &&
+        !check_identity(target, statement, table, record->key, record->before, err))
+        return false;
     if (record->op == OP_DELETE) {
         statement_begin_insert(statement, table, record->before, record->key);
         buf_add_str(&statement->sql, " DO NOTHING");

@@ -68,7 +68,7 @@ bool memory_advance(struct memory *memory, struct target *target, const struct p
     position_add(&memory->position, position);
     return pipeline_send(
         &target->pipeline,
-        "INSERT INTO rowcast.applied SELECT $1::bigint, unnest($2::text[]), $3::text"
+        "INSERT INTO rowcast.applied SELECT $1::bigint, pg_catalog.unnest($2::text[]), $3::text"
         " ON CONFLICT (history, subject) DO UPDATE SET position = $3",
         PARAMS(number_text((int64_t)position->history).text, memory->names.data,
                memory->position.data),

@@ -14,7 +14,11 @@ struct origin {
     struct position position;
 };
 
-enum expectation { ANY_ROWS, ONE_ROW };
+enum expectation {
+    ANY_ROWS,
+    ONE_ROW,           /* which is as an event left it */
+    NO_OTHER_IDENTITY, /* no row: one would have another identity than the event gives it */
+};
 
 struct pipeline {
     PGconn *conn;

@@ -13,6 +13,7 @@ struct replay {
     struct memory memory;
     struct position latest; /* the last event of a group that has no commit yet */
     bool begun;             /* the target is in a transaction */
+    bool deferring;         /* its constraints, to the commit */
     bool unsynced;          /* some commit may not be on its disk */
     size_t applied;
     struct buf feed_name;
@@ -27,7 +28,18 @@ static bool begin(struct replay *replay, struct error *err)
 {
     bool begun = replay->begun;
     replay->begun = true;
+    replay->deferring &= begun;
     return begun || send_command(replay, "BEGIN", err);
+}
+
+/* The source checked a deferrable constraint after a whole statement, or later; not row by row. */
+static bool defer_constraints(struct replay *replay, const struct target_table *table,
+                              struct error *err)
+{
+    if (replay->deferring || !table->has_deferrable)
+        return true;
+    replay->deferring = true;
+    return send_command(replay, "SET CONSTRAINTS ALL DEFERRED", err);
 }
 
 /* A feed that was restarted repeats an unfinished transaction, or takes a chunk anew. */
@@ -86,7 +98,7 @@ static bool take_change(struct replay *replay, const struct record *record, stru
         return check_same_past(&subject->applied, &record->position, err);
     }
     memory_touch(&replay->memory, subject);
-    if (!begin(replay, err))
+    if (!begin(replay, err) || !defer_constraints(replay, table, err))
         return false;
     return record->op == OP_SCHEMA ? take_schema(replay, subject, record, err)
                                    : change_apply(target, &replay->statement, table, record, err);
@@ -100,8 +112,12 @@ static bool check_no_hole(const struct subject *feed, const struct record *commi
     if (!feed->applied.source || position_compare(&commit->previous, &feed->applied) <= 0)
         return true;
     struct buf hint = {0};
-    buf_add_str(&hint, "apply those first, or run the feed with --from ");
-    position_add(&hint, &feed->applied);
+    if (commit->position.source == SOURCE_WAL) {
+        buf_add_str(&hint, "apply those first: a WAL feed cannot repeat them");
+    } else {
+        buf_add_str(&hint, "apply those first, or run the feed with --from ");
+        position_add(&hint, &feed->applied);
+    }
     buf_add_str(&hint, "; to go on without them, delete the feed's row in rowcast.applied");
     error_fill(err, ERR_FEED_GAP, hint.data,
                "there is a gap: events of %s before this transaction "

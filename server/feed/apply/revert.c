@@ -99,6 +99,7 @@ static bool revert_file(const char *url, int file, const struct revert_range *ra
     struct revert revert = {.range = range};
     struct target *target = &revert.target;
     bool ok = target_open(target, url, err) && session_begin(target->pipeline.conn, err) &&
+              session_run(target->pipeline.conn, "SET CONSTRAINTS ALL DEFERRED", err) &&
               undo_lines(&revert, file, err) &&
               (revert.undone ||
                error_set(err, ERR_FAILED, "snapshot rows are not changes", "no change matches")) &&

@@ -44,12 +44,18 @@ static void add_param(struct statement *statement, const struct target_column *c
     buf_add_str(&statement->sql, column->after_param);
 }
 
+static bool is_condition(enum clause clause)
+{
+    return clause == CLAUSE_EQUAL || clause == CLAUSE_SAME_IDENTITY || clause == CLAUSE_SAME_JSON;
+}
+
 static void add_member(struct statement *statement, enum clause clause,
                        const struct target_column *column, struct json_span value)
 {
     struct buf *sql = &statement->sql;
     if (clause == CLAUSE_SAME_JSON) {
-        buf_printf(sql, "coalesce(to_jsonb(%s), 'null') = coalesce(to_jsonb(", column->sql_name);
+        buf_printf(sql, "coalesce(pg_catalog.to_jsonb(%s), 'null') = coalesce(pg_catalog.to_jsonb(",
+                   column->sql_name);
         add_param(statement, column, value);
         buf_add_str(sql, "), 'null')");
         return;
@@ -60,13 +66,16 @@ static void add_member(struct statement *statement, enum clause clause,
         buf_add_str(sql, " = excluded.");
         buf_add_str(sql, column->sql_name);
     } else if (clause != CLAUSE_NAMES && clause != CLAUSE_KEY_NAMES) {
-        buf_add_str(sql, clause == CLAUSE_VALUES ? "" : " = ");
+        if (clause != CLAUSE_VALUES)
+            buf_add_str(sql, is_condition(clause) ? column->equals : " = ");
         add_param(statement, column, value);
     }
 }
 
 static bool belongs_in(enum clause clause, const struct target_column *column)
 {
+    if (clause == CLAUSE_SAME_IDENTITY)
+        return column->always_identity;
     if (clause == CLAUSE_SET || clause == CLAUSE_SET_EXCLUDED)
         return !column->generated && !column->always_identity;
     return !column->generated || (clause != CLAUSE_NAMES && clause != CLAUSE_VALUES);
@@ -75,7 +84,7 @@ static bool belongs_in(enum clause clause, const struct target_column *column)
 bool statement_add(struct statement *statement, const char *text, enum clause clause,
                    struct json_span row)
 {
-    const char *separator = clause == CLAUSE_EQUAL || clause == CLAUSE_SAME_JSON ? " AND " : ", ";
+    const char *separator = is_condition(clause) ? " AND " : ", ";
     const struct target_column *column = NULL;
     bool any = false;
     struct json_cursor cursor = json_span_enter(row);

@@ -18,13 +18,14 @@ struct statement {
 
 /* How each member of a row is spelled. Generated columns are only ever named or compared. */
 enum clause {
-    CLAUSE_KEY_NAMES,    /* a, b */
-    CLAUSE_NAMES,        /* a, b */
-    CLAUSE_VALUES,       /* $1, $2 */
-    CLAUSE_SET,          /* a = $1, b = $2 */
-    CLAUSE_SET_EXCLUDED, /* a = excluded.a, b = excluded.b */
-    CLAUSE_EQUAL,        /* a = $1 AND b = $2 */
-    CLAUSE_SAME_JSON,    /* the same for any type, and NULL */
+    CLAUSE_KEY_NAMES,     /* a, b */
+    CLAUSE_NAMES,         /* a, b */
+    CLAUSE_VALUES,        /* $1, $2 */
+    CLAUSE_SET,           /* a = $1, b = $2 */
+    CLAUSE_SET_EXCLUDED,  /* a = excluded.a, b = excluded.b */
+    CLAUSE_EQUAL,         /* a = $1 AND b = $2 */
+    CLAUSE_SAME_IDENTITY, /* the same, of GENERATED ALWAYS identity columns alone */
+    CLAUSE_SAME_JSON,     /* the same for any type, and NULL */
 };
 
 /* Starts with `verb` and the table. */

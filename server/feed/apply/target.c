@@ -30,23 +30,45 @@ void target_close(struct target *target)
 PGresult *target_query(struct target *target, const char *sql, int param_count,
                        const char *const *params, struct error *err)
 {
+    PGconn *conn = target->pipeline.conn;
     if (!pipeline_drain(&target->pipeline, err))
         return NULL;
-    return session_query(target->pipeline.conn, sql, param_count, params, err);
+    if (PQtransactionStatus(conn) == PQTRANS_IDLE)
+        return session_query(conn, sql, param_count, params, err);
+    if (!session_run(conn, "SET LOCAL search_path = pg_catalog, pg_temp", err))
+        return NULL;
+    PGresult *result = session_query(conn, sql, param_count, params, err);
+    if (result && session_run(conn, "SET LOCAL search_path TO DEFAULT", err))
+        return result;
+    PQclear(result);
+    return NULL;
 }
 
 static bool load_columns(struct target *target, struct target_table *table, struct error *err)
 {
-    enum { JSON_NAME, SQL_NAME, BEFORE, AFTER, TAKES_JSON, TAKES_JSON_NULL, GENERATED, IDENTITY };
+    enum {
+        JSON_NAME,
+        SQL_NAME,
+        EQUALS,
+        BEFORE,
+        AFTER,
+        TAKES_JSON,
+        TAKES_JSON_NULL,
+        GENERATED,
+        IDENTITY,
+        IS_KEY
+    };
     struct arena *arena = &target->arena;
     PGresult *rows = target_query(target, asset_text("server/feed/apply/sql/columns.sql"),
                                   PARAMS(number_text(table->oid).text), err);
     table->column_count = (size_t)PQntuples(rows);
     table->columns = ARENA_NEW(arena, struct target_column, table->column_count);
-    for (int row = 0; row < PQntuples(rows); row++)
+    for (int row = 0; row < PQntuples(rows); row++) {
+        table->has_loose_identity |= db_flag(rows, row, IDENTITY) && !db_flag(rows, row, IS_KEY);
         table->columns[row] = (struct target_column){
             .json_name = json_span_of(arena_strdup(arena, PQgetvalue(rows, row, JSON_NAME))),
             .sql_name = arena_strdup(arena, PQgetvalue(rows, row, SQL_NAME)),
+            .equals = arena_strdup(arena, PQgetvalue(rows, row, EQUALS)),
             .before_param = arena_strdup(arena, PQgetvalue(rows, row, BEFORE)),
             .after_param = arena_strdup(arena, PQgetvalue(rows, row, AFTER)),
             .takes_json = db_flag(rows, row, TAKES_JSON),
@@ -54,10 +76,11 @@ static bool load_columns(struct target *target, struct target_table *table, stru
             .generated = db_flag(rows, row, GENERATED),
             .always_identity = db_flag(rows, row, IDENTITY),
         };
+    }
     return db_ok(rows);
 }
 
-enum { OID, NAME, IS_PLAIN, OBSTACLE };
+enum { OID, NAME, IS_PLAIN, HAS_DEFERRABLE, OBSTACLE };
 
 static bool check_table(const PGresult *row, const char *schema, const char *name,
                         struct error *err)
@@ -85,6 +108,7 @@ static struct target_table *load_table(struct target *target, const char *schema
         table->oid = db_oid(row, 0, OID);
         table->name = arena_strdup(&target->arena, PQgetvalue(row, 0, NAME));
         table->only = db_flag(row, 0, IS_PLAIN) ? "ONLY " : "";
+        table->has_deferrable = db_flag(row, 0, HAS_DEFERRABLE);
     }
     PQclear(row);
     return table && load_columns(target, table, err) ? table : NULL;

@@ -9,6 +9,7 @@
 struct target_column {
     struct json_span json_name;
     const char *sql_name;
+    const char *equals;                     /* SQL that compares it with a value, as a key does */
     const char *before_param, *after_param; /* SQL that makes a parameter its value */
     bool takes_json;                        /* its parameter is JSON, not a string's text */
     bool takes_json_null;                   /* null cannot mean NULL */
@@ -22,6 +23,8 @@ struct target_table {
     const char *only; /* "ONLY " where there could be inheritance children */
     struct target_column *columns;
     size_t column_count;
+    bool has_deferrable;
+    bool has_loose_identity; /* GENERATED ALWAYS outside the key: no UPDATE can follow it */
     UT_hash_handle hh;
 };
 
@@ -47,6 +50,10 @@ void target_forget_tables(struct target *target);
 struct target_column *target_column(const struct target_table *table, struct json_span name,
                                     const struct target_column *previous);
 
-/* An ordinary query, after all that was sent. The caller clears the result. */
+/*
+ * An ordinary query, after all that was sent, and with session.h's search path. What is sent
+ * through the pipeline has the login's, which the table's own checks may need. The caller clears
+ * the result.
+ */
 MUST_CHECK PGresult *target_query(struct target *target, const char *sql, int param_count,
                                   const char *const *params, struct error *err);

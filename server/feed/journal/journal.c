@@ -41,7 +41,7 @@ void journal_setup_fini(struct journal_setup *setup)
 
 bool journal_number(PGconn *conn, struct error *err)
 {
-    return db_ok(session_transact(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
+    return db_ok(session_query(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
 }
 
 enum { RELATION, LABEL, MODE, PROBLEM, REMEDY };
@@ -157,7 +157,7 @@ bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct erro
     if (!feed_uses_journal(conn, &more, err) || (more && !journal_number(conn, err)))
         return false;
     while (more) {
-        PGresult *result = session_transact(
+        PGresult *result = session_query(
             conn, "SELECT rowcast.journal_trim($1::bigint * interval '1 ms', $2)",
             PARAMS(number_text(setup->max_age_ms).text, number_text(setup->max_bytes).text), err);
         if (!result)

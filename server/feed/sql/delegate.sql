@@ -14,7 +14,8 @@ BEGIN
         'EXECUTE ON ROUTINE rowcast.journal_install, rowcast.journal_function_sql,
             rowcast.journal_triggers, rowcast.journal_sequence, rowcast.journal_number,
             rowcast.journal_settle_steps, rowcast.journal_begin_history, rowcast.journal_trim,
-            rowcast.feed_capture, rowcast.feed_partitions, rowcast.feed_partitions_moved']
+            rowcast.feed_capture, rowcast.feed_partitions, rowcast.feed_partitions_came,
+            rowcast.feed_partitions_moved']
     LOOP
         EXECUTE format('GRANT %s TO %s', privilege, current_setting('rowcast.login')::regrole);
     END LOOP;

@@ -1,7 +1,7 @@
 -- Statements that make a replication connection spell values as this session does, but dates in ISO
 -- style. A reader may take any time over its events, so TCP is what finds a dead peer. The timeout is
 -- the longest there is: with 0 the sender would look for a reply after every message.
-SELECT string_agg(format('SELECT set_config(%L, %L, false);', name, value), '')
+SELECT string_agg(format('SELECT pg_catalog.set_config(%L, %L, false);', name, value), '')
 FROM (SELECT name, current_setting(name)
       FROM unnest('{TimeZone,IntervalStyle,extra_float_digits,bytea_output,lc_monetary,search_path}'::text[]) name
       UNION ALL

@@ -114,6 +114,5 @@ bool slot_drop(struct consumer *consumer, struct error *err)
 {
     const char *drop =
         arena_printf(&consumer->arena, "DROP PUBLICATION IF EXISTS %s", consumer->slot);
-    return remove_slot(consumer, err) &&
-           db_ok(session_transact(consumer->db, drop, NO_PARAMS, err));
+    return remove_slot(consumer, err) && db_ok(session_query(consumer->db, drop, NO_PARAMS, err));
 }

@@ -1,5 +1,8 @@
--- Table $2 in schema $1, and what would make rows written to it differ from the events.
+-- Table $2 in schema $1, whether it has a deferrable constraint, and what would make rows written to
+-- it differ from the events.
 SELECT c.oid, format('%I.%I', n.nspname, c.relname), c.relkind = 'r',
+       EXISTS (SELECT FROM rowcast.feed_family(c.oid) f JOIN pg_constraint ON conrelid = f.oid
+               WHERE condeferrable AND contype IN ('u', 'x')),
        CASE WHEN current_setting('session_replication_role') <> 'replica' THEN (
            SELECT min(obstacle) FROM rowcast.feed_family(c.oid) f, LATERAL (
                SELECT format('foreign key %I', conname) FROM pg_constraint

@@ -11,6 +11,19 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT type FROM chain ORDER BY depth DESC LIMIT 1
 $$;
 
+-- What to put between a column of type `declared` and a value of its base type, to compare them as
+-- a primary key does. No search path can lead it to another operator.
+CREATE OR REPLACE FUNCTION rowcast.feed_comparison(declared oid, operator text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('::%s OPERATOR(%s.%s) ', format_type(base, -1), coalesce((
+        SELECT o.oprnamespace::regnamespace FROM pg_opclass c
+        JOIN pg_am ON pg_am.oid = opcmethod AND amname = 'btree'
+        JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = base AND amoprighttype = base
+        JOIN pg_operator o ON o.oid = amopopr
+        WHERE opcdefault AND opcintype = base AND oprname = operator), 'pg_catalog'), operator)
+    FROM rowcast.feed_base_type(declared) base
+$$;
+
 -- The table and its partitions at every level.
 CREATE OR REPLACE FUNCTION rowcast.feed_family(root oid) RETURNS SETOF pg_class
 LANGUAGE plpgsql STABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
@@ -97,5 +110,5 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY label, p.name IS NULL, p.n DESC
 $$;
 
-GRANT EXECUTE ON FUNCTION rowcast.feed_base_type, rowcast.feed_family, rowcast.feed_columns,
-    rowcast.feed_column_json, rowcast.feed_shape, rowcast.feed_resolve TO PUBLIC;
+GRANT EXECUTE ON FUNCTION rowcast.feed_base_type, rowcast.feed_comparison, rowcast.feed_family,
+    rowcast.feed_columns, rowcast.feed_column_json, rowcast.feed_shape, rowcast.feed_resolve TO PUBLIC;

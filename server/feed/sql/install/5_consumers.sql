@@ -12,22 +12,40 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
       AND to_jsonb(r) ->> 'prqual' IS NULL AND to_jsonb(r) ->> 'prattrs' IS NULL
 $$;
 
+-- Each partition as "oid:file:link", where the link is the transaction that attached it. In a list
+-- that was stored, a part that is empty or missing matches any.
 CREATE OR REPLACE FUNCTION rowcast.feed_partitions(root oid) RETURNS text[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT concat(oid, ':', relfilenode) FROM rowcast.feed_family(root)
-                 WHERE oid <> root AND relkind <> 'p' ORDER BY oid)
+    SELECT ARRAY(SELECT concat_ws(':', oid, relfilenode, i.xmin)
+                 FROM rowcast.feed_family(root) JOIN pg_inherits i ON inhrelid = oid
+                 WHERE oid <> root ORDER BY oid)
 $$;
 
--- Whether rows may have come or gone with a partition since `known`. One that was made as a
--- partition, or is attached while empty, brings none.
+-- Whether rows may have come with a partition since `known`. One that is empty brought none, nor did
+-- one that was made as a partition: ATTACH shows by changing the columns in the same command.
+CREATE OR REPLACE FUNCTION rowcast.feed_partitions_came(root oid, known text[]) RETURNS boolean
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+    WITH was AS (SELECT split_part(p, ':', 1)::oid AS oid, split_part(p, ':', 3) AS link FROM unnest(known) p),
+    attached AS MATERIALIZED (
+        SELECT f.oid FROM rowcast.feed_family(root) f
+        JOIN pg_inherits i ON i.inhrelid = f.oid JOIN pg_type t ON t.oid = f.reltype
+        LEFT JOIN was ON was.oid = f.oid AND was.link IN ('', i.xmin::text)
+        WHERE f.oid <> root AND was.oid IS NULL AND (i.xmin <> t.xmin OR EXISTS (
+            SELECT FROM pg_attribute a WHERE attrelid = f.oid AND a.xmin = i.xmin AND a.cmin = i.cmin)))
+    SELECT EXISTS (SELECT FROM attached, rowcast.feed_family(attached.oid) f WHERE pg_relation_size(f.oid) > 0)
+$$;
+
+-- Whether rows may have come or gone with a partition since `known`. Files that it leaves open were
+-- replaced by one truncation of the whole table, so one transaction must have made them all.
 CREATE OR REPLACE FUNCTION rowcast.feed_partitions_moved(root oid, known text[]) RETURNS boolean
 LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    SELECT NOT known <@ rowcast.feed_partitions(root) OR EXISTS (
-        SELECT FROM rowcast.feed_family(root) f
-        JOIN pg_inherits i ON i.inhrelid = f.oid JOIN pg_type t ON t.oid = f.reltype
-        WHERE CASE WHEN f.oid = root OR concat(f.oid, ':', f.relfilenode) = ANY (known)
-                     OR i.xmin = t.xmin THEN false
-                   ELSE pg_relation_size(f.oid) > 0 END)
+    SELECT count(*) > count(f.oid)
+        OR count(DISTINCT c.xmin::text) FILTER (WHERE was.file = '' AND c.relkind = 'r') > 1
+        OR rowcast.feed_partitions_came(root, known)
+    FROM (SELECT split_part(p, ':', 1)::oid AS oid, split_part(p, ':', 2) AS file,
+                 split_part(p, ':', 3) AS link FROM unnest(known) p) was
+    LEFT JOIN (rowcast.feed_family(root) f JOIN pg_inherits i ON i.inhrelid = f.oid JOIN pg_class c ON c.oid = f.oid)
+           ON f.oid = was.oid AND was.file IN ('', f.relfilenode::text) AND was.link IN ('', i.xmin::text)
 $$;
 
 -- Makes the publication hold `roots` and no other table.
