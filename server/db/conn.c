@@ -4,6 +4,7 @@
 #include "base/vec.h"
 #include "db/dial.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 /* The backend holds some thirty times a statement's text for it. Past these, all are dropped. */
@@ -44,7 +45,7 @@ struct db_conn {
 
     struct prepared *prepared;
     size_t prepared_bytes;
-    unsigned long prepared_so_far;
+    uint64_t last_name; /* starts at random, since a pooler's backend may hold others' statements */
     bool plans_are_stale;
 
     bool pooled, broken, loss_reported, closed, dispatching;
@@ -309,7 +310,8 @@ struct db_conn *db_conn_open(struct ev_loop *loop, const char *url, const char *
                              const struct db_conn_events *events, void *context)
 {
     struct db_conn *conn = mem_alloc(sizeof *conn);
-    *conn = (struct db_conn){.loop = loop, .events = events, .context = context};
+    *conn = (struct db_conn){
+        .loop = loop, .events = events, .context = context, .last_name = random_u64()};
     ev_io_init(&conn->io, on_io, -1, 0);
     ev_timer_init(&conn->patience, on_silence, 0, 0);
     ev_idle_init(&conn->aftermath, on_aftermath);
@@ -329,7 +331,7 @@ static const char *prepared_name(struct db_conn *conn, const struct db_statement
     prepared = mem_alloc(sizeof *prepared);
     prepared->digest = digest;
     conn->prepared_bytes += strlen(statement->sql);
-    (void)snprintf(prepared->name, sizeof prepared->name, "rowcast_%lu", ++conn->prepared_so_far);
+    (void)snprintf(prepared->name, sizeof prepared->name, "rowcast_%" PRIx64, ++conn->last_name);
     HASH_ADD(hh, conn->prepared, digest, sizeof digest, prepared);
     VEC_PUSH(&conn->replies, (struct reply){.kind = REPLY_PREPARED, .digest = digest});
     return PQsendPrepare(conn->pg, prepared->name, statement->sql, 0, NULL) ? prepared->name : NULL;
@@ -364,13 +366,21 @@ void db_send_sql(struct db_conn *conn, const char *sql)
 void db_begin(struct db_conn *conn, const char *begin_sql)
 {
     db_send_sql(conn, begin_sql);
-    /* Behind a pooler, each transaction may get a backend with someone else's statements. */
-    if (conn->pooled || conn->plans_are_stale || HASH_COUNT(conn->prepared) > MAX_PREPARED ||
-        conn->prepared_bytes > MAX_PREPARED_BYTES) {
+    bool is_due = conn->plans_are_stale || HASH_COUNT(conn->prepared) > MAX_PREPARED ||
+                  conn->prepared_bytes > MAX_PREPARED_BYTES;
+    if (is_due && !conn->pooled)
         db_send_sql(conn, "deallocate all");
+    if (is_due || conn->pooled)
         clear_prepared(conn);
-        conn->plans_are_stale = false;
-    }
+    conn->plans_are_stale = false;
+}
+
+/* Not at the next BEGIN: PgBouncer would also forget what is prepared before it has the reply. */
+void db_end(struct db_conn *conn, const char *end_sql)
+{
+    db_send_sql(conn, end_sql);
+    if (conn->pooled)
+        db_send_sql(conn, "deallocate all");
 }
 
 void db_flush(struct db_conn *conn, db_done_fn *on_done, void *context)

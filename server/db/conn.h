@@ -54,6 +54,10 @@ void db_send_sql(struct db_conn *conn, const char *sql);
 /* Sends `begin_sql`, a BEGIN, and makes prepared statements safe to use until it ends. */
 void db_begin(struct db_conn *conn, const char *begin_sql);
 
+/* Sends `end_sql`, a COMMIT or ROLLBACK. Behind a pooler, begin again only once the batch is done.
+ */
+void db_end(struct db_conn *conn, const char *end_sql);
+
 /* Ends the batch. `on_done` may be NULL. */
 void db_flush(struct db_conn *conn, db_done_fn *on_done, void *context);
 

@@ -257,7 +257,7 @@ static void take_back(struct db_pool *pool, struct db_conn *conn, const char *en
         member_remove(member);
     } else if (db_conn_in_transaction(conn)) {
         member->state = MEMBER_ENDING;
-        db_send_sql(conn, end_sql);
+        db_end(conn, end_sql);
         db_flush(conn, on_transaction_ended, member);
         dispatch_soon(pool);
     } else {

@@ -77,9 +77,9 @@ void past_renew(struct past *past, const char *snapshot, db_done_fn *on_renewed,
     (void)snprintf(past->snapshot, sizeof past->snapshot, "%s", snapshot);
     past->on_renewed = on_renewed;
     past->context = context;
-    if (past->conn && !db_conn_is_lost(past->conn)) {
+    if (past->conn && !db_conn_is_lost(past->conn) && !db_conn_is_pooled(past->conn)) {
         reader_free(past->reader);
-        db_send_sql(past->conn, "commit");
+        db_end(past->conn, "commit");
         import(past, past->conn, NULL);
     } else {
         past_drop(past);

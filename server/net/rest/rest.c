@@ -126,7 +126,7 @@ static void commit(struct rest_call *call)
     collect_writes(call);
     for (size_t i = 0; i < call->write_count; i++)
         capture_write_pending(hub_capture(call->rest->hub), call->conn, &call->writes[i]);
-    db_send_sql(call->conn, "COMMIT");
+    db_end(call->conn, "COMMIT");
     db_flush(call->conn, on_committed, call);
 }
 
@@ -207,7 +207,7 @@ static void execute(struct rest_call *call)
     };
     db_send(conn, &statement, keep_result, call);
     if (reads)
-        db_send_sql(conn, "COMMIT");
+        db_end(conn, "COMMIT");
     db_flush(conn, on_executed, call);
 }
 
