@@ -3,9 +3,9 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { alice, openTable, until, withServer } from '../support/index.js';
 
-const schema = openTable('todos', 'id int PRIMARY KEY');
+const schema = openTable('todos', 'id int PRIMARY KEY') + openTable('rooms', 'room int PRIMARY KEY');
 
-withServer('other database users', { schema, env: { ROWCAST_TABLES: 'todos' } }, (app) => {
+withServer('other database users', { schema, env: { ROWCAST_TABLES: 'todos,rooms' } }, (app) => {
   const captureFunction = () =>
     app.db.value(`SELECT tgfoid::regproc::text FROM pg_trigger WHERE tgname = 'rowcast_live_insert'`);
 
@@ -61,6 +61,36 @@ withServer('other database users', { schema, env: { ROWCAST_TABLES: 'todos' } },
     await writer.query('COMMIT');
     await todos.becomes([{ id: 3 }, { id: 4 }]);
     assert.deepEqual(ranAs, []);
+  });
+
+  test('nor does a function that is named after a key column which has gone', async () => {
+    await app.db.superuser(`
+      CREATE ROLE namer LOGIN;
+      CREATE SCHEMA namer AUTHORIZATION namer;
+      GRANT USAGE ON SCHEMA namer TO PUBLIC;
+      GRANT ALL ON todos TO namer`);
+    const namer = await app.db.session('namer');
+    const ranAs = [];
+    namer.on('notice', ({ message }) => ranAs.push(message));
+    await namer.query(`
+      SET search_path = namer, public;
+      CREATE FUNCTION id(anyelement) RETURNS int LANGUAGE plpgsql
+      AS $$ BEGIN RAISE NOTICE '%', current_user; RETURN 1; END $$`);
+    const provisioning = await app.db.session();
+    await provisioning.query('SELECT pg_advisory_lock(1919907683, 1)'); // the old function stays
+    await app.db.query('ALTER TABLE todos RENAME id TO number');
+    await namer.query('INSERT INTO todos VALUES (5)');
+    await app.db.query('ALTER TABLE todos RENAME number TO id');
+    assert.deepEqual(ranAs, []);
+  });
+
+  test('a key column may be named like a variable of the capture function', async () => {
+    const listener = await app.db.session();
+    const heard = [];
+    listener.on('notification', ({ payload }) => heard.push(payload));
+    await listener.query('LISTEN rowcast_cdc');
+    await app.db.query('INSERT INTO rooms VALUES (7)');
+    assert.match(await until(() => heard[0]), / INSERT\n7$/);
   });
 
   test('the operator is told if anyone may create on the search path', async () => {

@@ -69,7 +69,7 @@ static void add_texts(struct buf *sql, const struct column *const *columns, size
         buf_add_str(sql, "pg_catalog.replace(");
     buf_add_str(sql, count > 1 ? "pg_catalog.concat(pg_catalog.to_json(ARRAY[" : "");
     for (size_t i = 0; i < count; i++) {
-        buf_printf(sql, "%spg_catalog.concat(%s.", i ? ", " : "", row);
+        buf_printf(sql, "%spg_catalog.concat(%s%s", i ? ", " : "", row, *row ? "." : "");
         quote_identifier(sql, columns[i]->name);
         buf_add_char(sql, ')');
     }
@@ -130,13 +130,16 @@ static void add_lines(struct buf *sql, const struct trigger_shape *shape, const 
         buf_printf(sql, " FROM %s_rows t LIMIT %d)", age, max_rows(shape) + 1);
 }
 
-/* A statement that puts the one row's line into `payload`, and fails if there is not just one. */
+/*
+ * A statement that puts the one row's line into `payload`, and fails if there is not just one. It
+ * runs on the writer's search path, where `t.id` would call id(t) once the column has been renamed.
+ */
 static void add_only_line(struct buf *sql, const struct trigger_shape *shape, const char *age)
 {
     buf_add_str(sql, shape->per_row ? "payload := " : "SELECT ");
-    add_line(sql, shape->keyed_by, shape->listed, shape->per_row ? age : "t");
+    add_line(sql, shape->keyed_by, shape->listed, shape->per_row ? age : "");
     if (!shape->per_row)
-        buf_printf(sql, " INTO STRICT payload FROM %s_rows t", age);
+        buf_printf(sql, " INTO STRICT payload FROM %s_rows", age);
 }
 
 /* Arguments for concat(): an announcement up to its kind. */

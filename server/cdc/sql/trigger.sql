@@ -1,6 +1,7 @@
 -- Announces writes to Rowcast. Generated for keys of type {{types}}.
 -- Each expression that runs costs a busy writer a few microseconds, and so would a SET clause. So
 -- variables start as NULL, and every name is qualified until search_path is pinned further down.
+#variable_conflict use_column
 DECLARE
     silent boolean;   -- no NOTIFY
     in_table boolean; -- the side table takes the announcement
