@@ -49,7 +49,7 @@ function cpuUsByThread(pids) {
 }
 
 /** Gives a function that tells how much CPU time the processes have used since. */
-function stopwatch(pids) {
+export function stopwatch(pids) {
   const before = cpuUsByThread(pids());
   return () =>
     [...cpuUsByThread(pids())].reduce(
@@ -65,7 +65,9 @@ function postgresPids(cluster) {
   return [postmaster, ...fs.readdirSync('/proc').filter(isChild)];
 }
 
-const residentKb = (pid) => Number(procFile(`${pid}/status`).match(/VmRSS:\s+(\d+)/)[1]);
+/** Now, or with `VmHWM` at its peak. */
+export const residentKb = (pid, field = 'VmRSS') =>
+  Number(procFile(`${pid}/status`).match(`${field}:\\s+(\\d+)`)[1]);
 
 /** Gives an order, and adds the CPU time for each of `count(answer)` things done. */
 export async function askTimed({ db, server, load }, order, count) {

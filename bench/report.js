@@ -217,6 +217,39 @@ function others(runs) {
   return table(['Measure', 'Triggers', 'WAL'], rows);
 }
 
+function crowds(runs) {
+  const rows = everyRun(runs).flatMap(([name, system, { figures = {} }]) =>
+    Object.entries(figures).map(([what, value], i) => [
+      i ? '' : `${SCENARIOS[name].title}${system === 'wal' ? ', WAL' : ''}`,
+      what,
+      delay(value),
+    ]),
+  );
+  return table(['Case', 'Measure', 'Result'], rows);
+}
+
+/** Less than this is lost among the pages that the allocator had spare. */
+const LEAST_KB = 256;
+
+function growth(runs) {
+  const cells = (usual, large, of) => {
+    const times = ratio(of, large, usual);
+    return [
+      `${figure(of(usual))} → ${figure(of(large))}`,
+      times <= 10 ? figure(times) : `**${figure(times)}**`,
+    ];
+  };
+  const rows = everyRun(runs).flatMap(([, system, { dimensions = {} }]) =>
+    Object.entries(dimensions).map(([what, [usual, large]]) => [
+      `${what}${system === 'wal' ? ', WAL' : ''}`,
+      `${figure(usual.size)} → ${figure(large.size)}`,
+      ...cells(usual, large, ({ cpuMs }) => cpuMs),
+      ...cells(usual, large, ({ kb }) => Math.max(kb, LEAST_KB) / 1024),
+    ]),
+  );
+  return table(['What grows', 'Size', 'Server CPU, ms', 'Ratio', 'Memory, MB', 'Ratio'], rows);
+}
+
 /** Runs that failed, or that left a client with a result other than PostgreSQL's. */
 export function faults(runs) {
   return everyRun(runs).flatMap(([name, system, { error, wrong = 0, others }]) => {
@@ -243,6 +276,8 @@ export function report({ machine, runs }) {
     subscribers: subscribers(runs),
     rest: rest(runs),
     others: others(runs),
+    crowds: crowds(runs),
+    growth: growth(runs),
     feed: runs.feed?.feed?.table ?? '',
     checks: checks(runs),
   };

@@ -3,6 +3,8 @@
 import fs from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { Child, pgProgram, run, signToken, tempDir, user } from '../tests/support/index.js';
+import { CROWDS } from './crowds.js';
+import { growth } from './growth.js';
 import * as measure from './measure.js';
 import { NEIGHBOURS } from './neighbours.js';
 import { withDatabase, withSystem } from './systems.js';
@@ -203,5 +205,7 @@ export const SCENARIOS = {
   rest: { title: 'REST reads and writes', systems: ['trigger'], measure: rest },
   'start-up': { title: 'Start-up with 200 tables', systems: MODES, measure: startUp },
   neighbours: { title: 'Beside a badly behaved client', systems: ['trigger'], measure: neighbours },
+  ...CROWDS,
+  growth: { title: 'Jobs at ten times their usual size', systems: ['trigger'], measure: growth },
   feed: { title: 'The change feed', systems: ['feed'], measure: feed },
 };
