@@ -158,7 +158,7 @@ async function timeJob(server, { prepare, job }, size) {
   return usedUs() / 1000;
 }
 
-/** On a new server, since a peak cannot be taken back. Others only ever add to a CPU time. */
+/** On a new server, since a peak cannot be taken back. */
 function measureSize(db, system, dimension, size, turns) {
   return withSystem(db, system, workload, async (server) => {
     await timeJob(server, dimension, 1);
@@ -166,7 +166,7 @@ function measureSize(db, system, dimension, size, turns) {
     const cpuMs = [await timeJob(server, dimension, size)];
     const kb = residentKb(server.pid, 'VmHWM') - idleKb;
     while (cpuMs.length < turns) cpuMs.push(await timeJob(server, dimension, size));
-    return { size, cpuMs: Math.min(...cpuMs), kb };
+    return { size, cpuMs: cpuMs.sort((a, b) => a - b)[turns >> 1], kb };
   });
 }
 

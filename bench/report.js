@@ -229,7 +229,7 @@ function crowds(runs) {
 }
 
 /** Less than this is lost among the pages that the allocator had spare. */
-const LEAST_KB = 256;
+const LEAST_KB = 512;
 
 function growth(runs) {
   const cells = (usual, large, of) => {

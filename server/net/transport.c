@@ -84,8 +84,11 @@ static void adopt(struct transport *transport, int fd, bool admin)
     lws_adoption_type type = LWS_ADOPT_SOCKET | LWS_ADOPT_HTTP | (admin ? 0 : LWS_ADOPT_ALLOW_SSL);
     struct lws *wsi = lws_adopt_descriptor_vhost(transport->vhost, type,
                                                  (lws_sock_file_fd_type){.sockfd = fd}, NULL, NULL);
-    if (wsi)
-        connection_new(transport, wsi, admin)->deadline = ev_now(transport->loop) + HEAD_SECONDS;
+    if (!wsi)
+        return;
+    /* The sweep takes over: each timer that libwebsockets holds makes setting the next slower. */
+    lws_set_timeout(wsi, NO_PENDING_TIMEOUT, 0);
+    connection_new(transport, wsi, admin)->deadline = ev_now(transport->loop) + HEAD_SECONDS;
 }
 
 static void on_client(void *transport, int fd)
