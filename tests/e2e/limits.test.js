@@ -1,9 +1,9 @@
-// The limits on sockets, and clients in numbers. See docs/limits.md.
+// Each limit, and clients in numbers. See docs/limits.md.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
-import { test } from 'node:test';
+import { afterEach, test } from 'node:test';
 import WebSocket from 'ws';
 import {
   alice,
@@ -18,6 +18,7 @@ import {
 } from '../support/index.js';
 
 const MB = 2 ** 20;
+const MEMORY_CAP_MB = 128; // with the sanitizers' share
 const schema = `
   ${ownedTable('todos')}
   ${openTable('pages', 'id int PRIMARY KEY, body text')}
@@ -58,6 +59,22 @@ async function rewrite(db, watched, size) {
   await watched.becomes([{ id: 1, body }]);
 }
 
+/**
+ * A suite whose server must stay under a cap on memory, well below what the tests throw at it.
+ * Every wait has the harness's cap on time.
+ */
+function withCappedServer(name, setup, define) {
+  const env = { ...setup.env, ASAN_OPTIONS: 'quarantine_size_mb=4' };
+  withServer(name, { ...setup, env }, (app) => {
+    afterEach(() => {
+      const status = fs.readFileSync(`/proc/${app.server.pid}/status`, 'utf8');
+      const peakMb = status.match(/VmHWM:\s+(\d+)/)[1] / 1024;
+      assert.ok(peakMb < MEMORY_CAP_MB, `the server took ${peakMb} MB`);
+    });
+    define(app);
+  });
+}
+
 const tight = {
   ROWCAST_TABLES,
   ROWCAST_MAX_MESSAGE_BYTES: '10KB',
@@ -69,7 +86,7 @@ const tight = {
   ROWCAST_AUTH_TIMEOUT: '1s',
 };
 
-withServer('tight limits', { schema, env: tight }, (app) => {
+withCappedServer('tight limits', { schema, env: tight }, (app) => {
   test('message size, whole or in fragments', async () => {
     const client = await app.connect(alice);
     await client.request('{"type":"ping"}'.padEnd(10_240), ({ type }) => type === 'pong');
@@ -79,6 +96,10 @@ withServer('tight limits', { schema, env: tight }, (app) => {
     const endless = await app.connect(alice);
     times(11, () => endless.socket.send(' '.repeat(1000), { fin: false }));
     await assertRefused(endless, 'message_too_large', 1009);
+
+    const huge = await app.connect(alice);
+    huge.socket.send(Buffer.alloc(MEMORY_CAP_MB * MB), { binary: false });
+    await assertRefused(huge, 'message_too_large', 1009);
   });
 
   test('nesting', async () => {
@@ -86,7 +107,9 @@ withServer('tight limits', { schema, env: tight }, (app) => {
     const nested = (depth) => `{"type":"ping","x":${'['.repeat(depth)}"[[["${']'.repeat(depth)}}`;
     assert.equal((await client.request(nested(31), () => true)).type, 'pong');
     assert.equal((await client.request(nested(32), isError)).code, 'too_deep');
-    assert.equal(await errorCount(app.server, 'too_deep'), 1);
+    const query = `todos?or=(${'or('.repeat(2000)}id.eq.1${')'.repeat(2001)}`;
+    assert.equal((await client.refused(query)).code, 'too_deep');
+    assert.equal(await errorCount(app.server, 'too_deep'), 2);
   });
 
   test('subscriptions per socket', async () => {
@@ -165,6 +188,87 @@ withServer('tight limits', { schema, env: tight }, (app) => {
     await rewrite(app.db, watched, 0);
     app.server.closeClients();
     await until(async () => (await app.server.metrics()).queued_bytes === 0);
+  });
+});
+
+const results = {
+  schema: `
+    ${openTable('many', 'id int PRIMARY KEY')}
+    INSERT INTO many SELECT generate_series(1, 50000);
+    ${openTable('pages', 'id int PRIMARY KEY, body text')}
+    INSERT INTO pages SELECT generate_series(1, 1000), repeat('x', 300000);
+    ${guardedTable('slow', 'id int PRIMARY KEY', 'pg_sleep(60) IS NOT NULL')}
+    INSERT INTO slow VALUES (1)`,
+  env: {
+    ROWCAST_TABLES: 'many, pages, slow',
+    ROWCAST_MAX_ROWS: '2000',
+    ROWCAST_MAX_RESULT_BYTES: '1MB',
+    ROWCAST_MAX_TOTAL_RESULT_BYTES: '4MB',
+    ROWCAST_MAX_BODY_BYTES: '1MB',
+    ROWCAST_QUERY_TIMEOUT: '2s',
+  },
+};
+
+withCappedServer('limits on results', results, (app) => {
+  /** Over a socket and over REST. */
+  async function assertOverLimit(query, code) {
+    const before = await errorCount(app.server, code);
+    const client = await app.connect(alice);
+    const [live, rest] = await Promise.all([
+      client.refused(query),
+      app.server.rest('GET', query, { as: alice }),
+    ]);
+    assert.equal(live.code, code);
+    assert.ok(rest.status >= 400, rest.text);
+    assert.equal(await errorCount(app.server, code), before + 2);
+  }
+
+  test('rows, at first or later', async () => {
+    await assertOverLimit('many', 'too_many_rows');
+    const full = await (await app.connect(alice)).subscribe('many?id=lte.2000');
+    assert.equal(full.rows.length, 2000);
+    await app.db.query('INSERT INTO many VALUES (0)');
+    assert.equal((await full.failure()).code, 'too_many_rows');
+  });
+
+  test('bytes, at first or later', async () => {
+    await assertOverLimit('pages', 'result_too_large');
+    const full = await (await app.connect(alice)).subscribe('pages?id=lte.3');
+    await app.db.query('INSERT INTO pages SELECT 0, body FROM pages WHERE id = 1');
+    assert.equal((await full.failure()).code, 'result_too_large');
+  });
+
+  test('query time', () => assertOverLimit('slow', 'query_timeout'));
+
+  test('a body', async () => {
+    const body = ' '.repeat(MEMORY_CAP_MB * MB);
+    const { json } = await app.server.rest('POST', 'many', { as: alice, body });
+    assert.equal(json.code, 'message_too_large');
+    assert.equal(await errorCount(app.server, 'message_too_large'), 1);
+  });
+
+  test('all results together: the socket that holds most loses them', async () => {
+    const heldBytes = async () => (await app.server.metrics()).result_bytes;
+    const [light, heavy] = await Promise.all([app.connect(alice), app.connect(alice)]);
+    const small = await light.subscribe('many?id=lt.0');
+    const large = [];
+    while (!large[0]?.error) {
+      assert.ok((await heldBytes()) <= 4 * MB && large.length < 100);
+      large.push(heavy.start(`many?id=gt.${large.length}&limit=2000`));
+      await heavy.sync();
+    }
+    assert.ok(large.length > 10);
+    for (const subscription of large) {
+      const { code, retry } = await subscription.failure();
+      assert.deepEqual([code, retry], ['server_full', true]);
+    }
+    assert.equal(await errorCount(app.server, 'server_full'), large.length);
+
+    await app.db.query('INSERT INTO many VALUES (-1)');
+    await small.becomes([{ id: -1 }]);
+    await heavy.subscribe('many?limit=2000');
+    app.server.closeClients();
+    await until(async () => (await heldBytes()) === 0);
   });
 });
 
