@@ -1,5 +1,6 @@
 // Turns stored results into Markdown. A table shows what was measured and leaves out the rest.
 import { keptUp } from './measure.js';
+import { NEIGHBOURS } from './neighbours.js';
 import { MODES, SCENARIOS } from './scenarios.js';
 import { HEADLINE, VARIANTS } from './workloads.js';
 
@@ -120,7 +121,7 @@ const TARGETS = [
       2,
       (of) => ratio(cpuUs, first(of(name)), at(of('owner'), first(of(name))?.rate)),
     ]),
-  ...['slow', 'flooding', 'expensive'].map((kind) => [
+  ...Object.keys(NEIGHBOURS).map((kind) => [
     `p99 beside one ${kind} client ÷ without`,
     '≤',
     2,
