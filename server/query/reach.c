@@ -44,8 +44,8 @@ static void prepare_table(struct catalog *catalog, const struct table *table,
     struct table_reach *reach = reach_of_table(catalog, table);
     reach->for_reads = rules_of(catalog, table, false);
     reach->for_writes = rules_of(catalog, table, true);
-    /* A trigger may call any function. */
-    reach->for_writes.fold_identity |= some_function_folds && table->has_app_triggers;
+    reach->for_reads.fold_identity |= some_function_folds && reach->for_reads.may_call_any;
+    reach->for_writes.fold_identity |= some_function_folds && reach->for_writes.may_call_any;
     reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
     for (size_t role = 0; role < catalog->role_count; role++) {
         struct reads reads = reach->by_role[role] = reads_of(catalog, table, (int)role);

@@ -41,6 +41,10 @@ const schema = `
   AS $$ BEGIN RETURN owner_id = frozen_uid(); END $$;
   ${ownedTable('folded', 'owner_id = frozen_uid()')}
   ${ownedTable('folded_inside', 'is_mine(owner_id)')}
+  CREATE FUNCTION passes(owner_id uuid, rule text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+  DECLARE answer boolean;
+  BEGIN EXECUTE format('SELECT is_%s($1)', rule) INTO answer USING owner_id; RETURN answer; END $$;
+  ${ownedTable('folded_unseen', `passes(owner_id, 'mine')`)}
 
   CREATE FUNCTION obey_claims() RETURNS boolean LANGUAGE plpgsql AS $$
   BEGIN
@@ -176,6 +180,8 @@ inEachMode('leaks', { schema, env }, (app) => {
     takeTurns(app, 'folded'));
 
   test('so is one that another helper calls', () => takeTurns(app, 'folded_inside'));
+
+  test('and one that only dynamic SQL names', () => takeTurns(app, 'folded_unseen'));
 
   test('a wildcard exposes no partition, and no table before its RLS is on', async () => {
     const client = await app.connect(alice);

@@ -15,7 +15,8 @@ bool function_folds_identity(const struct catalog *catalog, const struct functio
 
 static struct rules collect(struct catalog *catalog, const struct analysis *analysis)
 {
-    struct rules rules = {.fold_identity = analysis->missed_a_text};
+    struct rules rules = {.may_call_any = analysis->runs_unnamed_code,
+                          .fold_identity = analysis->missed_a_text};
     VEC(struct version) versions = {0};
     for (size_t i = 0; i < catalog->table_count; i++)
         if (analysis->tables[i] != NOT_MET)
@@ -46,6 +47,7 @@ struct rules rules_of(struct catalog *catalog, const struct table *table, bool f
         if (table->columns[i].default_sql)
             scan_text(&analysis, table->columns[i].default_sql);
     struct rules rules = collect(catalog, &analysis);
+    rules.may_call_any |= for_writes && table->has_app_triggers;
     arena_fini(&analysis.arena);
     return rules;
 }

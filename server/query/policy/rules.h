@@ -9,6 +9,7 @@
 
 struct rules {
     struct versions versions;
+    bool may_call_any;  /* function, through a trigger or dynamic SQL */
     bool fold_identity; /* a cached plan may keep a value that was computed for another identity */
 };
 

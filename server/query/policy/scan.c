@@ -15,6 +15,12 @@ static unsigned found(struct analysis *analysis, unsigned effects)
     return analysis->scanned_effects;
 }
 
+static unsigned found_unnamed_code(struct analysis *analysis)
+{
+    analysis->runs_unnamed_code = true;
+    return found(analysis, anything);
+}
+
 /* `schema` is NULL where any may be meant. */
 static void scan_name(struct analysis *analysis, const char *schema, const char *name)
 {
@@ -44,7 +50,7 @@ static void scan_words(struct analysis *analysis, const char *text, int nesting)
     const struct word *words = words_split(&analysis->arena, text);
     for (const struct word *word = words; word->kind != WORD_END; word++) {
         if (word_is(word, "execute")) {
-            found(analysis, anything);
+            found_unnamed_code(analysis);
             nesting = nesting ? nesting : 1;
         }
         if (word_is(word, "set") || word_is(word, "reset"))
@@ -88,7 +94,7 @@ unsigned scan_function(struct analysis *analysis, const struct function *functio
 
     unsigned effects = scan_text(analysis, function->body);
     if (function->language == LANGUAGE_OTHER) {
-        effects = found(analysis, anything);
+        effects = found_unnamed_code(analysis);
         scan_words(analysis, function->body ? function->body : "", 1);
     }
     if (function->defaults_sql)
