@@ -35,7 +35,6 @@ struct changed_table {
     bool links_unknown; /* it is not known which rows embed the changed ones */
     bool has_past;      /* some program asked for old rows */
     struct changed_key *keys;
-
     UT_hash_handle hh;
 };
 

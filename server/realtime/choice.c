@@ -67,7 +67,7 @@ static bool may_read_first(const struct view *view, uint64_t round)
  */
 static bool waits_for_session(const struct view *view, uint64_t round)
 {
-    bool is_crowded = view->subscriptions->next != NULL;
+    bool is_crowded = view->subscription_count > 1;
     int64_t patience_us = 2 * view->reload_cost_us + (is_crowded ? 0 : LEAST_PATIENCE_US);
     if (clock_us() - view->state_since_us > patience_us ||
         (is_crowded && view->reload_cost_us < CHEAP_RELOAD_US))

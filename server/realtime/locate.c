@@ -165,8 +165,7 @@ static void add_token(struct token_list *list, uint64_t facet, const char *text,
     VEC_PUSH(&list->tokens, (struct facet_token){facet, hash_bytes(text, (size_t)len)});
 }
 
-/* A binary array: three integers, two more for each dimension, then each element's length and
- * bytes. */
+/* A binary array: three integers, two more per dimension, then each length with its element. */
 static void add_elements(struct token_list *list, uint64_t facet, const char *array, int len)
 {
     const char *end = array + len;

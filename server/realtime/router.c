@@ -23,8 +23,7 @@ static bool takes_part(const struct routing *routing, const struct view *view)
            !(routing->is_replay && view->program->listens);
 }
 
-/* Whether the key changed as far as this view can tell: itself, or in a row that the view embeds.
- */
+/* Whether the key changed as far as this view can tell: itself, or in a row that it embeds. */
 static bool is_changed_for(const struct view *view, const struct changed_key *key)
 {
     const struct plan *plan = view->program->plan;
@@ -34,8 +33,7 @@ static bool is_changed_for(const struct view *view, const struct changed_key *ke
     return key->kinds != 0;
 }
 
-/* A result knows the rows that it loses by their keys. A listener needs the old row for a delete.
- */
+/* A result knows the rows that it loses by their keys. A listener's delete needs the old row. */
 static bool looks_at(const struct view *view, const struct watch *watch,
                      const struct changed_key *key, enum moment moment)
 {

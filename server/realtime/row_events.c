@@ -183,8 +183,7 @@ struct hearing *row_events_queue(struct hub *hub, struct changeset *changeset, s
     return hearings;
 }
 
-/* False if the listener has nothing to hear: it never saw the row, or the row only left its sight.
- */
+/* False if the listener has nothing to hear: it never saw the row, or only lost sight of it. */
 static bool classify(const struct sighting *sighting, enum change_kind *kind)
 {
     const struct changed_key *key = sighting->key;

@@ -77,9 +77,10 @@ void share_charge_reload(const struct view *view, int64_t cost_us)
     note_demand(view, now_us);
 }
 
+/* After an outage everyone waits for the stale views. */
 bool share_is_spent(const struct view *view)
 {
     const struct session *payer = payer_of(view);
     int64_t now_us = clock_us();
-    return must_give_way(payer, now_us) && payer->reloads_paid_us > now_us;
+    return must_give_way(payer, now_us) && payer->reloads_paid_us > now_us && !view->is_stale;
 }

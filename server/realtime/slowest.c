@@ -15,15 +15,12 @@ static int compare_costs(const void *a, const void *b)
 
 static void describe_view(const struct view *view, struct buf *json)
 {
-    size_t subscribers = 0;
-    for (const struct subscription *s = view->subscriptions; s; s = s->next)
-        subscribers++;
     buf_add_str(json, "{\"table\":");
     quote_json_str(json, view->program->plan->table->name);
     buf_add_str(json, ",\"role\":");
     quote_json_str(json, view->identity->role);
     buf_printf(json, ",\"subscribers\":%zu,\"rows\":%zu,\"cost_us\":%" PRId64 ",\"routed\":%s}",
-               subscribers, view->result.count, view->reload_cost_us,
+               view->subscription_count, view->result.count, view->reload_cost_us,
                terms_are_routed(&view->terms, view->program->reach) ? "true" : "false");
 }
 
