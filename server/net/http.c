@@ -188,8 +188,10 @@ static bool take_chunks(struct connection *connection, const char *data, size_t 
         check_body_size(exchange->body.len, connection->transport->settings->max_body_bytes, &err);
     if (refusal)
         return refuse_at_once(connection, refusal, &err);
-    if (exchange->chunked->expected == CHUNKS_COMPLETE)
+    if (exchange->chunked->expected == CHUNKS_COMPLETE) {
+        connection_flush_soon(connection);
         handle(connection);
+    }
     return true;
 }
 
@@ -217,6 +219,9 @@ bool http_connection_end_body(struct connection *connection)
 /* libwebsockets writes nothing while it may not read, so it may for the moment of a write. */
 void http_connection_flush(struct connection *connection)
 {
+    /* After the last chunk it awaits more of the body, and has set a timeout for that. */
+    if (connection->phase == HTTP_HANDLING)
+        lws_set_timeout(connection->wsi, NO_PENDING_TIMEOUT, 0);
     if (connection->phase != HTTP_WRITING)
         return;
     ev_io_start(connection->transport->loop, &connection->flush);
