@@ -8,7 +8,7 @@ foreach(path IN LISTS ASSETS)
   file(READ ${path} hex HEX)
   string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
   string(APPEND arrays "static const unsigned char ${name}[] = {${bytes}0};\n")
-  string(APPEND entries "    {\"${path}\", (const char *)${name}, sizeof ${name} - 1},\n")
+  string(APPEND entries "    {\"${path}\", (const char *)${name}},\n")
 endforeach()
 file(WRITE ${OUTPUT}
      "#include \"base/asset.h\"\n${arrays}const struct asset assets[] = {\n${entries}    {0}};\n")

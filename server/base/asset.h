@@ -1,18 +1,13 @@
 /* Files that the build compiles in: migrations, and the SQL and web files under server/. */
 #pragma once
 
-#include <stddef.h>
-
 struct asset {
     const char *path; /* from the top of the source tree */
     const char *text; /* NUL-terminated */
-    size_t len;
 };
 
 /* Sorted by path, and ended by an entry whose path is NULL. */
 extern const struct asset assets[];
-
-const struct asset *asset_find(const char *path);
 
 /* For paths written in the source: a missing one is a bug. */
 const char *asset_text(const char *path);
