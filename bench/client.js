@@ -1,7 +1,7 @@
 // A websocket client that keeps no history, so that one process can hold thousands.
 import { once } from 'node:events';
 import WebSocket from 'ws';
-import { signToken, until } from '../tests/support/index.js';
+import { signToken, until, user } from '../tests/support/index.js';
 
 const PATIENCE_MS = 60_000;
 
@@ -77,3 +77,12 @@ export const deserted = (server) =>
     const { subscriptions, views } = await server.metrics();
     return subscriptions + views === 0;
   }, 'the subscriptions to end');
+
+/** Waits until the server has heard of every commit, and no view is behind. */
+export async function caughtUp(server) {
+  const client = await Client.signIn(server, user(0));
+  client.send({ type: 'sync', id: 's' });
+  await client.next('synced');
+  client.reset();
+  await until(async () => (await server.metrics()).views_behind === 0, 'the views to catch up');
+}

@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { keepDoing, sleep, until, user } from '../tests/support/index.js';
-import { Client, deserted, times } from './client.js';
+import { Client, caughtUp, deserted, times } from './client.js';
 import { residentKb, step, warmUp, withStage } from './measure.js';
 import { withDatabase, withSystem } from './systems.js';
 import { HEADLINE, VARIANTS } from './workloads.js';
@@ -61,46 +61,66 @@ function reconnect(system, { cluster, users = 10_000 }) {
   });
 }
 
-async function watchNotes(server) {
-  const client = await Client.signIn(server, user(0));
-  await client.subscribe('notes');
-  return client;
+const rewrite = (db, bytes) =>
+  db.query(`UPDATE notes SET stamp = stamp + 1, body = repeat('x', ${bytes})`);
+const tooSlow = async (server) => (await server.metrics())['errors_total{code="too_slow"}'];
+
+/** Calls `work` while 100 clients that have subscribed to `query(n)` read no further. */
+async function withStalled(server, query, work) {
+  const stall = async (n) => {
+    const client = await Client.signIn(server, user(0));
+    await client.subscribe(query(n));
+    client.socket.pause();
+    return client;
+  };
+  const clients = await Promise.all(times(100, stall));
+  return work().finally(() => clients.forEach((client) => client.reset()));
 }
 
-/** Each of them is owed 1 MB a second, so that together they reach the limit in five. */
+/** Each is owed 1 MB a second, so that together they reach the limit in five. */
+async function delaysBesideStalled(stage, order) {
+  const { db, server } = stage;
+  const reader = await Client.signIn(server, user(0));
+  await reader.subscribe('notes');
+  const stopWriting = keepDoing(1, () => Promise.all([rewrite(db, 21_000), sleep(20)]));
+  try {
+    await warmUp(stage, order.rate);
+    const measure = async () => (await step(stage, order)).latency.p99Ms;
+    return { alone: await measure(), beside: await withStalled(server, () => 'notes', measure) };
+  } finally {
+    reader.reset();
+    await stopWriting();
+  }
+}
+
+/** Results that differ share no memory. Each rewrite adds `bytes` to each client's queue. */
+function overfillQueues({ db, server }, bytes) {
+  const ownQuery = (n) => `notes?stamp=gt.-${n + 1}`;
+  return withStalled(server, ownQuery, async () => {
+    for (let count = 0; count < 8; count++) {
+      await rewrite(db, bytes);
+      await caughtUp(server);
+    }
+  });
+}
+
 function neverRead(system, { cluster, smoke, rates: [rate] = [500], users = 1000 }) {
   const plain = HEADLINE.owner.define(users);
   const note = 'INSERT INTO notes (owner_id, room_id) VALUES (user_id(0), 0)';
   const workload = { ...plain, tables: 'items, notes', setup: `${plain.setup} ${note}` };
-  const order = { rate, seconds: smoke ? 0.5 : 8 };
   return withStage(cluster, system, workload, async (stage) => {
-    const { db, server } = stage;
-    const rewrite = `UPDATE notes SET stamp = stamp + 1, body = repeat('x', 21000)`;
-    const stopWriting = keepDoing(1, () => Promise.all([db.query(rewrite), sleep(20)]));
-    const clients = [await watchNotes(server)];
-    try {
-      await warmUp(stage, rate);
-      const alone = await step(stage, order);
-      const beforeMb = residentMb(server);
-      const stall = async () => {
-        const client = await watchNotes(server);
-        client.socket.pause();
-        clients.push(client);
-      };
-      await Promise.all(times(100, stall));
-      const beside = await step(stage, order);
-      const figures = {
+    const beforeMb = residentMb(stage.server);
+    const { alone, beside } = await delaysBesideStalled(stage, { rate, seconds: smoke ? 0.5 : 8 });
+    await overfillQueues(stage, smoke ? 1000 : 2 ** 20);
+    return {
+      figures: {
+        "The others' p99 without them, ms": alone,
+        "The others' p99, ms": beside,
         'Memory without them, MB': beforeMb,
-        'Peak memory, with a limit of 512 MB on queues, MB': residentMb(server, 'VmHWM'),
-        'Closed as `too_slow`': (await server.metrics())['errors_total{code="too_slow"}'],
-        "The others' p99 without them, ms": alone.latency.p99Ms,
-        "The others' p99, ms": beside.latency.p99Ms,
-      };
-      return { figures };
-    } finally {
-      for (const client of clients) client.reset();
-      await stopWriting();
-    }
+        'Peak memory, with a limit of 512 MB on queues, MB': residentMb(stage.server, 'VmHWM'),
+        'Closed as `too_slow`': await tooSlow(stage.server),
+      },
+    };
   });
 }
 

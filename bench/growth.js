@@ -1,7 +1,7 @@
 // The server's CPU time and peak memory for a job of a usual size, and for ten times that.
 import assert from 'node:assert/strict';
 import { signToken, user } from '../tests/support/index.js';
-import { Client, deserted, times } from './client.js';
+import { Client, caughtUp, deserted, times } from './client.js';
 import { residentKb, stopwatch } from './measure.js';
 import { withDatabase, withSystem } from './systems.js';
 import { HEADLINE } from './workloads.js';
@@ -147,11 +147,7 @@ const DIMENSIONS = {
 /** Gives the CPU time of one job, which lasts until the server has cleaned up. */
 async function timeJob(server, { prepare, job }, size) {
   if (prepare) await server.db.query(prepare(size));
-  const client = await Client.signIn(server, me);
-  client.send({ type: 'sync', id: 's' });
-  await client.next('synced');
-  client.reset();
-
+  await caughtUp(server);
   const usedUs = stopwatch(() => [server.pid]);
   await job(server, size);
   await deserted(server);
