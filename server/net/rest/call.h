@@ -62,4 +62,3 @@ void rest_respond(struct rest_call *call);
 
 /* A column of the statement's result: its text, "" for NULL; and as a number. */
 const char *rest_result_text(const struct rest_call *call, int column);
-long rest_result_count(const struct rest_call *call, int column);

@@ -15,7 +15,7 @@ const char *rest_result_text(const struct rest_call *call, int column)
     return PQgetvalue(call->result, 0, column);
 }
 
-long rest_result_count(const struct rest_call *call, int column)
+static long result_count(const struct rest_call *call, int column)
 {
     return strtol(rest_result_text(call, column), NULL, 10);
 }
@@ -43,8 +43,8 @@ static bool refuse_count(struct rest_call *call, const char *postgrest_code, con
 bool rest_check_result(struct rest_call *call)
 {
     struct query *query = &call->statement.query;
-    long shown = rest_result_count(call, STATEMENT_SHOWN);
-    long total = rest_result_count(call, STATEMENT_TOTAL);
+    long shown = result_count(call, STATEMENT_SHOWN);
+    long total = result_count(call, STATEMENT_TOTAL);
     long offset = query->root->offset;
     if (call->request.singular && shown != 1)
         return refuse_count(call, "PGRST116", "Cannot coerce the result to a single JSON object",
@@ -92,24 +92,24 @@ static void add_row_location(struct rest_call *call, const char *key)
 
 static int describe_read(struct rest_call *call)
 {
-    long shown = rest_result_count(call, STATEMENT_SHOWN);
+    long shown = result_count(call, STATEMENT_SHOWN);
     add_content_range(call, call->statement.query.root->offset, shown);
     add_location(call, "Content-Location", call->request.arguments, call->request.argument_count);
-    return shown < rest_result_count(call, STATEMENT_TOTAL) ? HTTP_PARTIAL_CONTENT : HTTP_OK;
+    return shown < result_count(call, STATEMENT_TOTAL) ? HTTP_PARTIAL_CONTENT : HTTP_OK;
 }
 
 static int describe_write(struct rest_call *call)
 {
     const struct request *request = &call->request;
-    long written = rest_result_count(call, STATEMENT_TOTAL);
+    long written = result_count(call, STATEMENT_TOTAL);
     add_content_range(call, 0, request->action == ACTION_UPDATE ? written : 0);
     if (request->returns_key && written == 1 && call->write_count && call->writes[0].key_count)
         add_row_location(call, call->writes[0].keys[0]);
 
     if (request->action != ACTION_INSERT)
         return request->returns_rows ? HTTP_OK : HTTP_NO_CONTENT;
-    bool only_merged = request->resolution == RESOLUTION_MERGE &&
-                       written == rest_result_count(call, STATEMENT_MERGED);
+    bool only_merged =
+        request->resolution == RESOLUTION_MERGE && written == result_count(call, STATEMENT_MERGED);
     return only_merged ? HTTP_OK : HTTP_CREATED;
 }
 
