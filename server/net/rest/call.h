@@ -60,5 +60,5 @@ MUST_CHECK bool rest_check_result(struct rest_call *call);
 
 void rest_respond(struct rest_call *call);
 
-/* A column of the statement's result: its text, "" for NULL; and as a number. */
+/* A column of the statement's result: its text, "" for NULL. */
 const char *rest_result_text(const struct rest_call *call, int column);
