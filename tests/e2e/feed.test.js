@@ -254,6 +254,15 @@ for (const source of SOURCES) {
       }
     });
 
+    test('sees no gap in a partition that was made and attached at once, and filled afterwards', async () => {
+      const [run, feed] = await followPartitioned();
+      await run(
+        'CREATE TABLE %_next (LIKE %); ALTER TABLE % ATTACH PARTITION %_next DEFAULT; INSERT INTO % VALUES (21)',
+        'INSERT INTO % VALUES (22)',
+      );
+      assert.deepEqual(outline(await feed.events()), ['c 21', 'commit', 'c 22', 'commit']);
+    });
+
     test('outlives retention with --skip-partition-drops, but not rows that arrive unseen', async () => {
       const [run, feed] = await followPartitioned();
       await run('INSERT INTO % VALUES (1)', 'TRUNCATE %_old');

@@ -15,7 +15,7 @@ BEGIN
             rowcast.journal_triggers, rowcast.journal_sequence, rowcast.journal_number,
             rowcast.journal_settle_steps, rowcast.journal_begin_history, rowcast.journal_trim,
             rowcast.feed_capture, rowcast.feed_partitions, rowcast.feed_partitions_came,
-            rowcast.feed_partitions_moved']
+            rowcast.feed_partitions_moved, rowcast.feed_brought_rows']
     LOOP
         EXECUTE format('GRANT %s TO %s', privilege, current_setting('rowcast.login')::regrole);
     END LOOP;

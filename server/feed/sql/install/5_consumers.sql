@@ -21,18 +21,37 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                  WHERE oid <> root ORDER BY oid)
 $$;
 
--- Whether rows may have come with a partition since `known`. One that is empty brought none, nor did
--- one that was made as a partition: ATTACH shows by changing the columns in the same command.
+-- Whether `leaf` may have held rows when that command of transaction `link` attached it. If the same
+-- transaction made it, nobody else could write to it before.
+CREATE OR REPLACE FUNCTION rowcast.feed_brought_rows(leaf regclass, link xid, command cid) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    brought boolean := pg_relation_size(leaf) > 0;
+BEGIN
+    IF brought AND EXISTS (
+        SELECT FROM pg_type WHERE typrelid = leaf AND xmin = link AND has_schema_privilege(typnamespace, 'USAGE')
+        AND has_table_privilege(leaf, 'SELECT') AND NOT row_security_active(leaf))
+    THEN
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE xmin = $1 AND cmin::text::bigint < $2)', leaf)
+        INTO brought USING link, command::text::bigint;
+    END IF;
+    RETURN brought;
+END
+$$;
+
+-- Whether rows may have come with a partition since `known`. One that was made as a partition brought
+-- none: ATTACH shows by changing the columns in the same command.
 CREATE OR REPLACE FUNCTION rowcast.feed_partitions_came(root oid, known text[]) RETURNS boolean
 LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     WITH was AS (SELECT split_part(p, ':', 1)::oid AS oid, split_part(p, ':', 3) AS link FROM unnest(known) p),
     attached AS MATERIALIZED (
-        SELECT f.oid FROM rowcast.feed_family(root) f
+        SELECT f.oid, i.xmin AS link, i.cmin AS command FROM rowcast.feed_family(root) f
         JOIN pg_inherits i ON i.inhrelid = f.oid JOIN pg_type t ON t.oid = f.reltype
         LEFT JOIN was ON was.oid = f.oid AND was.link IN ('', i.xmin::text)
         WHERE f.oid <> root AND was.oid IS NULL AND (i.xmin <> t.xmin OR EXISTS (
             SELECT FROM pg_attribute a WHERE attrelid = f.oid AND a.xmin = i.xmin AND a.cmin = i.cmin)))
-    SELECT EXISTS (SELECT FROM attached, rowcast.feed_family(attached.oid) f WHERE pg_relation_size(f.oid) > 0)
+    SELECT EXISTS (SELECT FROM attached, rowcast.feed_family(attached.oid) f
+                   WHERE rowcast.feed_brought_rows(f.oid, link, command))
 $$;
 
 -- Whether rows may have come or gone with a partition since `known`. Files that it leaves open were
