@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "db/migrate.h"
+#include "feed/install.h"
 
 #include <unistd.h>
 
@@ -14,13 +15,15 @@ struct uninstaller {
     PGconn *conn;
     bool purge;
     bool keeps_feed;
+    struct buf script; /* that installs Rowcast; whatever else is in the schema is someone's own */
     struct error error;
 };
 
-/* The names that it returns are qualified. `param` may be NULL. */
-static PGresult *query(struct uninstaller *self, const char *sql, const char *param)
+/* The names that it returns are qualified. */
+static PGresult *query(struct uninstaller *self, const char *sql, int param_count,
+                       const char *const *params)
 {
-    return db_query_pinned(self->conn, sql, param != NULL, &param, &self->error);
+    return db_query_pinned(self->conn, sql, param_count, params, &self->error);
 }
 
 static bool run_patiently(struct uninstaller *self, const char *statements)
@@ -54,29 +57,19 @@ static bool remove_rows(struct uninstaller *self, PGresult *rows)
 
 static bool remove_each(struct uninstaller *self, const char *sql)
 {
-    return remove_rows(self, query(self, sql, NULL));
+    return remove_rows(self, query(self, sql, NO_PARAMS));
 }
 
 /* Each row of `sql` is a warning. */
 static bool warn_of_each(struct uninstaller *self, const char *sql)
 {
-    PGresult *rows = query(self, sql, NULL);
+    PGresult *rows = query(self, sql, NO_PARAMS);
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++)
         log_warning("%s", PQgetvalue(rows, row, 0));
     PQclear(rows);
     return true;
-}
-
-static bool remove_triggers(struct uninstaller *self)
-{
-    return remove_each(self, "select string_agg(format('DROP TRIGGER %I ON %s', tgname,"
-                             "                         tgrelid::regclass), '; '),"
-                             "       format('%s triggers from %s', count(*), tgrelid::regclass)"
-                             " from pg_trigger join pg_proc p on p.oid = tgfoid"
-                             " where pronamespace = to_regnamespace('rowcast') and tgparentid = 0"
-                             " group by tgrelid");
 }
 
 /* After the triggers have gone, so that the journal cannot fill meanwhile. */
@@ -88,7 +81,7 @@ static bool decide_on_feed(struct uninstaller *self, int version)
                            "select from rowcast.journal union all"
                            " select from rowcast.consumers union all"
                            " select from rowcast.applied limit 1",
-                           NULL);
+                           NO_PARAMS);
     if (!used)
         return false;
     self->keeps_feed = PQntuples(used) > 0;
@@ -121,8 +114,8 @@ static bool remove_replication(struct uninstaller *self)
 /* One statement drops them all, whichever of them call each other. */
 static bool remove_routines(struct uninstaller *self)
 {
-    PGresult *rows = query(self, asset_text("server/cdc/sql/uninstall_routines.sql"),
-                           self->keeps_feed ? "t" : "f");
+    PGresult *rows = query(self, asset_text("server/cli/uninstall/routines.sql"),
+                           PARAMS(self->script.data, self->keeps_feed ? "t" : "f"));
     if (!rows)
         return false;
     struct buf drop = {0};
@@ -139,45 +132,12 @@ static bool remove_routines(struct uninstaller *self)
     return removed;
 }
 
-/* Only those that a migration creates: someone may keep tables of their own in the schema. */
-static bool remove_own_tables(struct uninstaller *self)
-{
-    struct buf migrations = {0};
-    migrate_add_sql(&migrations, 0);
-    PGresult *tables =
-        query(self,
-              "select 'DROP TABLE ' || string_agg(oid::regclass::text, ', '),"
-              "       count(*) || ' tables from schema rowcast'"
-              " from pg_class where relnamespace = to_regnamespace('rowcast') and relkind = 'r'"
-              "   and strpos($1, format('TABLE %s (', oid::regclass)) > 0 having count(*) > 0",
-              migrations.data);
-    buf_fini(&migrations);
-    return remove_rows(self, tables);
-}
-
 static bool remove_tables(struct uninstaller *self)
 {
     if (self->keeps_feed)
         return run_patiently(self, "TRUNCATE rowcast.spill, rowcast.instances");
-    return remove_own_tables(self);
-}
-
-static bool remove_schema_if_empty(struct uninstaller *self)
-{
-    return remove_each(self, "select 'DROP SCHEMA rowcast', 'schema rowcast'"
-                             " from pg_namespace n where nspname = 'rowcast' and not exists ("
-                             "   select from pg_depend"
-                             "   where refclassid = 'pg_namespace'::regclass and refobjid = n.oid"
-                             "     and deptype = 'n')");
-}
-
-static bool warn_of_instances(struct uninstaller *self)
-{
-    return warn_of_each(self, "select count(*) || ' running instance(s) will install again what "
-                              "they need: stop them first' from pg_locks"
-                              " where locktype = 'advisory' and classid = 1919907684 and database ="
-                              "   (select oid from pg_database where datname = current_database())"
-                              " having count(*) > 0");
+    return remove_rows(self, query(self, asset_text("server/cli/uninstall/tables.sql"),
+                                   PARAMS(self->script.data)));
 }
 
 static bool uninstall(struct uninstaller *self)
@@ -187,9 +147,12 @@ static bool uninstall(struct uninstaller *self)
         return false;
     if (version == 0)
         log_info("Rowcast is not installed in this database");
-    return warn_of_instances(self) && remove_triggers(self) && decide_on_feed(self, version) &&
-           remove_replication(self) && remove_routines(self) && remove_tables(self) &&
-           remove_schema_if_empty(self);
+    migrate_add_sql(&self->script, 0);
+    feed_add_sql(&self->script);
+    return warn_of_each(self, asset_text("server/cli/uninstall/instances.sql")) &&
+           remove_each(self, asset_text("server/cli/uninstall/triggers.sql")) &&
+           decide_on_feed(self, version) && remove_replication(self) && remove_routines(self) &&
+           remove_tables(self) && remove_each(self, asset_text("server/cli/uninstall/schema.sql"));
 }
 
 static bool read_options(struct uninstaller *self, int argc, char **argv)
@@ -212,6 +175,7 @@ static int run(const struct settings *settings, int argc, char **argv)
             db_connect(settings->database_url, "rowcast uninstall", DB_LINK_PLAIN, &self.error);
     bool done = self.conn && uninstall(&self);
     PQfinish(self.conn);
+    buf_fini(&self.script);
     return done ? EXIT_SUCCESS : command_fail(&self.error);
 }
 

@@ -315,10 +315,11 @@ describe('the journal over time', () => {
     await feed.fails(/has a gap/);
     assert.deepEqual(outline(await feed.events('--skip-gap')), ['c 1', 'commit']);
 
-    await db.query('CREATE TABLE rowcast.my_audit AS SELECT 7 AS kept');
+    await db.query(`CREATE TABLE rowcast.my_audit AS SELECT 7 AS kept;
+                    CREATE FUNCTION rowcast.mine() RETURNS int LANGUAGE sql AS 'TABLE rowcast.my_audit'`);
     await uninstall('--purge');
-    assert.equal(await db.value('TABLE rowcast.my_audit'), 7);
-    await db.query('DROP TABLE rowcast.my_audit');
+    assert.equal(await db.value('SELECT rowcast.mine()'), 7);
+    await db.query('DROP TABLE rowcast.my_audit; DROP FUNCTION rowcast.mine');
     await uninstall('--purge');
     assert.deepEqual(
       await db.query(`SELECT FROM pg_namespace WHERE nspname = 'rowcast'
