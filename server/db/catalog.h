@@ -30,7 +30,6 @@ struct column {
     const char *type_sql;  /* that type as a cast names it, with no length limit */
     const char *type_name; /* pg_type.typname as declared: int4, _text, a domain's own name */
     char category;         /* pg_type.typcategory of `type` */
-    bool not_null;
     bool generated;
     bool deterministic; /* no collation, or one under which only identical texts are equal */
     bool bytewise;      /* text that sorts as its UTF-8 bytes do */

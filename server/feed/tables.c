@@ -2,7 +2,7 @@
 
 #include "base/asset.h"
 #include "base/quote.h"
-#include "feed/journal/journal.h"
+#include "feed/table_list.h"
 
 #include <stdio.h>
 

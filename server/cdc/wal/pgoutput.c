@@ -154,7 +154,7 @@ static void take_truncate(struct cursor *cursor, struct pgoutput_truncate *trunc
 
 static void take_logical(struct cursor *cursor, struct pgoutput_logical *logical)
 {
-    logical->transactional = take_number(cursor, 1) & 1;
+    take_char(cursor); /* whether it is transactional */
     logical->lsn = take_u64(cursor);
     logical->prefix = take_string(cursor);
     logical->len = take_u32(cursor);

@@ -92,7 +92,6 @@ struct pgoutput_message {
             struct pgoutput_list relations;
         } truncate;
         struct pgoutput_logical {
-            bool transactional;
             uint64_t lsn;
             const char *prefix;
             const char *content; /* not NUL-terminated */

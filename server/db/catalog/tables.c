@@ -60,7 +60,6 @@ static void add_column(struct loader *loader, struct row row, struct table *tabl
         .type_sql = row_copy(loader, row, "type_sql"),
         .type_name = row_copy(loader, row, "type_name"),
         .category = *row_text(row, "category"),
-        .not_null = row_bool(row, "not_null"),
         .generated = row_bool(row, "generated"),
         .deterministic = row_bool(row, "deterministic"),
         .bytewise = row_bool(row, "bytewise"),

@@ -4,21 +4,15 @@
  */
 #pragma once
 
-#include "base/buf.h"
-#include "base/settings.h"
 #include "db/libpq.h"
+#include "feed/table_list.h"
 
 /* What the settings say of the journal, in a form that outlives them. */
 struct journal_setup {
-    struct table_list {
-        struct buf schemas, names, options; /* the arguments of rowcast.feed_resolve() */
-    } tables;
+    struct table_list tables;
     bool configured;
     long max_age_ms, max_bytes;
 };
-
-void table_list_init(struct table_list *list, const struct table_patterns *patterns);
-void table_list_fini(struct table_list *list);
 
 void journal_setup_init(struct journal_setup *setup, const struct settings *settings);
 void journal_setup_fini(struct journal_setup *setup);

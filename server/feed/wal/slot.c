@@ -99,8 +99,8 @@ static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t 
     return ok;
 }
 
-PGconn *slot_stream(struct consumer *consumer, const struct settings *settings, uint64_t start,
-                    struct error *err)
+PGconn *slot_connect(struct consumer *consumer, const struct settings *settings, uint64_t start,
+                     struct error *err)
 {
     PGconn *stream =
         db_connect(settings->database_direct_url, "rowcast feed", DB_LINK_REPLICATION, err);

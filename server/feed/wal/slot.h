@@ -15,8 +15,8 @@ MUST_CHECK bool slot_create(struct consumer *consumer, uint64_t *start, struct e
 MUST_CHECK bool slot_check(struct consumer *consumer, uint64_t start, struct error *err);
 
 /* A connection that streams the slot. The caller closes it. */
-MUST_CHECK PGconn *slot_stream(struct consumer *consumer, const struct settings *settings,
-                               uint64_t start, struct error *err);
+MUST_CHECK PGconn *slot_connect(struct consumer *consumer, const struct settings *settings,
+                                uint64_t start, struct error *err);
 
 /* Either may be gone already. */
 MUST_CHECK bool slot_drop(struct consumer *consumer, struct error *err);

@@ -9,20 +9,11 @@
 #include "feed/source.h"
 #include "base/hash.h"
 #include "cdc/snapshot.h"
-#include "cdc/wal/replication.h"
-#include "feed/link.h"
 #include "feed/wal/events.h"
 #include "feed/wal/slot.h"
+#include "feed/wal/stream.h"
 
-#include <poll.h>
-
-enum {
-    IDLE_WAIT_MS = 100,
-    ASK_AFTER_MS = 20 * IDLE_WAIT_MS,
-    GATHER_MS = 1, /* waking for each message would cost the sender more than the message */
-    MESSAGES_PER_STEP = 20000,
-    MOST_HELD_BYTES = 32 * 1024 * 1024,
-};
+enum { MESSAGES_PER_STEP = 20000, MOST_HELD_BYTES = 32 * 1024 * 1024 };
 
 static const char watermark_prefix[] = "rowcast_feed";
 
@@ -37,12 +28,11 @@ struct goal {
 
 struct wal {
     struct source source;
-    PGconn *stream;
+    struct slot_stream stream;
     struct wal_events events;
     struct position resumed_from;
-    uint64_t latest_xid, received;
+    uint64_t latest_xid;
     bool in_transaction, ran_dry;
-    int quiet_ms;
 
     struct goal goal;
     struct buf held;        /* messages, each after its length */
@@ -112,12 +102,13 @@ static bool open_wal(struct source *source, struct position *from, struct error 
     if (!find_start(wal, from, err))
         return false;
     wal->resumed_from = *from;
+    wal->stream.stored = &consumer->stored_passed;
     wal_events_init(&wal->events, consumer);
     PGresult *xid = session_query(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
                                   NO_PARAMS, err);
     wal->latest_xid = xid ? (uint64_t)db_number(xid, 0, 0) : 0;
     return db_ok(xid) &&
-           (wal->stream = slot_stream(consumer, source->settings, source->passed, err));
+           (wal->stream.conn = slot_connect(consumer, source->settings, source->passed, err));
 }
 
 static bool begin(struct wal *wal, const struct pgoutput_begin *message, struct error *err)
@@ -207,50 +198,27 @@ static bool take_held(struct wal *wal, struct error *err)
     return true;
 }
 
-static bool send_status(struct wal *wal, bool wants_reply, struct error *err)
-{
-    char status[REPLICATION_STATUS_BYTES];
-    replication_status_encode(status, wal->received, wal->source.consumer->stored_passed,
-                              wants_reply);
-    return (PQputCopyData(wal->stream, status, sizeof status) == 1 && PQflush(wal->stream) == 0) ||
-           db_error(err, wal->stream, NULL);
-}
-
 static bool confirm(struct source *source, struct error *err)
 {
-    return send_status(wal_of(source), false, err);
+    return slot_stream_confirm(&wal_of(source)->stream, err);
 }
 
-static bool take_frame(struct wal *wal, const char *data, size_t len, struct error *err)
+static bool take_frame(struct wal *wal, const struct replication_frame *frame, struct error *err)
 {
-    struct replication_frame frame;
-    if (!replication_frame_parse(&frame, data, len))
-        return error_set(err, ERR_FAILED, NULL, "a replication message cannot be decoded");
-    if (frame.lsn > wal->received)
-        wal->received = frame.lsn;
-    if (frame.keepalive) {
-        if (!wal->in_transaction && wal->written == wal->held.len && frame.lsn > wal->source.passed)
-            wal->source.passed = frame.lsn;
-        return !frame.wants_reply || send_status(wal, false, err);
+    if (frame->keepalive) {
+        if (!wal->in_transaction && wal->written == wal->held.len &&
+            frame->lsn > wal->source.passed)
+            wal->source.passed = frame->lsn;
+        return true;
     }
-    if (!take_message(wal, frame.payload, frame.payload_len, err))
+    if (!take_message(wal, frame->payload, frame->payload_len, err))
         return false;
     if (wal->goal.holding) {
-        buf_add(&wal->held, &frame.payload_len, sizeof frame.payload_len);
-        buf_add(&wal->held, frame.payload, frame.payload_len);
+        buf_add(&wal->held, &frame->payload_len, sizeof frame->payload_len);
+        buf_add(&wal->held, frame->payload, frame->payload_len);
         wal->looked = wal->held.len;
     }
     return true;
-}
-
-static bool stream_ended(struct wal *wal, int outcome, struct error *err)
-{
-    PGresult *result = outcome == -1 ? PQgetResult(wal->stream) : NULL;
-    db_error(err, wal->stream, result);
-    PQclear(result);
-    if (!*err->message)
-        return error_set(err, ERR_UNAVAILABLE, NULL, "PostgreSQL ended the replication stream");
-    return false;
 }
 
 /* Sets `ran_dry` if nothing has come. */
@@ -258,16 +226,12 @@ static bool take_next(struct wal *wal, struct error *err)
 {
     if (wal->looked < wal->held.len)
         return take_held(wal, err);
-    char *data;
-    int len = PQgetCopyData(wal->stream, &data, true);
-    if (len == 0)
-        len = PQconsumeInput(wal->stream) ? PQgetCopyData(wal->stream, &data, true) : -2;
-    wal->ran_dry = len == 0;
-    if (len <= 0)
-        return len == 0 || stream_ended(wal, len, err);
-    bool ok = take_frame(wal, data, (size_t)len, err);
-    PQfreemem(data);
-    return ok;
+    struct replication_frame frame;
+    bool got;
+    if (!slot_stream_next(&wal->stream, &frame, &got, err))
+        return false;
+    wal->ran_dry = !got;
+    return !got || take_frame(wal, &frame, err);
 }
 
 static void leave_goal(struct wal *wal)
@@ -278,26 +242,12 @@ static void leave_goal(struct wal *wal)
     wal->source.cut = wal->source.consumer->events.delivered;
 }
 
-/* A stream that is quiet is asked for a reply, and must then give one. */
-static bool wait_for_more(struct wal *wal, struct error *err)
-{
-    poll(NULL, 0, GATHER_MS);
-    wal->ran_dry = false;
-    wal->quiet_ms = link_poll(wal->stream, IDLE_WAIT_MS) ? 0 : wal->quiet_ms + IDLE_WAIT_MS;
-    if (wal->quiet_ms == ASK_AFTER_MS)
-        return send_status(wal, true, err);
-    if (wal->quiet_ms == ASK_AFTER_MS + LINK_PATIENCE_MS) {
-        link_cut_if_dead(wal->stream);
-        wal->quiet_ms = 0;
-    }
-    return true;
-}
-
 static bool step(struct source *source, struct error *err)
 {
     struct wal *wal = wal_of(source);
-    if (wal->ran_dry && !wait_for_more(wal, err))
+    if (wal->ran_dry && !slot_stream_wait(&wal->stream, err))
         return false;
+    wal->ran_dry = false;
     for (int taken = 0; taken < MESSAGES_PER_STEP && !wal->ran_dry; taken++) {
         if (!take_next(wal, err))
             return false;
@@ -331,26 +281,10 @@ static bool aim(struct source *source, PGconn *reader, Oid table, struct error *
                                PARAMS(watermark_prefix, goal->watermark.text), err));
 }
 
-/* Ending the copy makes PostgreSQL read the last status before it lets go of the slot. */
-static void end_stream(PGconn *stream)
-{
-    if (PQputCopyEnd(stream, NULL) != 1)
-        return;
-    char *data;
-    for (int len; (len = PQgetCopyData(stream, &data, true)) >= 0;) {
-        if (len > 0)
-            PQfreemem(data);
-        else if (!link_poll(stream, IDLE_WAIT_MS * 5) || !PQconsumeInput(stream))
-            return;
-    }
-}
-
 static void close_wal(struct source *source)
 {
     struct wal *wal = wal_of(source);
-    if (wal->stream && !wal->in_transaction)
-        end_stream(wal->stream);
-    PQfinish(wal->stream);
+    slot_stream_close(&wal->stream, !wal->in_transaction);
     wal_events_fini(&wal->events);
     snapshot_fini(&wal->goal.snapshot);
     buf_fini(&wal->held);
