@@ -33,6 +33,11 @@ at_exit() {
     trap 'exit 143' TERM
 }
 
+# Prints 32 random hexadecimal digits.
+new_secret() {
+    od -An -N16 -tx1 /dev/urandom | tr -d ' '
+}
+
 # free_port [FIRST]: prints the first loopback port from FIRST on where nothing listens.
 free_port() {
     local port=${1:-$((20000 + RANDOM % 10000))}

@@ -51,7 +51,7 @@ postgres_start() {
     PG_DIR=$(mktemp --directory --tmpdir rowcast-postgres.XXXXXX)
     at_exit rm -rf "$PG_DIR"
     PG_PORT=$(free_port "${PG_PORT:-}")
-    PG_PASSWORD=$(od -An -N12 -tx1 /dev/urandom | tr -d ' ')
+    PG_PASSWORD=$(new_secret)
     export PG_URL=postgresql://postgres:$PG_PASSWORD@127.0.0.1:$PG_PORT/postgres
 
     echo "$PG_PASSWORD" >"$PG_DIR/password"
