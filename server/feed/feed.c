@@ -55,9 +55,10 @@ static bool open_output(struct run *run, struct position *in_file, struct error 
     struct consumer *consumer = &run->consumer;
     struct buf line = {0};
     struct record commit;
-    bool ok = output_open(&consumer->output, run->request->out_path, &line, err) &&
-              record_parse(&commit, buf_str(&line), line.len, err) &&
-              check_file_is_own(consumer, &commit, err);
+    bool ok =
+        output_open(&consumer->output, run->request->out_path, &consumer->stored, &line, err) &&
+        record_parse(&commit, buf_str(&line), line.len, err) &&
+        check_file_is_own(consumer, &commit, err);
     if (ok) {
         *in_file = commit.position;
         if (commit.snapshot.len && position_same_history(in_file, &consumer->stored) &&

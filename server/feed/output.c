@@ -50,36 +50,57 @@ static bool is_commit(const struct line *line)
            (line->complete || record_parse(&record, line->text, line->len, &torn));
 }
 
-/* After a power cut, what was not synced may read as zeros. */
-static bool find_last_commit(const struct output *output, struct lines *lines, struct line *line,
+static bool is_after(const struct line *commit, const struct position *synced)
+{
+    struct record record;
+    struct error reported_later;
+    return record_parse(&record, commit->text, commit->len, &reported_later) &&
+           position_same_history(&record.position, synced) &&
+           position_compare(&record.position, synced) > 0;
+}
+
+/*
+ * Finds the last commit that has nothing missing before it, and where that ends. After a power cut,
+ * any part that was not synced may read as zeros.
+ */
+static bool find_last_commit(const struct output *output, struct lines *lines,
+                             const struct position *synced, struct buf *commit, off_t *end,
                              struct error *err)
 {
-    while (lines_previous(lines, line, err)) {
-        if (!line->text || is_commit(line))
+    for (struct line line; lines_previous(lines, &line, err);) {
+        if (!line.text)
             return true;
-        if (!starts_like(line, "{\"op\":\"") && *line->text != '\0' && !starts_like(line, "\r"))
+        if (memchr(line.text, '\0', line.len) && (!*line.text || starts_like(&line, "{"))) {
+            buf_truncate(commit, 0);
+            *end = 0;
+        } else if (is_commit(&line)) {
+            if (!*end) {
+                buf_add(commit, line.text, line.len);
+                *end = line.offset + (off_t)line.len + 1;
+            }
+            if (!is_after(&line, synced))
+                return true;
+        } else if (!*end && !starts_like(&line, "{\"op\":\"") && !starts_like(&line, "\r")) {
             return error_set(err, ERR_FAILED, "give --out a new file, or one that this feed wrote",
                              "%s holds something other than events", output->name);
+        }
     }
     return false;
 }
 
-static bool cut_back(const struct output *output, struct buf *last_commit, struct error *err)
+static bool cut_back(const struct output *output, const struct position *synced,
+                     struct buf *last_commit, struct error *err)
 {
     struct lines lines = lines_from_end(output->fd);
     off_t size = lines.held_offset;
-    struct line line;
-    bool ok = find_last_commit(output, &lines, &line, err);
-    if (ok) {
-        off_t end = line.text ? line.offset + (off_t)line.len + 1 : 0;
-        buf_add(last_commit, line.text, line.len);
-        if (end > size)
-            ok = write_all(output->fd, "\n", 1) || cannot("write to", output, err);
-        else if (end < size)
-            ok = ftruncate(output->fd, end) == 0 || cannot("cut back", output, err);
-    }
+    off_t end = 0;
+    bool ok = find_last_commit(output, &lines, synced, last_commit, &end, err);
     lines_fini(&lines);
-    return ok;
+    if (!ok || end == size)
+        return ok;
+    if (end > size)
+        return write_all(output->fd, "\n", 1) || cannot("write to", output, err);
+    return ftruncate(output->fd, end) == 0 || cannot("cut back", output, err);
 }
 
 static void sync_folder_of(const char *path)
@@ -93,8 +114,8 @@ static void sync_folder_of(const char *path)
     free(copy);
 }
 
-bool output_open(struct output *output, const char *path, struct buf *last_commit,
-                 struct error *err)
+bool output_open(struct output *output, const char *path, const struct position *synced,
+                 struct buf *last_commit, struct error *err)
 {
     struct stat status;
     bool special = path && stat(path, &status) == 0 && !S_ISREG(status.st_mode);
@@ -110,7 +131,7 @@ bool output_open(struct output *output, const char *path, struct buf *last_commi
     if (!path || !output->regular)
         return true;
     sync_folder_of(path);
-    output->recoverable = lock_file(output, err) && cut_back(output, last_commit, err);
+    output->recoverable = lock_file(output, err) && cut_back(output, synced, last_commit, err);
     return output->recoverable;
 }
 
@@ -118,7 +139,7 @@ void output_close(struct output *output)
 {
     struct error ignored; /* the next start cuts it back, or reports why it cannot */
     if (output->recoverable)
-        cut_back(output, &output->text, &ignored);
+        cut_back(output, &(struct position){0}, &output->text, &ignored);
     if (output->name && output->fd >= 0)
         close(output->fd);
     buf_fini(&output->text);

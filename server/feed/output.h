@@ -1,8 +1,7 @@
 /* Where events go: standard output, or a file that ends with a commit whenever it is opened. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/error.h"
+#include "feed/position.h"
 
 struct output {
     struct buf text; /* not yet written */
@@ -15,10 +14,11 @@ struct output {
 
 /*
  * `path` is NULL for standard output. A file is cut back to its last commit, whose line is added to
- * `last_commit`. Close the output after a failure too.
+ * `last_commit`; what follows `synced` may not have reached the disk. Close the output after a
+ * failure too.
  */
-MUST_CHECK bool output_open(struct output *output, const char *path, struct buf *last_commit,
-                            struct error *err);
+MUST_CHECK bool output_open(struct output *output, const char *path, const struct position *synced,
+                            struct buf *last_commit, struct error *err);
 
 /* Drops what was not flushed. */
 void output_close(struct output *output);

@@ -1,7 +1,8 @@
 // The journal as writers and operators see it.
 import assert from 'node:assert/strict';
+import fs from 'node:fs';
 import { after, before, describe, test } from 'node:test';
-import { Feed, caughtUpFeed, changesIn, newFile, outline } from '../support/feed.js';
+import { Feed, caughtUpFeed, changesIn, newFile, outline, readEvents } from '../support/feed.js';
 import {
   createDatabase,
   pgProgram,
@@ -189,6 +190,23 @@ describe('the journal', () => {
         positions(events.slice(i + 1)),
       );
     }
+  });
+
+  test('a power cut that left zeros before the last commit loses nothing', async () => {
+    const [table, feed] = await journaled('full');
+    const file = newFile();
+    const row = 'SELECT position, passed FROM rowcast.consumers WHERE name = $1';
+    const [{ position, passed }] = await db.query(row, [feed.name]);
+    for (const id of [1, 2, 3]) await db.query(`INSERT INTO ${table} VALUES (${id})`);
+    await feed.text('--out', file);
+
+    const unsynced = 'UPDATE rowcast.consumers SET position = $2, passed = $3 WHERE name = $1';
+    await db.query(unsynced, [feed.name, position, passed]);
+    const bytes = fs.readFileSync(file);
+    const hole = bytes.indexOf('{"id":2}');
+    fs.writeFileSync(file, bytes.fill(0, hole, hole + 20));
+    await feed.text('--out', file);
+    assert.deepEqual(outline(readEvents(file)), ['c 1', 'commit', 'c 2', 'commit', 'c 3', 'commit']);
   });
 
   test('triggers that were disabled for a moment are a gap', async () => {
