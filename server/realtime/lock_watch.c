@@ -1,5 +1,6 @@
 #include "realtime/lock_watch.h"
 
+#include "base/asset.h"
 #include "db/values.h"
 
 /* Far below deadlock_timeout, after which PostgreSQL may fail the migration instead. */
@@ -18,11 +19,11 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
     (void)loop;
     (void)revents;
     struct lock_watch *watch = CONTAINER_OF(timer, struct lock_watch, timer);
-    struct number_text pid = number_text(watch->backend_pid);
-    struct db_statement cancel = {.sql = "select pg_cancel_backend(pid) from"
-                                         " pg_stat_get_activity($1) where wait_event_type = 'Lock'",
-                                  .params = (const char *[]){pid.text},
-                                  .param_count = 1,
+    struct number_text pid = number_text(watch->target.pid);
+    struct number_text began_us = number_text(watch->target.began_us);
+    struct db_statement cancel = {.sql = asset_text("server/realtime/lock_watch.sql"),
+                                  .params = (const char *[]){pid.text, began_us.text},
+                                  .param_count = 2,
                                   .prepare = true};
     if (!watch->question.is_open)
         lookout_ask(watch->lookout, &cancel, &watch->question);
@@ -30,8 +31,8 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
 
 void lock_watch_start(struct lock_watch *watch, struct lookout *lookout)
 {
-    *watch = (struct lock_watch){watch->backend_pid, .lookout = lookout,
-                                 .question.on_answer = on_answer};
+    *watch =
+        (struct lock_watch){watch->target, .lookout = lookout, .question.on_answer = on_answer};
     ev_timer_init(&watch->timer, on_timer, INTERVAL_S, INTERVAL_S);
     ev_timer_start(lookout->loop, &watch->timer);
 }

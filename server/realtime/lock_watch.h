@@ -6,8 +6,13 @@
 
 #include "cdc/lookout.h"
 
+/* A transaction. A cancellation can arrive late, when a pooler has lent the backend to others. */
+struct watched {
+    int64_t pid, began_us;
+};
+
 struct lock_watch {
-    int64_t backend_pid;
+    struct watched target;
     bool has_cancelled; /* since it was started */
 
     /* The watch's own. */
@@ -19,6 +24,5 @@ struct lock_watch {
 
 void lock_watch_start(struct lock_watch *watch, struct lookout *lookout);
 
-/* Calls back, usually at once, when no cancellation is on its way. It need not have been started.
- */
+/* Calls back, usually at once, when no cancellation is on its way. Needs no start before it. */
 void lock_watch_stop(struct lock_watch *watch, void (*on_stopped)(struct lock_watch *watch));

@@ -4,11 +4,12 @@
 #include "base/buf.h"
 #include "base/wire.h"
 #include "db/values.h"
+#include "realtime/audit.h"
 #include "realtime/lock_watch.h"
 
 /* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
 enum { BATCH_READS = 128, BATCH_EXPECTED_US = 20000 };
-enum { MAX_TIMEOUTS = 3, CHECK_TIMEOUT_MS = 1000 };
+enum { MAX_TIMEOUTS = 3, AUDIT_TIMEOUT_MS = 1000 };
 
 /* The transaction's settings that differ between reads. */
 struct mode {
@@ -24,16 +25,13 @@ struct reader {
 
     VEC(struct read) reads;
     size_t batch_start, batch_end;
-    int64_t batch_ended_us;
     int timeouts;
     struct error batch_failure;
     bool batch_failed;
     struct lookout *lookout;
     struct lock_watch lock_watch;
 
-    struct version_check check; /* of the batch */
-    enum { RULES_HOLD, RULES_IN_DOUBT, RULES_MOVED } verdict;
-    struct question second_look;
+    struct audit audit;
     bool rules_moved; /* so that no read may use another's plans */
 
     db_done_fn *on_done;
@@ -43,7 +41,7 @@ struct reader {
 static void on_settings(void *context, PGresult *result)
 {
     struct reader *reader = context;
-    reader->lock_watch.backend_pid = db_number(result, 0, 0);
+    reader->lock_watch.target = (struct watched){db_number(result, 0, 0), db_number(result, 0, 1)};
     PQclear(result);
 }
 
@@ -61,7 +59,7 @@ static void send_settings(struct reader *reader, struct mode mode)
                                      .params = params,
                                      .param_count = COUNT_OF(params),
                                      .prepare = true};
-    db_send(reader->conn, &statement, reader->lock_watch.backend_pid ? NULL : on_settings, reader);
+    db_send(reader->conn, &statement, reader->lock_watch.target.pid ? NULL : on_settings, reader);
 }
 
 struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long timeout_ms)
@@ -88,7 +86,7 @@ void reader_free(struct reader *reader)
     if (!reader)
         return;
     VEC_FINI(&reader->reads);
-    version_check_fini(&reader->check);
+    audit_fini(&reader->audit);
     free(reader);
 }
 
@@ -102,30 +100,15 @@ bool reader_has_reads(const struct reader *reader)
     return reader->reads.count > 0;
 }
 
-static void fail(struct read *read, const struct error *err)
-{
-    if (read->failure)
-        return;
-    read->failure = mem_alloc(sizeof *err);
-    *read->failure = *err;
-    PQclear(read->rows);
-    read->rows = NULL;
-}
-
 static bool is_unanswered(const struct read *read)
 {
     return !read->rows && !read->failure;
 }
 
-static int64_t clock_in(const PGresult *result)
-{
-    return (int64_t)wire_u64(PQgetvalue(result, 0, 0));
-}
-
 static void on_started(void *context, PGresult *result)
 {
     struct read *read = context;
-    read->started_us = clock_in(result);
+    read->started_us = (int64_t)wire_u64(PQgetvalue(result, 0, 0));
     PQclear(result);
 }
 
@@ -135,88 +118,7 @@ static void on_rows(void *context, PGresult *result)
     read->rows = result;
 }
 
-static bool storage_has(struct storage storage, Oid oid)
-{
-    for (size_t i = 0; i < storage.count; i++)
-        if (storage.oids[i] == oid)
-            return true;
-    return false;
-}
-
-static void on_checked(void *context, PGresult *result)
-{
-    struct reader *reader = context;
-    reader->batch_ended_us = clock_in(result);
-    char *rewritten = PQgetvalue(result, 0, 1);
-    while (*rewritten) {
-        Oid oid = (Oid)strtoul(rewritten, &rewritten, 10);
-        struct error err;
-        error_fill(&err, ERR_TABLE_LOCKED, NULL, "the table was rewritten during the read");
-        for (size_t i = reader->batch_start; i < reader->batch_end; i++)
-            if (storage_has(reader->reads.items[i].storage, oid))
-                fail(&reader->reads.items[i], &err);
-    }
-    PQclear(result);
-}
-
-static void send_check(struct reader *reader)
-{
-    VEC(Oid) seen = {0};
-    struct buf list = {0};
-    for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
-        struct storage storage = reader->reads.items[i].storage;
-        if (i > reader->batch_start && storage.oids == reader->reads.items[i - 1].storage.oids)
-            continue;
-        size_t seen_before = seen.count;
-        for (const Oid *oid = storage.oids; oid < storage.oids + storage.count; oid++) {
-            if (storage_has((struct storage){seen.items, seen_before}, *oid))
-                continue;
-            VEC_PUSH(&seen, *oid);
-            buf_add_char(&list, list.len ? ',' : '{');
-            buf_add_uint(&list, *oid);
-        }
-    }
-    buf_add_str(&list, list.len ? "}" : "{}");
-    const char *const params[] = {list.data};
-    struct db_statement statement = {.sql = asset_text("server/realtime/rewritten.sql"),
-                                     .params = params,
-                                     .param_count = 1,
-                                     .binary = true,
-                                     .prepare = true};
-    long timeout_ms = reader->mode.timeout_ms ? reader->mode.timeout_ms : CHECK_TIMEOUT_MS;
-    send_settings(reader, (struct mode){timeout_ms, .one_plan = true});
-    db_send(reader->conn, &statement, on_checked, reader);
-    buf_fini(&list);
-    VEC_FINI(&seen);
-}
-
-static void on_versions(void *context, PGresult *result)
-{
-    struct reader *reader = context;
-    if (!db_flag(result, 0, VERSIONS_MATCH))
-        reader->verdict = RULES_MOVED;
-    else if (!db_flag(result, 0, VERSIONS_ARE_LATEST))
-        reader->verdict = RULES_IN_DOUBT;
-    PQclear(result);
-}
-
-/* If the versions have moved, the batch is redone with fresh plans for each identity. */
-static void send_version_check(struct reader *reader)
-{
-    reader->verdict = RULES_HOLD;
-    version_check_fini(&reader->check);
-    for (size_t i = reader->batch_start; i < reader->batch_end && !reader->rules_moved; i++) {
-        struct versions versions = reader->reads.items[i].versions;
-        if (i == reader->batch_start || versions.items != reader->reads.items[i - 1].versions.items)
-            version_check_add(&reader->check, versions);
-    }
-    if (!reader->check.versions.count)
-        return;
-    struct db_statement check = version_check_statement(&reader->check);
-    check.plan_owner = -1; /* a request's plan may scan the table instead of the index */
-    db_send(reader->conn, &check, on_versions, reader);
-}
-
+/* The batch is then redone with fresh plans for each identity. */
 static void forget_answers(struct reader *reader)
 {
     reader->rules_moved = true;
@@ -257,6 +159,14 @@ static void send_read(struct reader *reader, struct read *read, bool opens)
     db_send(reader->conn, &read->statement, on_rows, read);
 }
 
+static void send_audit(struct reader *reader)
+{
+    long timeout_ms = reader->mode.timeout_ms ? reader->mode.timeout_ms : AUDIT_TIMEOUT_MS;
+    send_settings(reader, (struct mode){timeout_ms, .one_plan = true});
+    audit_send(&reader->audit, reader->conn, reader->reads.items + reader->batch_start,
+               reader->batch_end - reader->batch_start, !reader->rules_moved);
+}
+
 static void on_batch_done(void *context, const struct error *err);
 
 static void send_batch(struct reader *reader)
@@ -281,8 +191,7 @@ static void send_batch(struct reader *reader)
     }
     if (in_isolation)
         send_rollback(reader);
-    send_check(reader);
-    send_version_check(reader);
+    send_audit(reader);
     db_flush(reader->conn, on_batch_done, reader);
     reader->lock_watch.has_cancelled = false;
     if (waits_for_locks)
@@ -306,7 +215,7 @@ static void start_next_batch(struct reader *reader)
 /* Each read lasted until the next one started. */
 static void work_out_costs(struct reader *reader)
 {
-    int64_t ended_us = reader->batch_ended_us;
+    int64_t ended_us = reader->audit.ended_us;
     for (size_t i = reader->batch_end; i-- > reader->batch_start;) {
         struct read *read = &reader->reads.items[i];
         if (!read->started_us)
@@ -355,7 +264,7 @@ static bool blame(struct reader *reader, const struct error *err)
     reader->timeouts += err->code == ERR_QUERY_TIMEOUT;
     if (err->code == ERR_UNAVAILABLE)
         return false;
-    if (culprit == batch_end) /* a busy machine can make even the check time out */
+    if (culprit == batch_end) /* a busy machine can make even the audit time out */
         return err->code == ERR_QUERY_TIMEOUT && reader->timeouts <= MAX_TIMEOUTS;
 
     struct error locked;
@@ -363,10 +272,10 @@ static bool blame(struct reader *reader, const struct error *err)
         error_fill(&locked, ERR_TABLE_LOCKED, NULL, "a table that a policy reads is locked");
         err = &locked;
     }
-    fail(culprit, err);
+    read_fail(culprit, err);
     for (struct read *read = culprit + 1; read < reader->reads.items + reader->reads.count; read++)
         if (shares_fate(reader, read, culprit))
-            fail(read, err);
+            read_fail(read, err);
     return true;
 }
 
@@ -375,7 +284,7 @@ static void conclude_batch(struct reader *reader)
     const struct error *err = reader->batch_failed ? &reader->batch_failure : NULL;
     size_t start = reader->batch_start;
     size_t end = reader->batch_end;
-    if (!err && reader->verdict == RULES_MOVED) {
+    if (!err && reader->audit.verdict == RULES_MOVED) {
         forget_answers(reader);
         send_batch(reader);
     } else if (!err) {
@@ -393,30 +302,24 @@ static void conclude_batch(struct reader *reader)
         struct error lost = *err;
         lost.code = ERR_UNAVAILABLE;
         for (size_t i = start; i < reader->reads.count; i++)
-            fail(&reader->reads.items[i], &lost);
+            read_fail(&reader->reads.items[i], &lost);
         report(reader, start, reader->reads.count);
         finish(reader, &lost);
     }
 }
 
-static void on_second_look(struct question *question, bool versions_match)
+static void on_audited(struct audit *audit)
 {
-    struct reader *reader = CONTAINER_OF(question, struct reader, second_look);
-    reader->verdict = versions_match ? RULES_HOLD : RULES_MOVED;
-    conclude_batch(reader);
+    conclude_batch(CONTAINER_OF(audit, struct reader, audit));
 }
 
-/* A doubt is settled in a snapshot that is newer than every plan of the batch. */
 static void on_watch_stopped(struct lock_watch *watch)
 {
     struct reader *reader = CONTAINER_OF(watch, struct reader, lock_watch);
-    if (reader->batch_failed || reader->verdict != RULES_IN_DOUBT) {
+    if (reader->batch_failed)
         conclude_batch(reader);
-        return;
-    }
-    struct db_statement check = version_check_statement(&reader->check);
-    reader->second_look.on_answer = on_second_look;
-    lookout_ask(reader->lookout, &check, &reader->second_look);
+    else
+        audit_settle(&reader->audit, reader->lookout, on_audited);
 }
 
 static void on_batch_done(void *context, const struct error *err)

@@ -1,5 +1,5 @@
 -- The idle timeout frees our locks and snapshot if this process freezes or the link goes silent.
-select pg_catalog.pg_backend_pid(),
+select pg_catalog.pg_backend_pid(), (extract(epoch from pg_catalog.now()) * 1e6)::int8,
        pg_catalog.set_config('statement_timeout', $1, true),
        pg_catalog.set_config('plan_cache_mode', $2, true),
        pg_catalog.set_config('enable_seqscan', $3, true),
