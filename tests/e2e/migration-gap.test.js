@@ -79,4 +79,13 @@ withServer('a migration between a snapshot and its reads', { schema, env }, (app
   for (const [table, { migration }] of Object.entries(CASES)) {
     test(`no plan keeps another user's id (${table})`, () => assertOwnRowsAcross(table, migration));
   }
+
+  test('the check needs no right of the clients', async () => {
+    await app.db.superuser(`
+      REVOKE SELECT ON pg_proc, pg_policy, pg_rewrite FROM PUBLIC;
+      GRANT SELECT ON pg_proc, pg_policy, pg_rewrite TO app_owner`);
+    const client = await app.connect(alice);
+    const result = await client.subscribe('view_replaced?select=id');
+    await result.becomes([{ id: 1 }]);
+  });
 });
