@@ -2,6 +2,7 @@
 
 #include "base/quote.h"
 #include "query/lookup.h"
+#include "query/qualify.h"
 #include "query/where.h"
 
 /* Checking */
@@ -140,7 +141,8 @@ static void add_value(struct sql *sql, const struct column *column, enum source 
     } else if (source == SOURCE_BODY_OR_DEFAULT && column->default_sql) {
         sql_add(sql, "CASE WHEN sent.doc" BUILT_IN("->"));
         quote_literal(&sql->text, column->name);
-        sql_printf(sql, " IS NULL THEN (%s)::%s ELSE ", column->default_sql, column->type_sql);
+        sql_printf(sql, " IS NULL THEN %s::%s ELSE ",
+                   qualify_built_ins(&sql->query->arena, column->default_sql), column->type_sql);
         sql_add_column(sql, 'b', 0, column);
         sql_add(sql, " END");
     } else {

@@ -2,7 +2,15 @@
 // well. None may run in Rowcast's own statements, which have the login's rights or another user's.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { alice, guardedTable, inEachMode, openTable, runRowcast } from '../support/index.js';
+import {
+  alice,
+  guardedTable,
+  inEachMode,
+  JWT_SECRET,
+  openTable,
+  runRowcast,
+  signToken,
+} from '../support/index.js';
 
 const schema = `
   CREATE EXTENSION citext;
@@ -24,6 +32,14 @@ const schema = `
      mood mood, tags int[], doc jsonb`,
     `is_member(room) OR mood = 'wild' OR doc ->> 'for' = my_name()`,
   )}
+  ${openTable(
+    'bills',
+    `id serial PRIMARY KEY, code text DEFAULT 'a || (b)' || -1 - 2 * 3, tags json DEFAULT to_json('{1}'::int[]),
+     short text DEFAULT "left"('abcdef', 5)::varchar(3) || 1.55::numeric(5, 1) || my_name(),
+     span text DEFAULT (ARRAY[make_interval(days => 2)])[1:abs(-1)],
+     calm bool DEFAULT CASE WHEN 'calm'::mood IN ('calm', 'wild') THEN 'A'::citext = 'a' END`,
+  )}
+  GRANT USAGE ON bills_id_seq TO authenticated;
   INSERT INTO rooms VALUES ('hall');
   INSERT INTO people VALUES ('ann@x', 'a.b'), ('Bo@x', 'b.c');
   INSERT INTO members VALUES ('hall', 'authenticated');
@@ -50,13 +66,15 @@ const TRAPS = `
                FROM unnest(types || '{text,name}') type,
                     unnest('{to_json,to_jsonb,to_tsvector,unnest,count,min,json_agg,array_agg,array_to_json}'::text[]) name)
       || format('CREATE FUNCTION concat(text, text, text) %s', trap)
-      || format('CREATE FUNCTION format(text, name, name) %s', trap);
+      || format('CREATE FUNCTION format(text, name, name) %s', trap)
+      || format('CREATE FUNCTION trap(text, int) %s', trap)
+      || 'CREATE OPERATOR || (FUNCTION = trap, LEFTARG = text, RIGHTARG = int)'::text;
     FOREACH each_one IN ARRAY statements LOOP
       EXECUTE each_one;
     END LOOP;
   END $do$`;
 
-const env = { ROWCAST_TABLES: 'posts, rooms, people' };
+const env = { ROWCAST_TABLES: 'posts, rooms, people, bills' };
 
 inEachMode('functions and operators of a stranger', { schema, env }, (app) => {
   const post = { id: 'p', room: 'hall', author: 'ANN@x', mood: 'calm', tags: [1], doc: { k: 'v' } };
@@ -93,9 +111,34 @@ inEachMode('functions and operators of a stranger', { schema, env }, (app) => {
     assert.doesNotMatch(app.server.log, /trapped/);
   });
 
-  test('nor by the doctor', async () => {
+  test('nor for the defaults of a bulk insert', async () => {
+    const full = { id: 0, code: '', tags: [], short: '', span: '', calm: false };
+    const headers = { prefer: 'missing=default,return=representation' };
+    const path = `bills?columns=${Object.keys(full)}`;
+    const written = await app.server.rest('POST', path, { as: alice, body: [full, {}], headers });
+    assert.deepEqual(written.json, [
+      full,
+      { id: 1, code: 'a || (b)-7', tags: [1], short: 'abc1.6authenticated', span: '{"2 days"}', calm: true },
+    ]);
+  });
+
+  test('nor when the doctor explains a policy', async () => {
+    await app.db.query(`
+      INSERT INTO posts (id, mood) VALUES ('q', 'wild');
+      CREATE FUNCTION has_no_rooms() RETURNS bool STABLE LANGUAGE sql
+      AS 'SELECT NOT EXISTS (TABLE rooms)';
+      CREATE POLICY on_path ON posts USING (has_no_rooms())`);
+    const question = ['--table', 'posts', '--key', 'q', '--token', signToken(alice)];
+    const { stdout } = await runRowcast(['doctor', ...question], {
+      env: { ...env, DATABASE_URL: app.db.url, ROWCAST_JWT_SECRET: JWT_SECRET },
+    });
+    assert.match(stdout, /policy main admits it/);
+    assert.match(stdout, /policy on_path refuses it/);
+  });
+
+  test('nor by its other checks', async () => {
     const { stdout } = await runRowcast(['doctor'], { env: { ...env, DATABASE_URL: app.db.url } });
-    assert.match(stdout, /clients may query 3 tables/);
+    assert.match(stdout, /clients may query 4 tables/);
     assert.doesNotMatch(stdout, /trapped/);
   });
 });

@@ -5,6 +5,7 @@
 #include "cli/doctor/doctor.h"
 #include "net/auth/auth.h"
 #include "query/key.h"
+#include "query/policy/words.h"
 
 struct inquiry {
     struct doctor *doctor;
@@ -15,6 +16,7 @@ struct inquiry {
     const char *row;      /* as the login reads it, a record's text; NULL if it may not */
     const char *key;      /* as a read spells it */
     const char *obstacle; /* the topic of the step that failed */
+    bool pins_path;       /* so that only built-in names are found */
     struct error err;
 };
 
@@ -39,7 +41,9 @@ static PGresult *run(struct inquiry *inquiry, bool as_client, const char *sql, i
         as_client ? inquiry->identity->role : "none", inquiry->identity->claims,
         as_client ? "on" : "off",
         arena_printf(&doctor->arena, "%ld", doctor->settings->query_timeout_ms)};
-    PGresult *ready = !db_run(doctor->conn, "begin read only", &inquiry->err)
+    const char *begin =
+        inquiry->pins_path ? DB_BEGIN_PINNED_SQL "set transaction read only" : "begin read only";
+    PGresult *ready = !db_run(doctor->conn, begin, &inquiry->err)
                           ? NULL
                           : db_query(doctor->conn,
                                      "select pg_catalog.set_config('role', $1, true), "
@@ -144,19 +148,32 @@ static bool check_existence(struct inquiry *inquiry)
     return stop_at(inquiry, "row");
 }
 
-/* Evaluates it as the client, on a copy of the row that no policy hides. */
-static void explain_policy(struct inquiry *inquiry, const struct policy *policy)
+static bool lacks_a_name(const struct error *err)
+{
+    return is_among(" 42P01 42883 42704 ", err->sqlstate); /* of a table, a function, a type */
+}
+
+/*
+ * As the client, on a copy of the row that no policy hides. Its text leaves built-in names bare, so
+ * it gets the search path only if a helper needs that, and so trusts whoever may create there.
+ */
+static const char *evaluate_policy(struct inquiry *inquiry, const struct policy *policy)
 {
     struct doctor *doctor = inquiry->doctor;
     const struct table *table = inquiry->plan->table;
-    const char *holds =
-        !inquiry->row
-            ? NULL
-            : ask(inquiry, true,
-                  arena_printf(&doctor->arena, "select (%s) is true from (select ($1::%s).*) %s",
-                               policy->using_sql, table->sql_name,
-                               report_identifier(doctor, table->name)),
-                  inquiry->row);
+    const char *sql =
+        arena_printf(&doctor->arena, "select (%s) is true from (select ($1::%s).*) %s",
+                     policy->using_sql, table->sql_name, report_identifier(doctor, table->name));
+    inquiry->pins_path = true;
+    const char *holds = ask(inquiry, true, sql, inquiry->row);
+    inquiry->pins_path = false;
+    return !holds && lacks_a_name(&inquiry->err) ? ask(inquiry, true, sql, inquiry->row) : holds;
+}
+
+static void explain_policy(struct inquiry *inquiry, const struct policy *policy)
+{
+    struct doctor *doctor = inquiry->doctor;
+    const char *holds = inquiry->row ? evaluate_policy(inquiry, policy) : NULL;
     const char *outcome = !holds ? "may refuse" : *holds == 't' ? "admits" : "refuses";
     report(doctor, holds && *holds == 't' ? VERDICT_OK : VERDICT_NOTE, "policy", NULL,
            "%s policy %s %s it: %s", policy->permissive ? "permissive" : "restrictive",
