@@ -105,8 +105,11 @@ struct catalog *catalog_refresh(PGconn *conn, const struct settings *settings,
 bool catalog_fingerprint(PGconn *conn, const struct catalog *latest, uint64_t *fingerprint,
                          struct error *err)
 {
-    PGresult *sum =
-        db_query_pinned(conn, asset_text("server/db/catalog/fingerprint.sql"), NO_PARAMS, err);
+    struct buf sql = {0};
+    buf_printf(&sql, "%s%s", asset_text("server/db/catalog/lapses.sql"),
+               asset_text("server/db/catalog/fingerprint.sql"));
+    PGresult *sum = db_query_pinned(conn, sql.data, NO_PARAMS, err);
+    buf_fini(&sql);
     if (!sum)
         return false;
     /* The lock that kept a text from `latest` may go with no trace in the catalog. */

@@ -1,6 +1,6 @@
 -- A sum over the versions of the catalog's rows. VACUUM and ANALYZE change rows in place, which
 -- keeps their xmin. Objects made by initdb have oids below 16384, so indexes can skip them.
-with schemas as (
+schemas as (
     select oid, xmin, nspname from pg_namespace where nspname !~ '^pg_(temp|toast)'
 ),
 relations as (
@@ -41,3 +41,4 @@ select (select sum(hashoidextended(oid, xmin::text::int8)) from versions)
      + (select sum(hashtextextended(
                    (oid, rolname, rolsuper, rolinherit, rolbypassrls, rolreplication)::text, 0))
         from pg_roles)
+     + (select coalesce(sum(of_roles + of_children), 0) from lapses)

@@ -11,7 +11,8 @@ PGresult *loader_query(struct loader *loader, const char *name)
 {
     struct buf path = {0}, sql = {0};
     buf_printf(&path, "server/db/catalog/%s.sql", name);
-    buf_printf(&sql, "%s%s", asset_text("server/db/catalog/scope.sql"), asset_text(path.data));
+    buf_printf(&sql, "%s%s%s", asset_text("server/db/catalog/lapses.sql"),
+               asset_text("server/db/catalog/scope.sql"), asset_text(path.data));
     PGresult *result = db_query(loader->conn, sql.data, 1, &loader->role_names, loader->err);
     buf_fini(&path);
     buf_fini(&sql);
