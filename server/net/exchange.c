@@ -181,7 +181,12 @@ static bool may_have_headers_before_path(struct lws *wsi)
 
 /*
  * libwebsockets finds only the first header of a name, so that name is spoilt in its buffer to
- * bring out the next. Where the search spoils other text instead, a value is just repeated.
+ * bring out the next. Where the search spoils other text instead, a value is just repeated. It ends
+ * at the name that libwebsockets found, if not before, since all such lie after the path.
+ *
+ * A client can also spell the name across the eight bytes that precede each header there: two
+ * 16-bit lengths and a 32-bit link, whose upper half is zero. That makes its first two letters a
+ * link, or its last four lengths. Only the third is always text, and safe to change.
  */
 bool exchange_join_preferences(struct http_exchange *exchange, char *path)
 {
@@ -199,7 +204,7 @@ bool exchange_join_preferences(struct http_exchange *exchange, char *path)
             *joined = arena_printf(&exchange->arena, "%s,%s", *joined ? *joined : "", value);
         while (!text_starts_with(stored, name))
             stored++;
-        *stored = '-';
+        stored[2] = '-';
     }
     return true;
 }

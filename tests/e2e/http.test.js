@@ -151,6 +151,15 @@ withServer('HTTP', { schema, env }, (app) => {
     );
   });
 
+  // At one of these lengths, libwebsockets' link to the next header is 0x170, so it ends in a "p".
+  test('the search for Prefer headers leaves the links between headers alone', async (t) => {
+    const linksToItself = '\0\0\0\0\0\0\x01-'.padEnd(0x170 - 0x12d, 'x');
+    for (let length = 240; length < 290; length++) {
+      const headers = `refer:x: ${'x'.repeat(length)}${linksToItself}\r\nPrefer: a`;
+      await connect(t, app.server, `GET /healthz HTTP/1.1\r\n${headers}\r\n\r\n`).gets(/ 200 /);
+    }
+  });
+
   test('Expect: 100-continue is answered before the body is sent', async (t) => {
     const headers = ['Expect: 100-continue', 'Content-Length: 8', 'Content-Type: application/json'];
     const socket = connect(t, app.server, head('POST /rest/v1/words', ...headers));
