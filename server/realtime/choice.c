@@ -1,10 +1,10 @@
 #include "realtime/choice.h"
 
-#include "base/clock.h"
 #include "realtime/share.h"
 
 enum {
     UNKNOWN_COST_US = 1000,
+    CHEAP_SESSION_US = 1000, /* of the next round's wait, if there is a way around it */
     JOB_VIEWS = 256,
     JOB_US = 250000,
     LEAST_PATIENCE_US = 20000,
@@ -57,8 +57,7 @@ static bool may_read_first(const struct view *view, uint64_t round)
     const struct session *session = view->subscriptions->session;
     int picked = session->picked_round == round ? session->picked_unknown : 0;
     return picked <= session->cheap_first_reads &&
-           (!has_earlier_reads(session, round) ||
-            clock_us() - view->state_since_us > FIRST_READ_PATIENCE_US);
+           (!has_earlier_reads(session, round) || share_waited_us(view) > FIRST_READ_PATIENCE_US);
 }
 
 /*
@@ -69,7 +68,7 @@ static bool waits_for_session(const struct view *view, uint64_t round)
 {
     bool is_crowded = view->subscription_count > 1;
     int64_t patience_us = 2 * view->reload_cost_us + (is_crowded ? 0 : LEAST_PATIENCE_US);
-    if (clock_us() - view->state_since_us > patience_us ||
+    if (share_waited_us(view) > patience_us ||
         (is_crowded && view->reload_cost_us < CHEAP_RELOAD_US))
         return false;
     for (const struct subscription *s = view->subscriptions; s; s = s->next)
@@ -109,6 +108,8 @@ static void pick_view(struct chooser *chooser, struct view *view)
     for (struct subscription *s = view->subscriptions; s; s = s->next)
         delivery_reload_started(s, chooser->round);
     payer->picked_unknown += !view->reload_cost_us;
+    payer->picked_us += view->reload_cost_us;
+    choice->is_cheap &= payer->picked_us <= CHEAP_SESSION_US || !chooser->may_leave_round;
 }
 
 /* Takes along what else the view's sessions wait for, so that they can have a target. */

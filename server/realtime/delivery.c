@@ -174,7 +174,7 @@ void delivery_reload_started(struct subscription *subscription, uint64_t round)
 {
     struct session *session = subscription->session;
     if (session->picked_round != round)
-        session->picked = session->picked_unknown = 0;
+        session->picked_us = session->picked = session->picked_unknown = 0;
     session->picked_round = round;
     session->picked++;
     session->reloading++;

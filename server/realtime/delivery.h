@@ -48,6 +48,14 @@ struct sync {
     uint64_t asked_round;
 };
 
+/* What the latest round that had keys for a session expected them to cost. */
+struct keyed_share {
+    uint64_t round;
+    bool gives_way;
+    int64_t others_us; /* of the views after the first, where it is known */
+    int64_t admitted_us;
+};
+
 struct session {
     struct hub *hub;
     const struct session_events *events;
@@ -68,15 +76,13 @@ struct session {
     int64_t held_since_us; /* 0 until that is noticed */
     bool knows_it_is_held;
 
-    /* Its accounts (share.c), and what the latest round that read its keys expected of them. */
-    int64_t reloads_paid_us, keys_paid_us;
-    uint64_t keyed_round;
-    int64_t keyed_us;
-    bool gives_way;
+    int64_t reloads_paid_us, keys_paid_us; /* its accounts: see share.c */
+    struct keyed_share keyed;
 
     /* What the latest round that reloaded any of its views picked. */
     uint64_t picked_round;
     int picked, picked_unknown;
+    int64_t picked_us;
     int cheap_first_reads; /* in a row */
     bool is_costly;        /* its latest first read was slow, so the next may be too */
 

@@ -212,5 +212,9 @@ size_t draft_json_bytes(const struct draft *draft)
 
 void draft_fini(struct draft *draft)
 {
+    for (size_t i = 0; i < draft->next.count; i++)
+        if (draft->rows[i].is_new)
+            free(draft->next.rows[i]);
+    free(draft->next.rows);
     arena_fini(&draft->arena);
 }

@@ -125,6 +125,7 @@ bool edition_encode(struct edition *edition, const struct result *result,
         return refusal_too_large(settings, err);
     edition->rows = edition->wants_rows ? encode_rows(draft) : NULL;
     edition->patch = edition->wants_patch ? encode_patch(result, draft) : NULL;
+    result_prepare(draft);
     return true;
 }
 

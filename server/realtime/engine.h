@@ -57,6 +57,7 @@ struct hub {
     struct postings watchers; /* by table */
     ev_timer sweeper;
     size_t held_bytes; /* by subscriptions, programs and views */
+    int64_t shed_us;
 
     struct session *sessions;
     struct session *admitting; /* those with subscriptions that have no view yet */

@@ -247,8 +247,6 @@ static void count_job(const struct reload *reload, int delta)
 {
     reload->hub->reload_jobs += delta;
     reload->hub->slow_reload_jobs += reload->is_slow ? delta : 0;
-    if (reload->holds_rounds)
-        reload->hub->reload_holds_rounds = delta > 0;
 }
 
 static void end_part(struct reload *reload)
@@ -273,6 +271,8 @@ static void on_all_read(void *context, const struct error *err)
     struct reload *reload = context;
     reader_free(reload->reader);
     db_pool_release_reader(reload->hub->pool, reload->conn);
+    reload->hub->reload_holds_rounds &= !reload->holds_rounds;
+    hub_nudge(reload->hub);
     end_part(reload);
 }
 
@@ -299,6 +299,7 @@ void reload_start(struct hub *hub, struct db_conn *conn, struct reader *reader, 
     VEC_EACH (pick, &reload->picks)
         queue_reads(reload, pick);
     count_job(reload, 1);
+    hub->reload_holds_rounds = reload->holds_rounds;
     reader_run(reader, capture_lookout(hub->capture), on_all_read, reload);
 }
 

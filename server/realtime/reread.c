@@ -106,11 +106,16 @@ void reread_queue(struct hub *hub, struct changeset *changeset, struct reader *n
 {
     struct view *view;
     struct view *next;
-    DL_FOREACH_SAFE (hub->views_in[VIEW_KEYED], view, next) {
+    DL_FOREACH (hub->views_in[VIEW_KEYED], view) {
         if (view->program->listens)
             continue;
         drop_repeated_keys(view);
-        if (!view->reloads_owed && share_admits_keys(view, changeset->round))
+        share_expect_keys(view, changeset->round);
+    }
+    DL_FOREACH_SAFE (hub->views_in[VIEW_KEYED], view, next) {
+        if (view->program->listens)
+            continue;
+        if (!view->reloads_owed && share_admits_keys(view))
             queue_read(view, changeset, now);
         else
             view_outdate(view, VIEW_URGENT);

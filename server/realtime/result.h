@@ -42,7 +42,8 @@ struct draft_row {
     const char *json, *key, *place;
     uint32_t json_len, key_len, place_len;
     uint64_t key_hash, digest;
-    bool moved; /* merged in among rows that were not read */
+    bool moved;  /* merged in among rows that were not read */
+    bool is_new; /* the next result does not take it over from this one */
 };
 
 static inline bool draft_row_is_unchanged(const struct draft_row *row)
@@ -55,6 +56,7 @@ struct draft {
     struct draft_row *rows;
     size_t count;
     bool repeats_keys;
+    struct result next; /* once it is prepared */
     struct arena arena;
 };
 
@@ -78,8 +80,12 @@ bool draft_row_stays_in_place(const struct draft_row *row);
 size_t draft_json_bytes(const struct draft *draft);
 void draft_fini(struct draft *draft);
 
-/* Makes the draft the result, and keeps `view` posted in `holders` under each of its keys. */
-void result_commit(struct result *result, const struct draft *draft, struct postings *holders,
+/* Does the part of committing that touches nothing but the draft. */
+void result_prepare(struct draft *draft);
+
+/* Makes a prepared draft the result, and keeps `view` posted in `holders` under each of its keys.
+ */
+void result_commit(struct result *result, struct draft *draft, struct postings *holders,
                    struct view *view);
 
 void result_fini(struct result *result, struct postings *holders);

@@ -48,23 +48,34 @@ static int64_t expected_keyed_us(const struct view *view)
            (int64_t)view->result.count / ROWS_MERGED_PER_US;
 }
 
-bool share_admits_keys(const struct view *view, uint64_t round)
+void share_expect_keys(const struct view *view, uint64_t round)
 {
     struct session *session = view->subscriptions->session;
+    if (session->keyed.round != round) {
+        int64_t now_us = view->hub->round_started_us;
+        session->keyed = (struct keyed_share){round, .gives_way = must_give_way(session, now_us)};
+        note_demand(view, now_us);
+    } else if (view->key_cost_us) {
+        session->keyed.others_us += expected_keyed_us(view);
+    }
+}
+
+/* A session that must wait for some reloads gains nothing from having its other views' keys read.
+ */
+bool share_admits_keys(const struct view *view)
+{
+    struct session *session = view->subscriptions->session;
+    struct keyed_share *keyed = &session->keyed;
     int64_t now_us = view->hub->round_started_us;
     int64_t cost_us = expected_keyed_us(view);
-    if (session->keyed_round != round) {
-        session->keyed_round = round;
-        session->keyed_us = 0;
-        session->gives_way = must_give_way(session, now_us);
-        note_demand(view, now_us);
-    }
-    bool gives_way = session->gives_way && payer_of(view);
-    if (session->keyed_us > KEYS_ALONE_US || (gives_way && session->keys_paid_us > now_us))
+    if (keyed->admitted_us > KEYS_ALONE_US)
         return false;
-    session->keyed_us += cost_us;
-    if (gives_way)
+    if (keyed->gives_way && payer_of(view)) {
+        if (session->keys_paid_us > now_us || keyed->others_us > KEYS_BURST_US)
+            return false;
         session->keys_paid_us = spend(session->keys_paid_us, cost_us, KEYS_BURST_US, now_us);
+    }
+    keyed->admitted_us += cost_us;
     return true;
 }
 
@@ -83,4 +94,10 @@ bool share_is_spent(const struct view *view)
     const struct session *payer = payer_of(view);
     int64_t now_us = clock_us();
     return must_give_way(payer, now_us) && payer->reloads_paid_us > now_us && !view->is_stale;
+}
+
+int64_t share_waited_us(const struct view *view)
+{
+    const struct session *payer = payer_of(view);
+    return clock_us() - MAX(view->state_since_us, payer ? payer->reloads_paid_us : 0);
 }

@@ -248,7 +248,7 @@ struct edition view_next_edition(const struct view *view, uint64_t round, bool i
     return edition;
 }
 
-void view_publish(struct view *view, const struct edition *edition)
+void view_publish(struct view *view, struct edition *edition)
 {
     for (struct subscription *s = view->subscriptions; s; s = s->next) {
         if (edition->patch && !s->fresh_from) {

@@ -75,7 +75,7 @@ void view_give_key(struct view *view, const struct changed_key *key);
 struct edition view_next_edition(const struct view *view, uint64_t round, bool is_whole);
 
 /* Stages an encoded edition's updates, and makes its draft the result. */
-void view_publish(struct view *view, const struct edition *edition);
+void view_publish(struct view *view, struct edition *edition);
 
 /* Takes the reading's tokens. */
 void view_set_terms(struct view *view, struct term_reading *reading);
