@@ -31,6 +31,12 @@ enum view_state {
     VIEW_STATE_COUNT
 };
 
+/* When sessions were last read for, within their shares. */
+struct demand {
+    const struct session *session; /* the latest, which may be gone; NULL for a shared view */
+    int64_t latest_us, others_us;
+};
+
 struct hub {
     struct ev_loop *loop;
     const struct settings *settings;
@@ -62,8 +68,7 @@ struct hub {
     struct session *sessions;
     struct session *admitting; /* those with subscriptions that have no view yet */
     struct session *syncing;
-    const struct session *demander; /* the latest to be read for within its share; may be gone */
-    int64_t demand_us;
+    struct demand demand;
 
     struct round *round;
     uint64_t rounds_started, rounds_finished;

@@ -8,7 +8,7 @@ enum {
     SHARES = 5, /* a session gets one of them for its reloads, and one for its keys */
     RELOAD_BURST_US = 100000,
     MAX_REST_US = 1000000,
-    KEYS_BURST_US = 2000,  /* which is all that it can add to a round of others */
+    KEYS_BURST_US = 1000,  /* which is all that it can add to a round of others */
     KEYS_ALONE_US = 10000, /* of any round */
     DEMAND_US = 250000,    /* how long after a read its session counts as having work */
     ROWS_MERGED_PER_US = 50,
@@ -22,7 +22,10 @@ static struct session *payer_of(const struct view *view)
 
 static bool must_give_way(const struct session *payer, int64_t now_us)
 {
-    return payer && payer->hub->demander != payer && now_us - payer->hub->demand_us < DEMAND_US;
+    if (!payer)
+        return false;
+    const struct demand *demand = &payer->hub->demand;
+    return now_us - (demand->session == payer ? demand->others_us : demand->latest_us) < DEMAND_US;
 }
 
 static void note_demand(const struct view *view, int64_t now_us)
@@ -30,8 +33,11 @@ static void note_demand(const struct view *view, int64_t now_us)
     const struct session *payer = payer_of(view);
     if (payer && payer->reloads_paid_us > now_us)
         return;
-    view->hub->demand_us = now_us;
-    view->hub->demander = payer;
+    struct demand *demand = &view->hub->demand;
+    if (demand->session != payer)
+        demand->others_us = demand->latest_us;
+    demand->session = payer;
+    demand->latest_us = now_us;
 }
 
 /* An account is the time by which what was spent will have been earned again. */
