@@ -56,6 +56,11 @@ bool socket_is_open(const struct socket *socket)
     return socket->state == SOCKET_OPEN && !socket->connection->doomed;
 }
 
+bool socket_is_backed_up(const struct socket *socket)
+{
+    return socket->connection->parcels.queue != NULL;
+}
+
 struct buf *socket_compose(struct socket *socket)
 {
     struct buf *message = &transport_of(socket)->message;

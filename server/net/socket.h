@@ -33,6 +33,9 @@ void socket_refuse(struct socket *socket, const struct error *err);
 
 bool socket_is_open(const struct socket *socket);
 
+/* Whether more waits for the client than one write can take. */
+bool socket_is_backed_up(const struct socket *socket);
+
 /*
  * auth_check() for use in `received`. After AUTH_WAITING, return with nothing done: later messages
  * are held back, and this one is received again when the keys have been fetched.

@@ -88,11 +88,6 @@ static bool may_pick(const struct chooser *chooser, const struct view *view)
     return !waits_for_session(view, chooser->round);
 }
 
-static bool is_waiting(const struct view *view)
-{
-    return view->state == VIEW_URGENT || view->state == VIEW_BULK || view->state == VIEW_SLOW;
-}
-
 static void pick_view(struct chooser *chooser, struct view *view)
 {
     struct session *payer = view->subscriptions->session;
@@ -122,7 +117,7 @@ static void pick_with_siblings(struct chooser *chooser, struct view *view)
         if (session->behind == session->picked || session->picked > 1)
             continue;
         for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
-            if (s->view && is_waiting(s->view) && chooser->expected_us < most_us &&
+            if (s->view && view_awaits_reload(s->view) && chooser->expected_us < most_us &&
                 may_pick(chooser, s->view))
                 pick_view(chooser, s->view);
     }

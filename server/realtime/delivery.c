@@ -113,14 +113,13 @@ static void send_staged(struct session *session, uint64_t last_round)
     tell_if_held(session, false);
 }
 
-/* The round in which the oldest subscription that still has no view was asked for. */
-static uint64_t oldest_unadmitted(const struct session *session)
+/* The round in which the oldest subscription that still has no view or rows was asked for. */
+static uint64_t oldest_unserved(const struct session *session)
 {
     uint64_t oldest = UINT64_MAX;
-    if (session->admitting_prev)
-        for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
-            if (s->needs_view && s->asked_round < oldest)
-                oldest = s->asked_round;
+    for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
+        if ((s->needs_view || !s->has_worked) && s->asked_round < oldest)
+            oldest = s->asked_round;
     return oldest;
 }
 
@@ -143,10 +142,10 @@ static void answer_syncs(struct session *session, uint64_t shown_round)
 {
     if (!session->syncs.count || session->paused)
         return;
-    uint64_t unadmitted = oldest_unadmitted(session);
+    uint64_t unserved = oldest_unserved(session);
     size_t answered = 0;
     VEC_EACH (sync, &session->syncs) {
-        if (sync->asked_round >= shown_round || sync->asked_round >= unadmitted)
+        if (sync->asked_round >= shown_round || sync->asked_round >= unserved)
             break;
         session->events->synced(session->context, sync->id);
         answered++;
@@ -170,9 +169,17 @@ void delivery_try(struct session *session)
     }
 }
 
+void delivery_defer(struct subscription *subscription)
+{
+    subscription->session->behind -= !subscription->is_deferred;
+    subscription->is_deferred = true;
+}
+
 void delivery_reload_started(struct subscription *subscription, uint64_t round)
 {
     struct session *session = subscription->session;
+    session->behind += subscription->is_deferred;
+    subscription->is_deferred = false;
     if (session->picked_round != round)
         session->picked_us = session->picked = session->picked_unknown = 0;
     session->picked_round = round;

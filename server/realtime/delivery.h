@@ -27,6 +27,7 @@ struct subscription {
     uint64_t reload_round;            /* of the reload in flight, or 0 */
     bool awaits_listening;
     bool has_worked;
+    bool is_deferred; /* it waits for its first read, and the session does not wait for it */
 
     UT_hash_handle hh;
     char id[];
@@ -65,7 +66,7 @@ struct session {
     struct subscription *subscriptions;
     size_t query_bytes;
 
-    int behind;    /* subscriptions whose view is not current */
+    int behind;    /* subscriptions whose view is not current, but for deferred ones */
     int reloading; /* of those, the ones being read */
     uint64_t target;
     int owed; /* reads that the target still waits for */
@@ -100,6 +101,9 @@ void delivery_try(struct session *session);
 
 /* Call now and then while one of its views is far behind: it is told when that has gone on long. */
 void delivery_note_held(struct session *session, int64_t now_us);
+
+/* For one that has shown nothing yet, and whose view waits for a reload. */
+void delivery_defer(struct subscription *subscription);
 
 void delivery_reload_started(struct subscription *subscription, uint64_t round);
 /* Sets the target if the round's reloads cover all that is behind. */

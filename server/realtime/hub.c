@@ -148,7 +148,8 @@ static void note_held_sessions(const struct hub *hub, int64_t now_us)
     for (enum view_state state = VIEW_URGENT; state <= VIEW_PARKED; state++)
         for (const struct view *view = hub->views_in[state]; view; view = view->next)
             for (const struct subscription *s = view->subscriptions; s; s = s->next)
-                delivery_note_held(s->session, now_us);
+                if (!s->is_deferred)
+                    delivery_note_held(s->session, now_us);
 }
 
 static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)

@@ -29,6 +29,8 @@ struct session_events {
     void (*failed)(void *context, const char *id, const struct error *err, bool retry);
     /* Its updates have waited for seconds, behind a lock or a slow read; or they flow again. */
     void (*held)(void *context, bool is_held); /* may be NULL */
+    /* Whether the client has yet to take much of what it was sent. Needed with `updated`. */
+    bool (*is_backed_up)(void *context);
     void (*synced)(void *context, const char *id);
     /* Every later commit will come as row events. Again after each change of identity. */
     void (*listening)(void *context, const char *id);

@@ -85,6 +85,14 @@ bool share_admits_keys(const struct view *view)
     return true;
 }
 
+/* What it shows, and what has been read, should not wait out the rests between its first reads. */
+static void defer_first_reads(const struct session *session)
+{
+    for (struct subscription *s = session->subscriptions; s; s = s->hh.next)
+        if (s->view && s->fresh_from && !s->has_worked && view_awaits_reload(s->view))
+            delivery_defer(s);
+}
+
 void share_charge_reload(const struct view *view, int64_t cost_us)
 {
     struct session *payer = payer_of(view);
@@ -92,6 +100,8 @@ void share_charge_reload(const struct view *view, int64_t cost_us)
     if (payer)
         payer->reloads_paid_us = spend(payer->reloads_paid_us, cost_us, RELOAD_BURST_US, now_us);
     note_demand(view, now_us);
+    if (payer && payer->reloading <= 1 && payer->reloads_paid_us > now_us)
+        defer_first_reads(payer);
 }
 
 /* After an outage everyone waits for the stale views. */
@@ -99,7 +109,10 @@ bool share_is_spent(const struct view *view)
 {
     const struct session *payer = payer_of(view);
     int64_t now_us = clock_us();
-    return must_give_way(payer, now_us) && payer->reloads_paid_us > now_us && !view->is_stale;
+    if (view->is_stale || !must_give_way(payer, now_us))
+        return false;
+    return payer->reloads_paid_us > now_us ||
+           (view->subscriptions->is_deferred && payer->events->is_backed_up(payer->context));
 }
 
 int64_t share_waited_us(const struct view *view)

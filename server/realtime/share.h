@@ -14,7 +14,7 @@ bool share_admits_keys(const struct view *view);
 
 void share_charge_reload(const struct view *view, int64_t cost_us);
 
-/* Whether the view's reload must wait until its session has rested. */
+/* Whether the view's reload must wait until its session has rested, or its client reads. */
 bool share_is_spent(const struct view *view);
 
 /* How long the view has waited for its reload, not counting rests. */

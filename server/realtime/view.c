@@ -183,7 +183,8 @@ void view_unsubscribe(struct subscription *subscription)
         return;
     delivery_unstage(subscription);
     delivery_reload_ended(subscription, true);
-    subscription->session->behind -= view->state != VIEW_CURRENT;
+    subscription->session->behind -= view->state != VIEW_CURRENT && !subscription->is_deferred;
+    subscription->is_deferred = false;
     subscription->view = NULL;
     DL_DELETE(view->subscriptions, subscription);
     if (--view->subscription_count == 0)

@@ -47,6 +47,11 @@ struct view {
 /* A reload that takes this long waits for one of the few connections that slow ones may have. */
 enum { SLOW_RELOAD_US = 100000 };
 
+static inline bool view_awaits_reload(const struct view *view)
+{
+    return view->state == VIEW_URGENT || view->state == VIEW_BULK || view->state == VIEW_SLOW;
+}
+
 /* Gives the subscription its session's view of `program`, in place of any that it has. */
 void view_subscribe(struct subscription *subscription, struct program *program, uint64_t round);
 

@@ -1,14 +1,16 @@
 // Large results are made on a thread, sent in fragments, and paced while others have work.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { alice, bob, openTable, until, withServer } from '../support/index.js';
+import { alice, bob, guardedTable, openTable, until, withServer } from '../support/index.js';
 
 const schema = `
   ${openTable('pages', 'id int PRIMARY KEY, title text, body text')}
   ${openTable('ticks', 'id int PRIMARY KEY, count int')}
+  ${guardedTable('costly', 'id int PRIMARY KEY', '(SELECT pg_sleep(0.06) IS NOT NULL)')}
+  INSERT INTO costly VALUES (1), (2), (3), (4);
   INSERT INTO pages SELECT n, md5(n::text), repeat('é🙂', 100) FROM generate_series(1, 2000) n;
   INSERT INTO ticks VALUES (1, 0)`;
-const env = { ROWCAST_TABLES: 'pages, ticks', ROWCAST_MAX_SOCKET_QUEUE_BYTES: '16MB' };
+const env = { ROWCAST_TABLES: 'pages, ticks, costly', ROWCAST_MAX_SOCKET_QUEUE_BYTES: '16MB' };
 
 withServer('large results', { schema, env }, (app) => {
   /** Runs `work` while `sql` is written again and again. */
@@ -49,6 +51,21 @@ withServer('large results', { schema, env }, (app) => {
     });
     pages.forEach(({ rows }, i) => assert.equal(rows.length, 2000 - i));
     await ticks.matches('SELECT * FROM ticks');
+  });
+
+  test('first reads that rest do not hold up what a socket shows, and sync waits for them', async () => {
+    await (await app.connect(bob)).subscribe('ticks');
+    const client = await app.connect(alice);
+    const ticks = await client.subscribe('ticks?id=eq.1');
+    const costly = await whileWriting('UPDATE ticks SET count = count + 1', async () => {
+      const all = [1, 2, 3, 4].map((id) => client.start(`costly?id=eq.${id}`));
+      await client.sync();
+      return all;
+    });
+    assert.deepEqual(costly.flatMap(({ rows }) => rows), [1, 2, 3, 4].map((id) => ({ id })));
+    const ids = client.messages.map(({ id }) => id);
+    const between = client.messages.slice(ids.indexOf(costly[0].id), ids.indexOf(costly[3].id));
+    assert.ok(between.some(({ id, more }) => id === ticks.id && !more));
   });
 
   test('a socket that stalls in the middle of a message is told why by the close frame', async () => {

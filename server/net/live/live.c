@@ -207,11 +207,20 @@ static void on_held(void *context, bool is_held)
     on_server_changed(live);
 }
 
+static bool is_backed_up(void *context)
+{
+    const struct live *live = context;
+    return socket_is_backed_up(live->socket);
+}
+
 static void *on_opened(void *context, struct socket *socket, const struct http_exchange *exchange)
 {
     (void)exchange;
-    static const struct session_events events = {
-        .updated = on_updated, .failed = on_failed, .held = on_held, .synced = on_synced};
+    static const struct session_events events = {.updated = on_updated,
+                                                 .failed = on_failed,
+                                                 .held = on_held,
+                                                 .is_backed_up = is_backed_up,
+                                                 .synced = on_synced};
     const struct services *services = context;
     struct live *live = mem_alloc(sizeof *live);
     *live = (struct live){.services = services,
