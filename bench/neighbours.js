@@ -1,56 +1,41 @@
-// Clients that behave badly. Each function starts one, and gives the function that stops it.
-import { once } from 'node:events';
-import WebSocket from 'ws';
-import { signToken, user } from '../tests/support/index.js';
+// What one badly behaved client does to the latency of the others.
+import { Child, until } from '../tests/support/index.js';
+import { step, warmUp, withStage } from './measure.js';
+import { NEIGHBOURS, NEIGHBOUR_PROGRAM, addNotes } from './neighbour.js';
+import { HEADLINE } from './workloads.js';
 
-const FLOOD_PER_MS = 20;
+const TURNS = 5;
 
-async function open(server) {
-  const socket = new WebSocket(`${server.wsUrl}/live/v1`).on('error', () => {});
-  await once(socket, 'open');
-  socket.send(JSON.stringify({ type: 'auth', token: signToken(user(0)) }));
-  return socket;
+/** A real client has a machine of its own, so this one gets only the CPU time that is spare. */
+async function stepBeside(stage, kind, order) {
+  const command = [process.execPath, NEIGHBOUR_PROGRAM, kind, stage.server.wsUrl, stage.db.url];
+  const neighbour = new Child('chrt', ['--idle', '0', ...command]);
+  try {
+    await until(() => neighbour.stdout || neighbour.assertRunning());
+    await warmUp(stage, order.rate);
+    neighbour.process.stdin.write('go');
+    const measured = await step(stage, order);
+    neighbour.assertRunning();
+    return measured;
+  } finally {
+    await neighbour.kill('SIGKILL');
+  }
 }
 
-const subscribe = (socket, id, query) =>
-  socket.send(JSON.stringify({ type: 'subscribe', id: String(id), query }));
+const p99 = ({ latency }) => latency.p99Ms ?? Number.MAX_VALUE;
+const median = (steps) => steps.sort((a, b) => p99(a) - p99(b))[steps.length >> 1];
 
-export const NEIGHBOURS = {
-  /** Asks for 40 MB and reads none of it. */
-  async slow(server) {
-    const socket = await open(server);
-    socket.pause();
-    for (let id = 0; id < 20; id++) subscribe(socket, id, `notes?id=gt.${id}&limit=10000`);
-    return () => socket.terminate();
-  },
-
-  /** Subscribes 20,000 times a second, and comes back when it is thrown out. */
-  async flooding(server) {
-    let opening = open(server);
-    let sent = 0;
-    const timer = setInterval(async () => {
-      const turn = opening;
-      const socket = await turn;
-      if (socket.readyState === WebSocket.CLOSED && turn === opening) opening = open(server);
-      if (socket.readyState !== WebSocket.OPEN || socket.bufferedAmount > 1e6) return;
-      for (let i = 0; i < 10 * FLOOD_PER_MS; i++) subscribe(socket, 0, `items?id=eq.${sent++}`);
-    }, 10);
-    return async () => {
-      clearInterval(timer);
-      (await opening).terminate();
-    };
-  },
-
-  /** Always has five queries under way that match a pattern against every row of a large table. */
-  async expensive(server) {
-    const socket = await open(server);
-    let asked = 0;
-    const ask = (id) => subscribe(socket, id, `notes?body=imatch.^.*0.*1.*2.*3.*4.*x${asked++}`);
-    socket.on('message', (data) => {
-      const { id } = JSON.parse(data);
-      if (id) ask(id);
-    });
-    for (let id = 0; id < 5; id++) ask(id);
-    return () => socket.terminate();
-  },
-};
+/** They take turns, because a p99 of a few milliseconds drifts with the machine. */
+export function neighbours(system, options) {
+  const { cluster, rates: [rate] = [500], seconds, smoke, users = 1000 } = options;
+  const plain = HEADLINE.owner.define(users);
+  const setup = `${plain.setup} ${addNotes(50_000)}`;
+  const kinds = ['nobody', ...Object.keys(NEIGHBOURS)];
+  return withStage(cluster, system, { ...plain, tables: 'items, notes', setup }, async (stage) => {
+    const steps = Object.fromEntries(kinds.map((kind) => [kind, []]));
+    for (let turn = 0; turn < (smoke ? 1 : TURNS); turn++) {
+      for (const kind of kinds) steps[kind].push(await stepBeside(stage, kind, { rate, seconds }));
+    }
+    return { beside: Object.fromEntries(kinds.map((kind) => [kind, median(steps[kind])])) };
+  });
+}

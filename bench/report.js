@@ -1,6 +1,6 @@
 // Turns stored results into Markdown. A table shows what was measured and leaves out the rest.
 import { keptUp } from './measure.js';
-import { NEIGHBOURS } from './neighbours.js';
+import { NEIGHBOURS } from './neighbour.js';
 import { MODES, SCENARIOS } from './scenarios.js';
 import { HEADLINE, VARIANTS } from './workloads.js';
 

@@ -6,7 +6,7 @@ import { Child, pgProgram, run, signToken, tempDir, user } from '../tests/suppor
 import { CROWDS } from './crowds.js';
 import { growth } from './growth.js';
 import * as measure from './measure.js';
-import { NEIGHBOURS } from './neighbours.js';
+import { neighbours } from './neighbours.js';
 import { withDatabase, withSystem } from './systems.js';
 import { HEADLINE, VARIANTS, bystanders, millionRows } from './workloads.js';
 
@@ -153,26 +153,6 @@ function startUp(system, { cluster }) {
   return withDatabase(cluster, workload, async (db) => {
     const start = () => withSystem(db, system, workload, (server) => server.startMs);
     return { firstMs: await start(), againMs: await start() };
-  });
-}
-
-function neighbours(system, { cluster, rates: [rate] = [500], seconds, users = USERS }) {
-  const plain = owner(users);
-  const notes = `INSERT INTO notes (owner_id, room_id) SELECT user_id(0), 0 FROM generate_series(1, 50000)`;
-  const workload = { ...plain, tables: 'items, notes', setup: `${plain.setup} ${notes}` };
-  return withStage(cluster, system, workload, async (stage) => {
-    await warmUp(stage, rate);
-    const beside = { nobody: await step(stage, { rate, seconds }) };
-    for (const [name, start] of Object.entries(NEIGHBOURS)) {
-      const stop = await start(stage.server);
-      try {
-        beside[name] = await step(stage, { rate, seconds });
-      } finally {
-        await stop();
-      }
-      await warmUp(stage, rate);
-    }
-    return { beside };
   });
 }
 

@@ -38,7 +38,8 @@ withServer('large results', { schema, env }, (app) => {
         return joined;
       },
     );
-    for (const stayer of stayers) await stayer.matches('SELECT * FROM pages ORDER BY title OFFSET 1');
+    for (const stayer of stayers)
+      await stayer.matches('SELECT * FROM pages ORDER BY title OFFSET 1');
   });
 
   test('a socket that is over its share still gets everything, and so do the others', async () => {
@@ -62,7 +63,10 @@ withServer('large results', { schema, env }, (app) => {
       await client.sync();
       return all;
     });
-    assert.deepEqual(costly.flatMap(({ rows }) => rows), [1, 2, 3, 4].map((id) => ({ id })));
+    assert.deepEqual(
+      costly.flatMap(({ rows }) => rows),
+      [1, 2, 3, 4].map((id) => ({ id })),
+    );
     const ids = client.messages.map(({ id }) => id);
     const between = client.messages.slice(ids.indexOf(costly[0].id), ids.indexOf(costly[3].id));
     assert.ok(between.some(({ id, more }) => id === ticks.id && !more));
