@@ -10,7 +10,7 @@ import { neighbours } from './neighbours.js';
 import { withDatabase, withSystem } from './systems.js';
 import { HEADLINE, VARIANTS, bystanders, millionRows } from './workloads.js';
 
-const { askTimed, climb, step, warmUp, withAudience, withGenerator, withStage } = measure;
+const { askTimed, climb, step, withAudience, withGenerator, withStage } = measure;
 
 export const MODES = ['trigger', 'wal'];
 const USERS = 1000;
