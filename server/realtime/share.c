@@ -66,7 +66,9 @@ void share_expect_keys(const struct view *view, uint64_t round)
     }
 }
 
-/* A session that must wait for some reloads gains nothing from having its other views' keys read.
+/*
+ * The first view always fits, as a busy machine can inflate any one cost. A session that must wait
+ * for some reloads gains nothing from having its other views' keys read.
  */
 bool share_admits_keys(const struct view *view)
 {
@@ -76,7 +78,7 @@ bool share_admits_keys(const struct view *view)
     int64_t cost_us = expected_keyed_us(view);
     if (keyed->admitted_us > KEYS_ALONE_US)
         return false;
-    if (keyed->gives_way && payer_of(view)) {
+    if (keyed->admitted_us && keyed->gives_way && payer_of(view)) {
         if (session->keys_paid_us > now_us || keyed->others_us > KEYS_BURST_US)
             return false;
         session->keys_paid_us = spend(session->keys_paid_us, cost_us, KEYS_BURST_US, now_us);
