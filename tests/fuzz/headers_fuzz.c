@@ -27,8 +27,9 @@ static void try_rest(struct http_exchange *exchange)
 static void try_origin(struct http_exchange *exchange, size_t options)
 {
     struct settings settings = {.admin_listen = "stats.example:4001"};
-    settings.admin_hosts = (struct text_list){(char *[]){"*.ops.example"}, 1};
-    settings.allowed_origins = (struct text_list){(char *[]){"https://app.example/"}, options & 1};
+    settings.admin_hosts = (struct text_list){(const char *[]){"*.ops.example"}, 1};
+    settings.allowed_origins =
+        (struct text_list){(const char *[]){"https://app.example/"}, options & 1};
     exchange->request.admin = options & 2;
     struct error err;
     assert(cors_admit(&settings, exchange, &err) || err.code == ERR_ORIGIN_NOT_ALLOWED);
