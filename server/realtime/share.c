@@ -17,7 +17,11 @@ enum {
 /* A view of many sessions is nobody's fault, and they must not wait for one of them. */
 static struct session *payer_of(const struct view *view)
 {
-    return view->subscription_count == 1 ? view->subscriptions->session : NULL;
+    struct session *first = view->subscriptions->session;
+    for (const struct subscription *s = view->subscriptions; s; s = s->next)
+        if (s->session != first)
+            return NULL;
+    return first;
 }
 
 static bool must_give_way(const struct session *payer, int64_t now_us)
@@ -102,7 +106,8 @@ void share_charge_reload(const struct view *view, int64_t cost_us)
     if (payer)
         payer->reloads_paid_us = spend(payer->reloads_paid_us, cost_us, RELOAD_BURST_US, now_us);
     note_demand(view, now_us);
-    if (payer && payer->reloading <= 1 && payer->reloads_paid_us > now_us)
+    if (payer && (size_t)payer->reloading <= view->subscription_count &&
+        payer->reloads_paid_us > now_us)
         defer_first_reads(payer);
 }
 

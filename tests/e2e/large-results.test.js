@@ -6,7 +6,7 @@ import { alice, bob, guardedTable, openTable, until, withServer } from '../suppo
 const schema = `
   ${openTable('pages', 'id int PRIMARY KEY, title text, body text')}
   ${openTable('ticks', 'id int PRIMARY KEY, count int')}
-  ${guardedTable('costly', 'id int PRIMARY KEY', '(SELECT pg_sleep(0.06) IS NOT NULL)')}
+  ${guardedTable('costly', 'id int PRIMARY KEY', '(SELECT pg_sleep(0.15) IS NOT NULL)')}
   INSERT INTO costly VALUES (1), (2), (3), (4);
   INSERT INTO pages SELECT n, md5(n::text), repeat('é🙂', 100) FROM generate_series(1, 2000) n;
   INSERT INTO ticks VALUES (1, 0)`;
@@ -58,17 +58,19 @@ withServer('large results', { schema, env }, (app) => {
     await (await app.connect(bob)).subscribe('ticks');
     const client = await app.connect(alice);
     const ticks = await client.subscribe('ticks?id=eq.1');
+    // A view is still the socket's own if it subscribes twice.
+    const wanted = [1, 1, 2, 2, 3, 3, 4, 4];
     const costly = await whileWriting('UPDATE ticks SET count = count + 1', async () => {
-      const all = [1, 2, 3, 4].map((id) => client.start(`costly?id=eq.${id}`));
+      const all = wanted.map((id) => client.start(`costly?id=eq.${id}`));
       await client.sync();
       return all;
     });
     assert.deepEqual(
       costly.flatMap(({ rows }) => rows),
-      [1, 2, 3, 4].map((id) => ({ id })),
+      wanted.map((id) => ({ id })),
     );
     const ids = client.messages.map(({ id }) => id);
-    const between = client.messages.slice(ids.indexOf(costly[0].id), ids.indexOf(costly[3].id));
+    const between = client.messages.slice(ids.indexOf(costly[0].id), ids.indexOf(costly.at(-1).id));
     assert.ok(between.some(({ id, more }) => id === ticks.id && !more));
   });
 
