@@ -23,8 +23,8 @@ async function answerTo(server, token) {
   return answer.code ?? answer.type;
 }
 
-const rsa = crypto.generateKeyPairSync('rsa', { modulusLength: 2048 });
-const curve = (namedCurve) => crypto.generateKeyPairSync('ec', { namedCurve });
+const rsa = support.keyPair('rsa', { modulusLength: 2048 });
+const curve = (namedCurve) => support.keyPair('ec', { namedCurve });
 const PAIRS = {
   ...Object.fromEntries(
     ['RS256', 'RS384', 'RS512', 'PS256', 'PS384', 'PS512'].map((a) => [a, rsa]),
@@ -32,8 +32,8 @@ const PAIRS = {
   ES256: curve('P-256'),
   ES384: curve('P-384'),
   ES512: curve('P-521'),
-  EdDSA: crypto.generateKeyPairSync('ed25519'),
-  Ed25519: crypto.generateKeyPairSync('ed25519'),
+  EdDSA: support.keyPair('ed25519'),
+  Ed25519: support.keyPair('ed25519'),
 };
 
 function signWith(alg, { kid = alg, payload, key = PAIRS[alg].privateKey, dsaEncoding } = {}) {

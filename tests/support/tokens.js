@@ -26,11 +26,23 @@ export function signToken(claims, { key = JWT_SECRET, alg = 'HS256', ...header }
   return `${text}.${signature(alg, key, text).toString('base64url')}`;
 }
 
+/** Goes by way of PEM, because Node can deadlock when it exports a generated key as a JWK. */
+export function keyPair(type, options) {
+  const { privateKey } = crypto.generateKeyPairSync(type, {
+    ...options,
+    privateKeyEncoding: { type: 'pkcs8', format: 'pem' },
+  });
+  return {
+    privateKey: crypto.createPrivateKey(privateKey),
+    publicKey: crypto.createPublicKey(privateKey),
+  };
+}
+
 /** A new RS256 or ES256 key: `jwk` for a key set, and `sign(claims)`. */
 export function signingKey(alg, kid) {
   const { publicKey, privateKey } = alg.startsWith('RS')
-    ? crypto.generateKeyPairSync('rsa', { modulusLength: 2048 })
-    : crypto.generateKeyPairSync('ec', { namedCurve: 'P-256' });
+    ? keyPair('rsa', { modulusLength: 2048 })
+    : keyPair('ec', { namedCurve: 'P-256' });
   return {
     publicKey,
     jwk: { ...publicKey.export({ format: 'jwk' }), alg, kid, use: 'sig' },
