@@ -235,7 +235,7 @@ static void add_keyed_rows(struct sql *sql, const struct plan *plan, enum findin
 /* Column grants do not cover them. */
 static bool may_read_system_columns(const struct plan *plan)
 {
-    return (plan->table->selectable_by >> plan->role_index) & 1;
+    return role_set_has(plan->table->selectable_by, plan->role_index);
 }
 
 static const char *keyed_sql(struct sql *sql, struct plan *plan, enum plan_use use,

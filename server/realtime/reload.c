@@ -285,9 +285,12 @@ void reload_start(struct hub *hub, struct db_conn *conn, struct reader *reader, 
         return;
     }
     struct reload *reload = mem_alloc(sizeof *reload);
-    *reload = (struct reload){
-        hub,         conn, reader, .holds_rounds = choice.is_cheap, .is_slow = choice.is_slow,
-        .awaited = 1};
+    *reload = (struct reload){.hub = hub,
+                              .conn = conn,
+                              .reader = reader,
+                              .holds_rounds = choice.is_cheap,
+                              .is_slow = choice.is_slow,
+                              .awaited = 1};
     VEC_EACH (chosen, &choice.views)
         VEC_PUSH(&reload->picks, (struct pick){.reload = reload,
                                                .view = view_ref(chosen->view),

@@ -60,7 +60,6 @@ static void on_read(struct read *read, const struct error *err)
         view_outdate(view, VIEW_URGENT);
     } else if (view->state == VIEW_KEYED) {
         note_cost(view, read->cost_us / (int64_t)reread->asked_count);
-
         view->is_provisional |= read->is_provisional;
         apply(reread, read->rows);
     }

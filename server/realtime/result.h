@@ -83,8 +83,7 @@ void draft_fini(struct draft *draft);
 /* Does the part of committing that touches nothing but the draft. */
 void result_prepare(struct draft *draft);
 
-/* Makes a prepared draft the result, and keeps `view` posted in `holders` under each of its keys.
- */
+/* Makes a prepared draft the result, and keeps `view` posted in `holders` under its keys. */
 void result_commit(struct result *result, struct draft *draft, struct postings *holders,
                    struct view *view);
 
