@@ -17,7 +17,7 @@ const PASS_STORED_TRANSACTIONS = `DO $$ BEGIN WHILE pg_current_xact_id() < '1000
 
 const read = (name) => fs.readFileSync(new URL(`releases/${name}`, import.meta.url), 'utf8');
 
-for (const release of ['0.1.0']) {
+for (const release of ['0.1.0', '0.2.0']) {
   describe(`what release ${release} stored`, () => {
     async function restore(t) {
       const db = await createDatabase();
