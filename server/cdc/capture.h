@@ -18,9 +18,9 @@
 
 #include "base/settings.h"
 #include "cdc/lookout.h"
-#include "db/catalog.h"
 #include "db/pool.h"
 #include "query/reach.h"
+#include "schema/catalog.h"
 
 struct capture;
 

@@ -1,7 +1,7 @@
 /* rowcast token: signs a token that a server with the same settings accepts. */
+#include "api/auth/jwt.h"
 #include "base/quote.h"
 #include "cli/commands.h"
-#include "net/auth/jwt.h"
 
 #include <time.h>
 

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "feed/source.h"
+#include "feed/source/source.h"
 
 /* Takes every snapshot that is due, or as much as it can until the source is to stop. */
 MUST_CHECK bool chunks_take_all(struct source *source, struct error *err);

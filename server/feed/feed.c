@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "feed/chunks.h"
 #include "feed/install.h"
-#include "feed/journal/journal.h"
-#include "feed/journal/keeper.h"
 #include "feed/record.h"
 #include "feed/roster.h"
+#include "feed/source/journal/journal.h"
+#include "feed/source/journal/keeper.h"
 #include "feed/tables.h"
 
 #include <poll.h>

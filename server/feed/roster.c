@@ -3,8 +3,8 @@
 #include "base/asset.h"
 #include "db/migrate.h"
 #include "feed/install.h"
-#include "feed/journal/journal.h"
-#include "feed/wal/slot.h"
+#include "feed/source/journal/journal.h"
+#include "feed/source/wal/slot.h"
 
 #include <poll.h>
 

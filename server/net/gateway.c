@@ -1,10 +1,10 @@
 #include "net/gateway.h"
 
+#include "api/admin.h"
+#include "api/live/live.h"
+#include "api/rest/rest.h"
+#include "api/supabase/supabase.h"
 #include "base/text.h"
-#include "net/admin.h"
-#include "net/live/live.h"
-#include "net/rest/rest.h"
-#include "net/supabase/supabase.h"
 #include "net/transport.h"
 #include "net/web_root.h"
 

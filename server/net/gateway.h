@@ -15,7 +15,7 @@
  */
 #pragma once
 
-#include "net/services.h"
+#include "api/services.h"
 
 struct gateway;
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "net/auth/auth.h"
+#include "api/auth/auth.h"
 #include "net/http.h"
 
 struct socket;

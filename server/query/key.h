@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 /* One integer, uuid or text column: every session and the WAL spell the key alike. */
 bool key_is_plain(const struct table *table);

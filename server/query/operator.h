@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 /* All operators that are written this way bind equally tightly, from the left. */
 #define BUILT_IN(name) " OPERATOR(pg_catalog." name ") "

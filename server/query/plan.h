@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 /* How one of the order's terms compares, given its value in PostgreSQL's binary format. */
 enum sort_kind {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 /* These fill `err` and return false. */
 bool refusal_too_many_rows(const struct settings *settings, struct error *err);

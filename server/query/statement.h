@@ -1,9 +1,9 @@
 /* A REST request compiled to one statement, whose one row holds all that the response needs. */
 #pragma once
 
-#include "db/versions.h"
 #include "query/request.h"
 #include "query/tree.h"
+#include "schema/versions.h"
 
 /* The statement's columns. A read has the first three. */
 enum {

@@ -16,7 +16,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 #include <utlist.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "db/identity.h"
-#include "db/versions.h"
+#include "schema/versions.h"
 
 /* The relations that hold the rows which a statement may read. */
 struct storage {

@@ -3,10 +3,10 @@
  * Whatever they hold, the request is read or refused, and no value starts a header of the response.
  */
 #include "../support/blog_catalog.h"
+#include "api/rest/call.h"
 #include "fuzz.h"
 #include "net/cors.h"
 #include "net/exchange.h"
-#include "net/rest/call.h"
 
 #include <assert.h>
 

@@ -1,6 +1,6 @@
 /* Whatever keys a set yields, none verifies a signature that is made up. */
+#include "api/auth/jwks.h"
 #include "fuzz.h"
-#include "net/auth/jwks.h"
 
 #include <assert.h>
 

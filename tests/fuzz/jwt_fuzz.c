@@ -1,6 +1,6 @@
 /* The input is tried as a token, and as the claims of a token that is properly signed. */
+#include "api/auth/jwt.h"
 #include "fuzz.h"
-#include "net/auth/jwt.h"
 
 #include <assert.h>
 

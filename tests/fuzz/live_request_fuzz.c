@@ -1,6 +1,6 @@
+#include "api/live/request.h"
 #include "base/utf8.h"
 #include "fuzz.h"
-#include "net/live/request.h"
 
 #include <assert.h>
 

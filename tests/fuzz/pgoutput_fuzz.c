@@ -2,7 +2,7 @@
 #include "base/quote.h"
 #include "cdc/wal/pgoutput.h"
 #include "db/types.h"
-#include "feed/wal/values.h"
+#include "feed/source/wal/values.h"
 #include "fuzz.h"
 
 static void walk_values(struct pgoutput_list list, struct buf *out)

@@ -1,8 +1,8 @@
 /* A Supabase client's message, and the bindings and filters in it. */
+#include "api/supabase/binding.h"
+#include "api/supabase/phoenix.h"
 #include "base/utf8.h"
 #include "fuzz.h"
-#include "net/supabase/binding.h"
-#include "net/supabase/phoenix.h"
 
 #include <assert.h>
 

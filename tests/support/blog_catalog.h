@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "db/catalog/loader.h"
 #include "db/types.h"
+#include "schema/loader.h"
 
 static const struct settings blog_settings = {
     .max_rows = 100, .max_result_bytes = 100000, .max_nesting = 8};

@@ -1,6 +1,6 @@
 /* What is checked in a token. tests/e2e/tokens.test.js has the algorithms, from another signer. */
+#include "api/auth/jwt.h"
 #include "base/base64url.h"
-#include "net/auth/jwt.h"
 
 #include <math.h>
 #include <setjmp.h>

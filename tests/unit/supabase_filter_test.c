@@ -1,4 +1,4 @@
-#include "net/supabase/filter.h"
+#include "api/supabase/filter.h"
 
 #include <setjmp.h>
 

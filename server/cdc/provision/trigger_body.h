@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 struct trigger_shape {
     const struct table *keyed_by; /* the table whose primary key, if any, is announced */

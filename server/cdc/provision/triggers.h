@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 /* Settings under which any key's text casts back to the same value in any session. */
 #define PORTABLE_OUTPUT_SETTINGS(separator)                                  \

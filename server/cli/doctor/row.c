@@ -2,8 +2,8 @@
  * Why a client does or does not see a row. The steps are those of a subscription, in its order,
  * and the first that fails is the answer. Reads run as the client, in a read-only transaction.
  */
+#include "api/auth/auth.h"
 #include "cli/doctor/doctor.h"
-#include "net/auth/auth.h"
 #include "query/key.h"
 #include "query/policy/words.h"
 

@@ -2,7 +2,7 @@
 #include "cdc/provision/provision.h"
 #include "cli/doctor/doctor.h"
 #include "db/migrate.h"
-#include "feed/journal/journal.h"
+#include "feed/source/journal/journal.h"
 
 static const char shares_rights_sql[] =
     "select from pg_catalog.pg_roles"

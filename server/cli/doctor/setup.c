@@ -1,8 +1,8 @@
 /* Findings about the settings and the database server. */
+#include "api/auth/auth.h"
 #include "base/asset.h"
 #include "cdc/probe.h"
 #include "cli/doctor/doctor.h"
-#include "net/auth/auth.h"
 
 void examine_sign_in(struct doctor *doctor)
 {

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "db/catalog.h"
-#include "db/versions.h"
+#include "schema/catalog.h"
+#include "schema/versions.h"
 
 struct rules {
     struct versions versions;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "db/catalog.h"
+#include "schema/catalog.h"
 
 #include <string.h>
 

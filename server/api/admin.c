@@ -1,0 +1,186 @@
+#include "api/admin.h"
+
+#include "base/asset.h"
+#include "base/metrics.h"
+#include "base/quote.h"
+
+#include <inttypes.h>
+
+enum { HISTORY_S = 300 };
+
+/* One second of the inspector's charts. */
+struct sample {
+    int64_t changes, messages, p50_us, p99_us;
+};
+
+struct admin {
+    struct ev_loop *loop;
+    const struct hub *hub;
+    ev_timer sampler;
+    struct sample history[HISTORY_S]; /* a ring */
+    size_t samples_taken;
+    int64_t last_changes, last_messages;
+    struct latency_histogram last_latency;
+};
+
+static int64_t growth(enum metric metric, int64_t *last)
+{
+    int64_t before = *last;
+    *last = metric_get(metric);
+    return *last - before;
+}
+
+static void on_sample(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop, (void)events;
+    struct admin *admin = CONTAINER_OF(timer, struct admin, sampler);
+    struct latency_histogram recent = *metric_latency();
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+        recent.counts[i] -= admin->last_latency.counts[i];
+    admin->last_latency = *metric_latency();
+    admin->history[admin->samples_taken++ % HISTORY_S] = (struct sample){
+        .changes = growth(METRIC_CHANGES, &admin->last_changes),
+        .messages = growth(METRIC_MESSAGES_SENT, &admin->last_messages),
+        .p50_us = latency_quantile_us(&recent, 0.5),
+        .p99_us = latency_quantile_us(&recent, 0.99),
+    };
+}
+
+struct admin *admin_new(struct ev_loop *loop, const struct hub *hub)
+{
+    struct admin *admin = mem_alloc(sizeof *admin);
+    admin->loop = loop;
+    admin->hub = hub;
+    ev_timer_init(&admin->sampler, on_sample, 1, 1);
+    ev_timer_start(loop, &admin->sampler);
+    return admin;
+}
+
+void admin_free(struct admin *admin)
+{
+    if (admin)
+        ev_timer_stop(admin->loop, &admin->sampler);
+    free(admin);
+}
+
+static const char *boolean(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static void add_tables(const struct hub *hub, struct buf *json)
+{
+    const struct catalog *catalog = hub_catalog(hub);
+    const char *separator = "";
+    for (size_t i = 0; catalog && i < catalog->table_count; i++) {
+        const struct table *table = &catalog->tables[i];
+        if (!table->listed)
+            continue;
+        buf_printf(json, "%s{\"schema\":", separator);
+        quote_json_str(json, table->schema);
+        buf_add_str(json, ",\"name\":");
+        quote_json_str(json, table->name);
+        buf_printf(json, ",\"view\":%s,\"row_security\":%s,\"captured\":%s}",
+                   boolean(table->kind == TABLE_VIEW), boolean(table->row_security),
+                   boolean(capture_covers(hub_capture(hub), table->oid)));
+        separator = ",";
+    }
+}
+
+static void add_history(const struct admin *admin, struct buf *json)
+{
+    size_t oldest = admin->samples_taken > HISTORY_S ? admin->samples_taken - HISTORY_S : 0;
+    for (size_t i = oldest; i < admin->samples_taken; i++) {
+        const struct sample *sample = &admin->history[i % HISTORY_S];
+        buf_printf(json,
+                   "%s{\"changes\":%" PRId64 ",\"messages\":%" PRId64 ",\"p50_us\":%" PRId64
+                   ",\"p99_us\":%" PRId64 "}",
+                   i == oldest ? "" : ",", sample->changes, sample->messages, sample->p50_us,
+                   sample->p99_us);
+    }
+}
+
+static void write_status(const struct admin *admin, struct buf *json)
+{
+    static const struct {
+        const char *name;
+        enum metric metric;
+    } gauges[] = {
+        {"connections", METRIC_CONNECTIONS},
+        {"subscriptions", METRIC_SUBSCRIPTIONS},
+        {"views", METRIC_VIEWS},
+        {"queued_bytes", METRIC_QUEUED_BYTES},
+        {"capture_lag_us", METRIC_CAPTURE_LAG_US},
+    };
+    struct hub_status status = hub_status(admin->hub);
+    buf_printf(json, "{\"version\":\"%s\",\"live\":%s,\"capture\":\"%s\"", ROWCAST_VERSION,
+               boolean(status.live), capture_mode_name(status.mode));
+    for (size_t i = 0; i < COUNT_OF(gauges); i++)
+        buf_printf(json, ",\"%s\":%" PRId64, gauges[i].name, metric_get(gauges[i].metric));
+    buf_add_str(json, ",\"tables\":[");
+    add_tables(admin->hub, json);
+    buf_add_str(json, "],\"slowest_views\":");
+    hub_describe_slowest_views(admin->hub, json);
+    buf_add_str(json, ",\"history\":[");
+    add_history(admin, json);
+    buf_add_str(json, "]}");
+}
+
+static void write_metrics(const struct admin *admin, struct buf *text)
+{
+    buf_printf(text,
+               "# HELP rowcast_info The version, and the capture mode in effect.\n"
+               "# TYPE rowcast_info gauge\n"
+               "rowcast_info{version=\"%s\",capture=\"%s\"} 1\n",
+               ROWCAST_VERSION, capture_mode_name(hub_status(admin->hub).mode));
+    metrics_render(text);
+}
+
+struct page {
+    const char *path, *content_type;
+    const char *asset;
+    void (*write)(const struct admin *admin, struct buf *body);
+};
+
+static const struct page pages[] = {
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", .write = write_metrics},
+    {"/status", "application/json", .write = write_status},
+    {"/", "text/html; charset=utf-8", .asset = "server/api/inspector/index.html"},
+    {"/inspector.css", "text/css", .asset = "server/api/inspector/inspector.css"},
+    {"/dom.js", "text/javascript", .asset = "server/api/inspector/dom.js"},
+    {"/query.js", "text/javascript", .asset = "server/api/inspector/query.js"},
+    {"/status.js", "text/javascript", .asset = "server/api/inspector/status.js"},
+};
+
+static void refuse(struct http_exchange *exchange, int status, const char *text)
+{
+    http_respond(exchange, status, "text/plain", text, strlen(text));
+}
+
+void admin_handle(struct admin *admin, struct http_exchange *exchange)
+{
+    const struct http_request *request = http_request(exchange);
+    const struct page *page = pages;
+    while (page < pages + COUNT_OF(pages) && strcmp(page->path, request->path) != 0)
+        page++;
+    if (page == pages + COUNT_OF(pages)) {
+        refuse(exchange, 404, "The admin address has /, /metrics and /status.\n");
+        return;
+    }
+    if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
+        http_add_header(exchange, "Allow", "GET, HEAD");
+        refuse(exchange, 405, "The admin address is read-only.\n");
+        return;
+    }
+    struct buf body = {0};
+    if (page->asset)
+        buf_add_str(&body, asset_text(page->asset));
+    else
+        page->write(admin, &body);
+    http_add_header(exchange, "Cache-Control", "no-store");
+    http_add_header(
+        exchange, "Content-Security-Policy",
+        "default-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'");
+    http_respond(exchange, 200, page->content_type, body.data, body.len);
+    buf_fini(&body);
+}

@@ -1,0 +1,253 @@
+#include "api/live/live.h"
+
+#include "api/auth/expiry.h"
+#include "api/live/request.h"
+#include "api/services.h"
+#include "base/metrics.h"
+#include "realtime/session.h"
+
+/* Syncs wait out an outage, so they need a bound of their own. Each counts as its id and more. */
+enum { MAX_WAITING_SYNC_BYTES = 4 * 1024 * 1024, SYNC_OVERHEAD_BYTES = 64 };
+
+struct live {
+    const struct services *services;
+    struct socket *socket;
+    struct session *session;
+    ev_periodic expiry;
+    struct hub_status told; /* what the client believes */
+    bool is_held;
+    size_t waiting_sync_bytes;
+};
+
+static struct buf *begin(struct live *live, const char *type, const char *id)
+{
+    struct buf *out = socket_compose(live->socket);
+    buf_add_str(out, "{\"type\":\"");
+    buf_add_str(out, type);
+    buf_add_char(out, '"');
+    if (id)
+        message_add_text(out, "id", id);
+    return out;
+}
+
+static void finish(struct live *live, struct buf *out)
+{
+    buf_add_char(out, '}');
+    socket_send(live->socket);
+}
+
+static void send_error(struct live *live, const char *id, const struct error *err, bool retry)
+{
+    struct buf *out = begin(live, "error", id);
+    message_add_text(out, "code", error_kinds[err->code].name);
+    message_add_text(out, "message", err->message);
+    if (*err->hint)
+        message_add_text(out, "hint", err->hint);
+    if (retry)
+        buf_add_str(out, ",\"retry\":true");
+    finish(live, out);
+}
+
+static void on_updated(void *context, const char *id, struct update *update, bool more)
+{
+    struct live *live = context;
+    struct buf *out = begin(live, update->replaces ? "rows" : "patch", id);
+    if (update->members.len)
+        buf_add_char(out, ',');
+    size_t members_at = out->len;
+    buf_add_str(out, more ? ",\"more\":true}" : "}");
+    socket_send_update(live->socket, members_at, update);
+}
+
+static void on_failed(void *live, const char *id, const struct error *err, bool retry)
+{
+    metric_count_error(err->code);
+    send_error(live, id, err, retry);
+}
+
+static void report(struct live *live, const char *id, const struct error *err)
+{
+    on_failed(live, id, err, error_kinds[err->code].retry);
+}
+
+static void on_synced(void *context, const char *id)
+{
+    struct live *live = context;
+    live->waiting_sync_bytes -= strlen(id) + SYNC_OVERHEAD_BYTES;
+    finish(live, begin(live, "synced", id));
+}
+
+static void on_expired(struct ev_loop *loop, ev_periodic *expiry, int events)
+{
+    (void)loop, (void)events;
+    struct live *live = CONTAINER_OF(expiry, struct live, expiry);
+    session_pause(live->session);
+    socket_set_identified(live->socket, false);
+    struct error err;
+    error_fill(&err, ERR_TOKEN_EXPIRED, "send auth with a fresh token to continue",
+               "the token has expired");
+    report(live, NULL, &err);
+}
+
+static void become(struct live *live, struct identity *identity, double expires_at)
+{
+    expiry_set(live->services->loop, &live->expiry, expires_at);
+    socket_set_identified(live->socket, identity != NULL);
+    session_identify(live->session, identity);
+}
+
+static void refuse_token(struct live *live, const struct error *err)
+{
+    report(live, NULL, err);
+    become(live, auth_anonymous(live->services->auth), INFINITY);
+}
+
+static void authenticate(struct live *live, const char *token)
+{
+    struct auth_grant grant;
+    struct error err;
+    enum auth_outcome outcome = socket_check_token(live->socket, token, &grant, &err);
+    if (outcome == AUTH_REFUSED)
+        refuse_token(live, &err);
+    if (outcome != AUTH_GRANTED)
+        return;
+    struct buf *out = begin(live, "authenticated", NULL);
+    message_add_text(out, "role", grant.identity->role);
+    finish(live, out);
+    become(live, grant.identity, grant.expires_at);
+    identity_unref(grant.identity);
+}
+
+static void start_sync(struct live *live, const char *id)
+{
+    live->waiting_sync_bytes += strlen(id) + SYNC_OVERHEAD_BYTES;
+    if (live->waiting_sync_bytes <= MAX_WAITING_SYNC_BYTES) {
+        session_sync(live->session, id);
+        return;
+    }
+    struct error err;
+    error_fill(&err, ERR_RATE_LIMITED, "wait for synced before sending more",
+               "too many syncs are waiting on this socket");
+    socket_refuse(live->socket, &err);
+}
+
+static void obey(struct live *live, const struct live_request *request)
+{
+    switch (request->type) {
+    case LIVE_AUTH:
+        authenticate(live, request->token);
+        break;
+    case LIVE_SUBSCRIBE:
+        session_subscribe(live->session, request->id, request->query);
+        break;
+    case LIVE_UNSUBSCRIBE:
+        session_unsubscribe(live->session, request->id);
+        finish(live, begin(live, "unsubscribed", request->id));
+        break;
+    case LIVE_SYNC:
+        start_sync(live, request->id);
+        break;
+    case LIVE_PING:
+        finish(live, begin(live, "pong", NULL));
+        break;
+    case LIVE_UNKNOWN:
+        break;
+    }
+}
+
+/* A malformed request ends what a refused one would: the identity, or the subscription. */
+static void refuse(struct live *live, const struct live_request *request, const struct error *err)
+{
+    if (request->type == LIVE_AUTH) {
+        refuse_token(live, err);
+        return;
+    }
+    if (request->id)
+        session_unsubscribe(live->session, request->id);
+    report(live, request->id, err);
+}
+
+static void on_received(void *state, const char *data, size_t len, bool binary)
+{
+    struct live *live = state;
+    struct error err;
+    if (binary) {
+        error_fill(&err, ERR_BAD_MESSAGE, "send JSON in text messages", "the message is binary");
+        report(live, NULL, &err);
+        return;
+    }
+    struct live_request request;
+    if (live_request_parse(&request, data, len, live->services->settings->max_nesting, &err))
+        obey(live, &request);
+    else
+        refuse(live, &request, &err);
+    live_request_fini(&request);
+}
+
+/* Triggers and the WAL look the same to a client; application level does not. */
+static void on_server_changed(void *state)
+{
+    struct live *live = state;
+    struct hub_status status = hub_status(live->services->hub);
+    status.live &= !live->is_held;
+    if (status.live == live->told.live &&
+        (status.mode == CAPTURE_API) == (live->told.mode == CAPTURE_API))
+        return;
+    live->told = status;
+    struct buf *out = begin(live, "status", NULL);
+    buf_add_str(out, status.live ? ",\"live\":true" : ",\"live\":false");
+    message_add_text(out, "capture", capture_mode_name(status.mode));
+    finish(live, out);
+}
+
+static void on_held(void *context, bool is_held)
+{
+    struct live *live = context;
+    live->is_held = is_held;
+    on_server_changed(live);
+}
+
+static bool is_backed_up(void *context)
+{
+    const struct live *live = context;
+    return socket_is_backed_up(live->socket);
+}
+
+static void *on_opened(void *context, struct socket *socket, const struct http_exchange *exchange)
+{
+    (void)exchange;
+    static const struct session_events events = {.updated = on_updated,
+                                                 .failed = on_failed,
+                                                 .held = on_held,
+                                                 .is_backed_up = is_backed_up,
+                                                 .synced = on_synced};
+    const struct services *services = context;
+    struct live *live = mem_alloc(sizeof *live);
+    *live = (struct live){.services = services,
+                          .socket = socket,
+                          .session = session_new(services->hub, &events, live),
+                          .told = {.live = true, .mode = CAPTURE_TRIGGER}};
+    expiry_init(&live->expiry, on_expired);
+    become(live, auth_anonymous(services->auth), INFINITY);
+    on_server_changed(live);
+    return live;
+}
+
+static void on_refusing(void *live, const struct error *err)
+{
+    send_error(live, NULL, err, error_kinds[err->code].retry);
+}
+
+static void on_closed(void *state)
+{
+    struct live *live = state;
+    expiry_set(live->services->loop, &live->expiry, INFINITY);
+    session_free(live->session);
+    free(live);
+}
+
+const struct socket_protocol live_protocol = {.opened = on_opened,
+                                              .received = on_received,
+                                              .server_changed = on_server_changed,
+                                              .refusing = on_refusing,
+                                              .closed = on_closed};

@@ -1,0 +1,64 @@
+/* One REST request from arrival to response. Private to this folder. */
+#pragma once
+
+#include "api/rest/rest.h"
+#include "query/statement.h"
+
+enum { NO_MAX_AFFECTED = -1 };
+
+struct rest_call {
+    struct rest *rest;
+    struct http_exchange *exchange;
+    struct identity *identity;
+    struct catalog *catalog;
+    size_t held_bytes; /* its part of the total */
+
+    struct request request;
+    bool names_profile;
+    long max_affected;
+    struct buf applied; /* the value of Preference-Applied */
+
+    struct job compilation;
+    struct statement statement;
+    struct error err;
+    struct db_conn *conn;
+    PGresult *result;
+    bool rules_moved;
+
+    /* What a write tells capture: an upsert can both insert and update. */
+    struct api_write writes[2];
+    size_t write_count;
+};
+
+/* Takes a reference to `identity`, and always responds. */
+void rest_run(struct rest *rest, struct http_exchange *exchange, const char *table,
+              struct identity *identity);
+
+/* Adds `more` to one request's `*held_bytes` and to the total, unless that passes the limit. */
+MUST_CHECK bool rest_hold(struct rest *rest, size_t *held_bytes, size_t more);
+#define REST_FULL_HINT "try again, or raise ROWCAST_MAX_TOTAL_QUEUE_BYTES"
+
+/* Refuses the requests that wait for signing keys. */
+void rest_turn_away_waiting(struct rest *rest);
+
+/* Responds with PostgREST's status and error body. */
+void rest_refuse(struct http_exchange *exchange, const struct error *err);
+
+/* Fills the call's request from the method and the headers. */
+MUST_CHECK bool rest_read_request(struct rest_call *call, const char *table);
+
+/* Fills the call's error, under one of PostgREST's codes, and returns false. */
+PRINTF_LIKE(5)
+bool rest_fail(struct rest_call *call, enum error_code code, const char *postgrest_code,
+               const char *hint, const char *format, ...);
+
+/* Responds with the call's error. */
+void rest_respond_failure(struct rest_call *call);
+
+/* Whether the statement's result is what the client demanded. If not, a write must roll back. */
+MUST_CHECK bool rest_check_result(struct rest_call *call);
+
+void rest_respond(struct rest_call *call);
+
+/* A column of the statement's result: its text, "" for NULL. */
+const char *rest_result_text(const struct rest_call *call, int column);

@@ -1,0 +1,93 @@
+/* Finds who sent a request. One whose token needs a key that is being fetched waits for it. */
+#include "api/auth/api_key.h"
+#include "api/rest/call.h"
+
+#include <strings.h>
+#include <utlist.h>
+
+struct waiting_request {
+    struct auth_waiter waiter;
+    struct rest *rest;
+    struct http_exchange *exchange;
+    const char *table;
+    size_t held_bytes;
+    struct waiting_request *prev, *next;
+};
+
+static bool find_token(const struct http_exchange *exchange, const char **token, struct error *err)
+{
+    static const char scheme[] = "Bearer ";
+    const char *bearer = http_header(exchange, "authorization");
+    if (bearer) {
+        if (strncasecmp(bearer, scheme, strlen(scheme)) != 0)
+            return error_set(err, ERR_INVALID_TOKEN, "send Authorization: Bearer JWT",
+                             "the Authorization header holds no bearer token");
+        bearer += strlen(scheme);
+        bearer += strspn(bearer, " ");
+    }
+    return api_key_choose_token(bearer, http_header(exchange, "apikey"), token, err);
+}
+
+/* False if the request has to wait for keys. */
+static bool try_request(const struct waiting_request *request, struct auth_waiter *waiter)
+{
+    const char *token = NULL;
+    struct auth_grant grant;
+    struct error err;
+    enum auth_outcome outcome = AUTH_REFUSED;
+    if (find_token(request->exchange, &token, &err))
+        outcome = auth_check(request->rest->auth, token, waiter, &grant, &err);
+    if (outcome == AUTH_REFUSED)
+        rest_refuse(request->exchange, &err);
+    if (outcome == AUTH_GRANTED) {
+        rest_run(request->rest, request->exchange, request->table, grant.identity);
+        identity_unref(grant.identity);
+    }
+    return outcome != AUTH_WAITING;
+}
+
+static void stop_waiting(struct waiting_request *request)
+{
+    auth_cancel_wait(&request->waiter);
+    DL_DELETE(request->rest->waiting, request);
+    request->rest->held_bytes -= request->held_bytes;
+}
+
+static void on_keys(struct auth_waiter *waiter)
+{
+    struct waiting_request *request = CONTAINER_OF(waiter, struct waiting_request, waiter);
+    stop_waiting(request);
+    try_request(request, NULL);
+    free(request);
+}
+
+static void turn_away(struct waiting_request *request, const char *hint, const char *why)
+{
+    struct error err;
+    error_fill(&err, ERR_UNAVAILABLE, hint, "%s", why);
+    stop_waiting(request);
+    rest_refuse(request->exchange, &err);
+    free(request);
+}
+
+void rest_handle(struct rest *rest, struct http_exchange *exchange, const char *table)
+{
+    struct waiting_request *request = mem_alloc(sizeof *request);
+    *request = (struct waiting_request){
+        .waiter.on_keys = on_keys, .rest = rest, .exchange = exchange, .table = table};
+    if (try_request(request, &request->waiter)) {
+        free(request);
+        return;
+    }
+    DL_APPEND(rest->waiting, request);
+    /* No queue limits how many wait, so small ones count too. */
+    if (!rest_hold(rest, &request->held_bytes, http_request_bytes(exchange)))
+        turn_away(request, REST_FULL_HINT, "too many requests are waiting for signing keys");
+}
+
+void rest_turn_away_waiting(struct rest *rest)
+{
+    struct waiting_request *request, *next;
+    DL_FOREACH_SAFE (rest->waiting, request, next)
+        turn_away(request, "try again shortly", "the server is stopping");
+}

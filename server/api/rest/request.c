@@ -1,0 +1,236 @@
+/* Reads PostgREST's request headers: Prefer, Accept, Content-Type, Range and the profiles. */
+#include "api/rest/call.h"
+#include "base/text.h"
+
+#include <limits.h>
+#include <strings.h>
+
+static struct arena *scratch(struct rest_call *call)
+{
+    return &call->statement.query.arena;
+}
+
+/* A header in lower case without spaces or quotes, to be cut up with strsep(); NULL if absent. */
+static char *copy_header(struct rest_call *call, const char *name)
+{
+    const char *value = http_header(call->exchange, name);
+    if (!value)
+        return NULL;
+    char *copy = arena_alloc(scratch(call), strlen(value) + 1);
+    for (char *out = copy; *value; value++)
+        if (!strchr(" \t\"", *value))
+            *out++ = (char)(*value >= 'A' && *value <= 'Z' ? *value - 'A' + 'a' : *value);
+    return *copy ? copy : NULL;
+}
+
+static bool is(const char *text, const char *expected)
+{
+    return strcmp(text, expected) == 0;
+}
+
+static bool read_method(struct rest_call *call)
+{
+    static const struct {
+        const char *name;
+        enum action action;
+    } methods[] = {
+        {"GET", ACTION_READ},     {"HEAD", ACTION_READ},     {"POST", ACTION_INSERT},
+        {"PATCH", ACTION_UPDATE}, {"DELETE", ACTION_DELETE},
+    };
+    const char *method = http_request(call->exchange)->method;
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        if (is(method, methods[i].name)) {
+            call->request.action = methods[i].action;
+            call->request.returns_rows = is(method, "GET");
+            return true;
+        }
+    }
+    http_add_header(call->exchange, "Allow", "GET, HEAD, POST, PATCH, DELETE");
+    return rest_fail(call, ERR_UNSUPPORTED, "PGRST117",
+                     "to upsert, POST with Prefer: resolution=merge-duplicates",
+                     "the method %s is not supported", method);
+}
+
+static bool check_path(struct rest_call *call, const char *table)
+{
+    if (!*table)
+        return rest_fail(call, ERR_UNSUPPORTED, NULL, "name a table: /rest/v1/TABLE",
+                         "the OpenAPI description is not supported");
+    if (text_starts_with(table, "rpc/"))
+        return rest_fail(call, ERR_UNSUPPORTED, NULL, "put the function in an SQL view and list it",
+                         "calling functions (rpc) is not supported");
+    return true;
+}
+
+static bool read_profile(struct rest_call *call)
+{
+    bool reads = call->request.action == ACTION_READ;
+    const char *schema = http_header(call->exchange, reads ? "accept-profile" : "content-profile");
+    call->names_profile = schema != NULL;
+    call->request.schema = schema ? schema : "public";
+    if (is(call->request.schema, "public"))
+        return true;
+    for (size_t i = 0; i < call->catalog->table_count; i++)
+        if (call->catalog->tables[i].listed && is(call->catalog->tables[i].schema, schema))
+            return true;
+    return rest_fail(call, ERR_UNKNOWN_TABLE, "PGRST106",
+                     "ROWCAST_TABLES lists what clients may query",
+                     "no table in the schema \"%s\" is open to clients", schema);
+}
+
+static bool read_accept(struct rest_call *call)
+{
+    char *choices = copy_header(call, "accept");
+    if (!choices)
+        return true;
+    while (choices) {
+        char *options = strsep(&choices, ",");
+        const char *type = strsep(&options, ";");
+        bool object = text_starts_with(type, "application/vnd.pgrst.object");
+        bool own = object || text_starts_with(type, "application/vnd.pgrst.array");
+        if (own || is(type, "application/json") || is(type, "application/*") || is(type, "*/*")) {
+            call->request.singular = object;
+            call->request.strips_nulls = own && options && strstr(options, "nulls=stripped");
+            return true;
+        }
+    }
+    return rest_fail(call, ERR_UNSUPPORTED, "PGRST107", "accept application/json",
+                     "none of these media types is supported: %s",
+                     http_header(call->exchange, "accept"));
+}
+
+static bool read_body(struct rest_call *call)
+{
+    const struct http_request *http = http_request(call->exchange);
+    if (call->request.action != ACTION_INSERT && call->request.action != ACTION_UPDATE)
+        return true;
+    char *options = copy_header(call, "content-type");
+    const char *type = strsep(&options, ";");
+    if (type && !is(type, "application/json"))
+        return rest_fail(call, ERR_BAD_MESSAGE, "PGRST107", "send Content-Type: application/json",
+                         "the Content-Type %s is not supported", type);
+    if (strlen(http->body) != http->body_len)
+        return rest_fail(call, ERR_BAD_MESSAGE, NULL, "send JSON in UTF-8",
+                         "the body holds a NUL byte");
+    bool marked = text_starts_with(http->body, BYTE_ORDER_MARK);
+    call->request.body = http->body + (marked ? strlen(BYTE_ORDER_MARK) : 0);
+    return true;
+}
+
+static bool read_range(struct rest_call *call)
+{
+    char *last = call->request.action == ACTION_READ ? copy_header(call, "range") : NULL;
+    if (!last || text_starts_with(last, "bytes="))
+        return true;
+    if (text_starts_with(last, "items="))
+        last += strlen("items=");
+    const char *first = strsep(&last, "-");
+    if (!last || !text_to_number(first, &call->request.range_start) ||
+        (*last && !text_to_number(last, &call->request.range_end)))
+        return rest_fail(call, ERR_BAD_QUERY, "PGRST103", "write it as in Range: 0-24",
+                         "the Range header is not a range of rows");
+    if (*last)
+        call->request.range_end++;
+    return true;
+}
+
+enum verdict { APPLIED, IRRELEVANT, UNKNOWN, UNSUPPORTED };
+
+static enum verdict prefer_return(struct request *request, const char *value)
+{
+    if (!is(value, "representation") && !is(value, "headers-only") && !is(value, "minimal"))
+        return UNKNOWN;
+    if (request->action == ACTION_READ)
+        return IRRELEVANT;
+    request->returns_rows = is(value, "representation");
+    request->returns_key = is(value, "headers-only") && request->action == ACTION_INSERT;
+    return APPLIED;
+}
+
+static enum verdict prefer_resolution(struct request *request, const char *value)
+{
+    if (!is(value, "merge-duplicates") && !is(value, "ignore-duplicates"))
+        return UNKNOWN;
+    if (request->action != ACTION_INSERT)
+        return IRRELEVANT;
+    request->resolution = is(value, "merge-duplicates") ? RESOLUTION_MERGE : RESOLUTION_IGNORE;
+    return APPLIED;
+}
+
+/* The planner's estimate would count rows that policies hide, so every kind of count is exact. */
+static enum verdict prefer_count(struct request *request, const char *value)
+{
+    if (!is(value, "exact") && !is(value, "planned") && !is(value, "estimated"))
+        return UNKNOWN;
+    request->counts = true;
+    return APPLIED;
+}
+
+static enum verdict prefer_missing(struct request *request, const char *value)
+{
+    if (!is(value, "default") && !is(value, "null"))
+        return UNKNOWN;
+    request->defaults_missing = is(value, "default");
+    return request->body ? APPLIED : IRRELEVANT;
+}
+
+static enum verdict prefer(struct rest_call *call, const char *name, const char *value)
+{
+    struct request *request = &call->request;
+    if (is(name, "return"))
+        return prefer_return(request, value);
+    if (is(name, "resolution"))
+        return prefer_resolution(request, value);
+    if (is(name, "count"))
+        return prefer_count(request, value);
+    if (is(name, "missing"))
+        return prefer_missing(request, value);
+    if (is(name, "handling"))
+        return is(value, "strict") || is(value, "lenient") ? APPLIED : UNKNOWN;
+    if (is(name, "max-affected") && request->action == ACTION_READ)
+        return IRRELEVANT;
+    if (is(name, "max-affected"))
+        return text_to_number(value, &call->max_affected) ? APPLIED : UNSUPPORTED;
+    if (is(name, "tx"))
+        return is(value, "commit") ? APPLIED : UNSUPPORTED;
+    return is(name, "timezone") ? UNSUPPORTED : UNKNOWN;
+}
+
+static bool is_applied(struct rest_call *call, const char *name)
+{
+    return strstr(buf_str(&call->applied), arena_printf(scratch(call), "%s=", name)) != NULL;
+}
+
+/* As HTTP has it, a repeated preference is passed over; so is an unknown one, unless strict. */
+static bool read_preferences(struct rest_call *call)
+{
+    char *list = copy_header(call, "prefer");
+    bool strict = list && strstr(list, "handling=strict");
+    while (list) {
+        char *value = strsep(&list, ",;");
+        const char *name = strsep(&value, "=");
+        if (!*name || is_applied(call, name))
+            continue;
+        enum verdict verdict = prefer(call, name, value ? value : "");
+        if (verdict == UNSUPPORTED || (verdict == UNKNOWN && strict))
+            return rest_fail(call, ERR_UNSUPPORTED, "PGRST122", "leave it out of the Prefer header",
+                             "the preference %s=%s is not supported", name, value ? value : "");
+        if (verdict == APPLIED)
+            buf_printf(&call->applied, "%s%s=%s", call->applied.len ? ", " : "", name, value);
+    }
+    return true;
+}
+
+bool rest_read_request(struct rest_call *call, const char *table)
+{
+    const struct http_request *http = http_request(call->exchange);
+    call->max_affected = NO_MAX_AFFECTED;
+    call->request = (struct request){
+        .table = arena_strdup(scratch(call), table),
+        .arguments = http->arguments,
+        .argument_count = http->argument_count,
+        .range_end = LONG_MAX,
+    };
+    return check_path(call, table) && read_method(call) && read_profile(call) &&
+           read_accept(call) && read_body(call) && read_range(call) && read_preferences(call);
+}

@@ -1,0 +1,15 @@
+/* What the handlers of requests and sockets work with. All of it outlives them. */
+#pragma once
+
+#include "api/auth/auth.h"
+#include "feed/source/journal/keeper.h"
+#include "realtime/hub.h"
+
+struct services {
+    struct ev_loop *loop;
+    const struct settings *settings;
+    struct auth *auth;
+    struct db_pool *pool;
+    struct hub *hub;
+    struct journal_keeper *journal_keeper;
+};

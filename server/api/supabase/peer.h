@@ -1,0 +1,39 @@
+/* One Supabase client's socket: what its channels share, and the messages that they send on it. */
+#pragma once
+
+#include "api/services.h"
+#include "api/supabase/phoenix.h"
+#include "net/socket.h"
+
+struct peer {
+    const struct services *services;
+    struct socket *socket;
+    enum phoenix_version version;
+    char *api_key; /* may be NULL */
+
+    struct topic *topics; /* by name */
+    struct topic *ended;  /* to be freed once the engine is off the stack */
+    ev_timer reaper;
+    long listener_count;
+    size_t filter_bytes;
+    long last_binding_id;
+};
+
+/* Append the payload, a JSON object, between the two calls. */
+NEVER_NULL struct buf *peer_begin(struct peer *peer, const struct phoenix_address *address,
+                                  const char *event);
+void peer_send(struct peer *peer, struct buf *out);
+
+/* `response` is a JSON object. */
+void peer_reply_ok(struct peer *peer, const struct phoenix_address *address, const char *response);
+void peer_reply_error(struct peer *peer, const struct phoenix_address *address,
+                      const struct error *err);
+
+/* `system` messages, which reach the application's `on('system', …)` and change no state. */
+void peer_tell_subscribed(struct peer *peer, const struct phoenix_address *address);
+void peer_tell_error(struct peer *peer, const struct phoenix_address *address,
+                     const struct error *err);
+
+/* `phx_error`, on which the client reports CHANNEL_ERROR and joins again. */
+void peer_send_channel_error(struct peer *peer, const struct phoenix_address *address,
+                             const struct error *err);

@@ -1,0 +1,139 @@
+#include "api/supabase/supabase.h"
+
+#include "api/auth/api_key.h"
+#include "api/supabase/topic.h"
+#include "base/metrics.h"
+
+static void refuse(struct peer *peer, const struct phoenix_message *message,
+                   const struct error *err)
+{
+    metric_count_error(err->code);
+    peer_reply_error(peer, &message->address, err);
+}
+
+static enum auth_outcome check_token(struct peer *peer, const struct phoenix_message *message,
+                                     struct auth_grant *grant, struct error *err)
+{
+    const char *token = NULL;
+    if (!api_key_choose_token(message_text(message->payload, "access_token"), peer->api_key, &token,
+                              err))
+        return AUTH_REFUSED;
+    return socket_check_token(peer->socket, token, grant, err);
+}
+
+/*
+ * A client's first join often lacks the token that it is still looking up, and it need not send the
+ * token afterwards. It does repeat a refused join, with the token.
+ */
+static void join(struct peer *peer, struct topic *earlier, const struct phoenix_message *message)
+{
+    if (earlier)
+        topic_forget(earlier);
+    struct auth_grant grant;
+    struct error err;
+    enum auth_outcome outcome = check_token(peer, message, &grant, &err);
+    if (outcome == AUTH_REFUSED)
+        refuse(peer, message, &err);
+    if (outcome != AUTH_GRANTED)
+        return;
+    topic_join(peer, message, &grant);
+    identity_unref(grant.identity);
+}
+
+static void change_token(struct peer *peer, struct topic *topic,
+                         const struct phoenix_message *message)
+{
+    if (message_lacks(message->payload, "access_token"))
+        return;
+    struct auth_grant grant;
+    struct error err;
+    enum auth_outcome outcome = check_token(peer, message, &grant, &err);
+    if (outcome == AUTH_REFUSED)
+        topic_fail(topic, &err);
+    if (outcome != AUTH_GRANTED)
+        return;
+    topic_identify(topic, &grant);
+    identity_unref(grant.identity);
+}
+
+/* Clients ignore the reply to a broadcast unless they asked for one, so they are told twice. */
+static void refuse_event(struct peer *peer, const struct phoenix_message *message)
+{
+    struct error err;
+    error_fill(&err, ERR_UNSUPPORTED, "Rowcast delivers postgres_changes only",
+               "%s is not supported", message->event);
+    peer_tell_error(peer, &message->address, &err);
+    refuse(peer, message, &err);
+}
+
+static void obey(struct peer *peer, const struct phoenix_message *message)
+{
+    struct topic *topic = topic_find(peer, message->address.topic);
+    if (strcmp(message->event, "heartbeat") == 0) {
+        peer_reply_ok(peer, &message->address, "{}");
+    } else if (strcmp(message->event, "phx_join") == 0) {
+        join(peer, topic, message);
+    } else if (strcmp(message->event, "phx_leave") == 0) {
+        peer_reply_ok(peer, &message->address, "{}");
+        if (topic && topic_is_sender(topic, &message->address))
+            topic_close(topic);
+    } else if (strcmp(message->event, "access_token") != 0) {
+        refuse_event(peer, message);
+    } else if (topic) {
+        change_token(peer, topic, message);
+    }
+}
+
+/* A message that cannot be parsed has no ref to answer to, so it is told on the socket's topic. */
+static void on_received(void *state, const char *data, size_t len, bool binary)
+{
+    struct peer *peer = state;
+    struct phoenix_message message;
+    struct error err;
+    if (phoenix_parse(&message, data, len, binary, peer->services->settings->max_nesting, &err)) {
+        obey(peer, &message);
+    } else {
+        metric_count_error(err.code);
+        peer_tell_error(peer, &(struct phoenix_address){"null", "null", "phoenix"}, &err);
+    }
+    phoenix_message_fini(&message);
+}
+
+static void *on_opened(void *context, struct socket *socket, const struct http_exchange *exchange)
+{
+    const char *version = http_argument(exchange, "vsn");
+    const char *api_key = http_header(exchange, "x-api-key");
+    if (!api_key)
+        api_key = http_argument(exchange, "apikey");
+    struct peer *peer = mem_alloc(sizeof *peer);
+    *peer = (struct peer){.services = context,
+                          .socket = socket,
+                          .version = version && *version == '2' ? PHOENIX_V2 : PHOENIX_V1,
+                          .api_key = api_key ? mem_strdup(api_key) : NULL};
+    topics_init(peer);
+    return peer;
+}
+
+static void on_server_changed(void *peer)
+{
+    topics_check(peer);
+}
+
+static void on_refusing(void *peer, const struct error *err)
+{
+    topics_warn(peer, err);
+}
+
+static void on_closed(void *state)
+{
+    struct peer *peer = state;
+    topics_fini(peer);
+    free(peer->api_key);
+    free(peer);
+}
+
+const struct socket_protocol supabase_protocol = {.opened = on_opened,
+                                                  .received = on_received,
+                                                  .server_changed = on_server_changed,
+                                                  .refusing = on_refusing,
+                                                  .closed = on_closed};

@@ -1,0 +1,229 @@
+#include "feed/source/wal/events.h"
+
+#include "base/quote.h"
+#include "feed/chunks.h"
+
+enum { MOST_UNCONVERTED_BYTES = 1024 * 1024 };
+
+enum side { OLD, NEW };
+enum part { WHOLE_ROW, KEY_ONLY };
+
+struct row_change {
+    struct feed_table *table;
+    const struct wal_relation *relation;
+    bool moved_without_toast; /* the key changed, and the new row lacks a value */
+};
+
+void wal_events_init(struct wal_events *events, struct consumer *consumer)
+{
+    events->consumer = consumer;
+    events->relations = mem_alloc(consumer->tables.count * sizeof *events->relations);
+}
+
+void wal_events_fini(struct wal_events *events)
+{
+    for (size_t i = 0; events->relations && i < events->consumer->tables.count; i++)
+        wal_relation_fini(&events->relations[i]);
+    free(events->relations);
+    values_fini(&events->values);
+}
+
+static struct wal_relation *relation_of(const struct wal_events *events,
+                                        const struct feed_table *table)
+{
+    return &events->relations[table - events->consumer->tables.items];
+}
+
+static const struct pgoutput_value *value_of(const struct wal_column *column, enum side side)
+{
+    return side == OLD ? &column->old_value : &column->new_value;
+}
+
+static void add_row(struct wal_events *events, const char *member,
+                    const struct wal_relation *relation, enum side side, enum part part)
+{
+    struct buf *out = events->consumer->events.out;
+    char separator = '{';
+    buf_add_str(out, member);
+    VEC_EACH (column, &relation->columns) {
+        const struct pgoutput_value *value = value_of(column, side);
+        if (value->kind == PGOUTPUT_UNCHANGED || (part == KEY_ONLY && !column->shape->is_key))
+            continue;
+        buf_add_char(out, separator);
+        buf_add(out, column->shape->name.at, column->shape->name.len);
+        buf_add_char(out, ':');
+        if (value->kind == PGOUTPUT_NULL)
+            buf_add_str(out, "null");
+        else
+            values_add(&events->values, out, column->type, value->text, value->len);
+        separator = ',';
+    }
+    buf_add_char(out, '}');
+}
+
+static void write_event(struct wal_events *events, const struct row_change *change, char op,
+                        enum event_slot slot, bool with_before)
+{
+    const struct wal_relation *relation = change->relation;
+    struct events *writer = &events->consumer->events;
+    struct event event = {op, events->change, slot, &relation->shape, &change->table->announced};
+    enum side side = op == 'd' ? OLD : NEW;
+    if (!event_open(writer, &event))
+        return;
+    add_row(events, "", relation, side, KEY_ONLY);
+    if (with_before)
+        add_row(events, ",\"before\":", relation, OLD, WHOLE_ROW);
+    else
+        buf_add_str(writer->out, ",\"before\":null");
+    if (side == NEW)
+        add_row(events, ",\"after\":", relation, NEW, WHOLE_ROW);
+    else
+        buf_add_str(writer->out, ",\"after\":null");
+
+    size_t unavailable = 0;
+    VEC_EACH (column, &relation->columns)
+        if (value_of(column, side)->kind == PGOUTPUT_UNCHANGED)
+            events_add_unavailable(writer->out, column->shape->name, &unavailable);
+    if (change->moved_without_toast)
+        add_row(events, side == OLD ? ",\"moved_to\":" : ",\"moved_from\":", relation,
+                side == OLD ? NEW : OLD, KEY_ONLY);
+    event_close(writer, &event);
+}
+
+static bool has_key(const struct wal_relation *relation, enum side side)
+{
+    VEC_EACH (column, &relation->columns)
+        if (column->shape->is_key && value_of(column, side)->kind != PGOUTPUT_TEXT)
+            return false;
+    return relation->shape.key_count > 0;
+}
+
+static bool key_changed(const struct wal_relation *relation)
+{
+    VEC_EACH (column, &relation->columns) {
+        const struct pgoutput_value *old = &column->old_value;
+        if (column->shape->is_key && (old->len != column->new_value.len ||
+                                      memcmp(old->text, column->new_value.text, old->len) != 0))
+            return true;
+    }
+    return false;
+}
+
+static bool lacks_toast(const struct wal_relation *relation)
+{
+    VEC_EACH (column, &relation->columns)
+        if (column->sent && column->new_value.kind == PGOUTPUT_UNCHANGED)
+            return true;
+    return false;
+}
+
+static void read_new_row_again(const struct row_change *change)
+{
+    struct buf key = {0};
+    VEC_EACH (column, &change->relation->columns) {
+        if (!column->shape->is_key)
+            continue;
+        buf_printf(&key, "%c%.*s:", key.len ? ',' : '{', (int)column->shape->name.len,
+                   column->shape->name.at);
+        quote_json(&key, column->new_value.text, column->new_value.len);
+    }
+    buf_add_char(&key, '}');
+    chunks_read_again(change->table, key.data);
+    buf_fini(&key);
+}
+
+static void write_update(struct wal_events *events, struct row_change *change,
+                         enum pgoutput_old old)
+{
+    if (old == PGOUTPUT_OLD_NONE || !key_changed(change->relation)) {
+        write_event(events, change, 'u', SLOT_CHANGE, old == PGOUTPUT_OLD_ROW);
+        return;
+    }
+    change->moved_without_toast = lacks_toast(change->relation);
+    if (change->moved_without_toast)
+        read_new_row_again(change);
+    write_event(events, change, 'd', SLOT_OLD_KEY, true);
+    write_event(events, change, 'c', SLOT_CHANGE, false);
+}
+
+static bool write_change(struct wal_events *events, const struct pgoutput_message *message,
+                         struct error *err)
+{
+    events->change++;
+    struct feed_table *table = consumer_table(events->consumer, message->change.relation);
+    if (!table)
+        return true;
+    struct wal_relation *relation = relation_of(events, table);
+    if (!wal_relation_take(relation, &message->change) ||
+        (message->change.old && !has_key(relation, OLD)) ||
+        (message->kind != PGOUTPUT_DELETE && !has_key(relation, NEW)))
+        return consumer_gap(events->consumer,
+                            arena_printf(&events->consumer->arena,
+                                         "the WAL has a change to %s without its primary key",
+                                         table->label),
+                            err);
+    struct row_change change = {.table = table, .relation = relation};
+    if (message->kind == PGOUTPUT_UPDATE)
+        write_update(events, &change, wal_relation_old(relation, &message->change));
+    else if (message->kind == PGOUTPUT_INSERT)
+        write_event(events, &change, 'c', SLOT_CHANGE, false);
+    else
+        write_event(events, &change, 'd', SLOT_CHANGE, true);
+    return true;
+}
+
+static void write_truncate(struct wal_events *events, struct pgoutput_list oids)
+{
+    for (uint32_t oid; pgoutput_next_relation(&oids, &oid);) {
+        events->change++;
+        struct feed_table *table = consumer_table(events->consumer, oid);
+        if (!table || !relation_of(events, table)->sent_count)
+            continue;
+        table->truncated = true;
+        events_add_truncate(&events->consumer->events,
+                            &(struct event){'t', events->change, SLOT_CHANGE,
+                                            &relation_of(events, table)->shape, &table->announced});
+    }
+}
+
+static bool take_relation(struct wal_events *events, const struct pgoutput_relation *described,
+                          struct error *err)
+{
+    const struct feed_table *table = consumer_table(events->consumer, described->oid);
+    if (!table && events->described)
+        wal_relation_note_partition(events->described, described);
+    events->described = table ? relation_of(events, table) : NULL;
+    return !table || wal_relation_load(events->described, events->consumer->db, &events->values,
+                                       described, err);
+}
+
+bool wal_events_write(struct wal_events *events, const struct pgoutput_message *message,
+                      struct error *err)
+{
+    switch (message->kind) {
+    case PGOUTPUT_RELATION:
+        return take_relation(events, &message->relation, err);
+    case PGOUTPUT_INSERT:
+    case PGOUTPUT_UPDATE:
+    case PGOUTPUT_DELETE:
+        if (!write_change(events, message, err))
+            return false;
+        break;
+    case PGOUTPUT_TRUNCATE:
+        write_truncate(events, message->truncate.relations);
+        break;
+    default:
+        return true;
+    }
+    events->described = NULL;
+    struct output *output = &events->consumer->output;
+    if (!output_is_full(output) && events->values.texts.len < MOST_UNCONVERTED_BYTES)
+        return true;
+    return wal_events_finish(events, err) && output_flush_if_full(output, err);
+}
+
+bool wal_events_finish(struct wal_events *events, struct error *err)
+{
+    struct consumer *consumer = events->consumer;
+    return values_fill(&events->values, consumer->db, &consumer->output.text, err);
+}

@@ -1,0 +1,118 @@
+#include "feed/source/wal/slot.h"
+
+#include "base/asset.h"
+#include "cdc/provision/inventory.h"
+#include "cdc/provision/provision.h"
+#include "cdc/wal/replication.h"
+#include "feed/link.h"
+
+#define OWN_SLOT "FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()"
+
+static bool check_publishable(struct consumer *consumer, struct error *err)
+{
+    struct inventory inventory = {0};
+    bool ok = inventory_load(&inventory, consumer->db, consumer->table_oids.data, false, err);
+    VEC_EACH (fitting, &inventory.fittings)
+        if (ok && !fitting->publishable)
+            ok = error_set(err, ERR_FAILED,
+                           "it must be logged, outside any inheritance, and have a replica "
+                           "identity that holds its primary key and no generated column; or read "
+                           "it from the journal",
+                           "%s cannot be published safely", fitting->sql_name);
+    inventory_fini(&inventory);
+    return ok;
+}
+
+bool slot_publish(struct consumer *consumer, const struct settings *settings, struct error *err)
+{
+    struct link_guard *guard = link_guard_start(consumer->db);
+    bool possible =
+        provision_check_wal(consumer->db, settings, NULL, err) && check_publishable(consumer, err);
+    link_guard_stop(guard);
+    return possible &&
+           db_ok(session_provision(consumer->db, "CALL rowcast.feed_publish($1, $2)",
+                                   PARAMS(consumer->slot, consumer->table_oids.data), err));
+}
+
+/* This process holds the consumer's name, so whoever holds its slot is left from an earlier one. */
+static bool release(struct consumer *consumer, struct error *err)
+{
+    return db_ok(session_query(consumer->direct,
+                               "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
+                               PARAMS(consumer->slot), err));
+}
+
+static bool remove_slot(struct consumer *consumer, struct error *err)
+{
+    return release(consumer, err) &&
+           db_ok(session_query(consumer->direct, "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
+                               PARAMS(consumer->slot), err));
+}
+
+bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
+{
+    if (!remove_slot(consumer, err))
+        return false;
+    log_info("making slot %s, which waits for open write transactions to end", consumer->slot);
+    PGresult *made =
+        session_query(consumer->direct,
+                      "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot($1, 'pgoutput')",
+                      PARAMS(consumer->slot), err);
+    *start = made ? (uint64_t)db_number(made, 0, 0) : 0;
+    return db_ok(made);
+}
+
+bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
+{
+    enum { LOST, CONFIRMED };
+    PGresult *slot = session_query(consumer->db,
+                                   "SELECT wal_status = 'lost' OR restart_lsn IS NULL,"
+                                   " confirmed_flush_lsn - '0/0' " OWN_SLOT,
+                                   PARAMS(consumer->slot), err);
+    if (!slot)
+        return false;
+    const char *gap = NULL;
+    if (!PQntuples(slot))
+        gap = "its slot is gone: it was dropped, or the database was restored or failed over";
+    else if (db_flag(slot, 0, LOST))
+        gap = "PostgreSQL has invalidated its slot (see max_slot_wal_keep_size)";
+    else if ((uint64_t)db_number(slot, 0, CONFIRMED) > start)
+        gap = "its slot was advanced or made anew by something else";
+    PQclear(slot);
+    return !gap || consumer_gap(consumer, gap, err);
+}
+
+static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t start,
+                            struct error *err)
+{
+    struct buf command = {0};
+    buf_printf(&command,
+               "START_REPLICATION SLOT %s LOGICAL " LSN_FORMAT
+               " (proto_version '1', publication_names '%s', messages 'true')",
+               consumer->slot, LSN_PARTS(start), consumer->slot);
+    PGresult *settings = session_query(
+        consumer->db, asset_text("server/feed/sql/stream_settings.sql"), NO_PARAMS, err);
+    bool ok = settings && session_run(stream, PQgetvalue(settings, 0, 0), err) &&
+              release(consumer, err) && session_run(stream, command.data, err);
+    PQclear(settings);
+    buf_fini(&command);
+    return ok;
+}
+
+PGconn *slot_connect(struct consumer *consumer, const struct settings *settings, uint64_t start,
+                     struct error *err)
+{
+    PGconn *stream =
+        db_connect(settings->database_direct_url, "rowcast feed", DB_LINK_REPLICATION, err);
+    if (!stream || start_streaming(consumer, stream, start, err))
+        return stream;
+    PQfinish(stream);
+    return NULL;
+}
+
+bool slot_drop(struct consumer *consumer, struct error *err)
+{
+    const char *drop =
+        arena_printf(&consumer->arena, "DROP PUBLICATION IF EXISTS %s", consumer->slot);
+    return remove_slot(consumer, err) && db_ok(session_query(consumer->db, drop, NO_PARAMS, err));
+}

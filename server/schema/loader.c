@@ -1,0 +1,77 @@
+#include "schema/loader.h"
+
+#include "base/asset.h"
+#include "base/hash.h"
+#include "base/quote.h"
+#include "db/libpq.h"
+
+#include <assert.h>
+
+PGresult *loader_query(struct loader *loader, const char *name)
+{
+    struct buf path = {0}, sql = {0};
+    buf_printf(&path, "server/schema/%s.sql", name);
+    buf_printf(&sql, "%s%s%s", asset_text("server/schema/lapses.sql"),
+               asset_text("server/schema/scope.sql"), asset_text(path.data));
+    PGresult *result = db_query(loader->conn, sql.data, 1, &loader->role_names, loader->err);
+    buf_fini(&path);
+    buf_fini(&sql);
+    return result;
+}
+
+struct table *loader_table(struct loader *loader, Oid oid)
+{
+    return (struct table *)catalog_find_oid(loader->catalog, oid);
+}
+
+const char *loader_qualify(struct loader *loader, const char *schema, const char *name)
+{
+    struct buf sql = {0};
+    quote_identifier(&sql, schema);
+    buf_add_char(&sql, '.');
+    quote_identifier(&sql, name);
+    return arena_take(loader->arena, &sql);
+}
+
+/* PQfnumber() would allocate for each call. */
+static int field_number(struct row row, const char *field)
+{
+    int number = 0;
+    while (number < PQnfields(row.result) && strcmp(PQfname(row.result, number), field) != 0)
+        number++;
+    assert(number < PQnfields(row.result));
+    return number;
+}
+
+const char *row_text(struct row row, const char *field)
+{
+    return PQgetvalue(row.result, row.number, field_number(row, field));
+}
+
+const char *row_copy(struct loader *loader, struct row row, const char *field)
+{
+    const char *text = db_text(row.result, row.number, field_number(row, field));
+    return text ? arena_strdup(loader->arena, text) : NULL;
+}
+
+bool row_bool(struct row row, const char *field)
+{
+    return db_flag(row.result, row.number, field_number(row, field));
+}
+
+Oid row_oid(struct row row, const char *field)
+{
+    return db_oid(row.result, row.number, field_number(row, field));
+}
+
+uint64_t row_number(struct row row, const char *field)
+{
+    return (uint64_t)db_number(row.result, row.number, field_number(row, field));
+}
+
+void row_sign(struct row row, uint64_t *signature)
+{
+    for (int i = 0; i < PQnfields(row.result); i++)
+        *signature = hash_more(*signature, PQgetvalue(row.result, row.number, i),
+                               (size_t)PQgetlength(row.result, row.number, i) + 1);
+}

@@ -1,0 +1,78 @@
+/*
+ * The steps that build a catalog, all in one transaction. Each reads one query's rows, and folds
+ * them whole into the signatures of what they describe: a column that no field takes still counts.
+ * Row versions are among those, since a change that was undone may have been read in between.
+ */
+#pragma once
+
+#include "base/vec.h"
+#include "schema/catalog.h"
+
+#include <string.h>
+
+enum definition_kind {
+    DEFINITION_USING = 'u',
+    DEFINITION_CHECK = 'c',
+    DEFINITION_VIEW = 'v',
+    DEFINITION_FUNCTION = 'f',
+};
+
+/* Text that PostgreSQL must deparse, and takes locks for. */
+struct definition {
+    Oid oid;
+    enum definition_kind kind;
+    const char *stamp; /* equal stamps mean equal texts */
+    const char *text;  /* NULL if a lock is in the way */
+};
+
+struct catalog_index {
+    const struct table **tables_by_name;
+    struct definition *definitions; /* sorted by oid and kind */
+    size_t definition_count;
+    bool incomplete; /* a definition has no text */
+};
+
+struct loader {
+    PGconn *conn;
+    const struct settings *settings;
+    const struct catalog *previous; /* may be NULL */
+    struct catalog *catalog;
+    struct catalog_index *index;
+    struct arena *arena;
+    const char *role_names; /* an array literal */
+    VEC(struct catalog_note) notes;
+    struct error *err;
+};
+
+struct row {
+    const PGresult *result;
+    int number;
+};
+
+#define EACH_ROW(name, rows) \
+    for (struct row name = {rows, 0}; (name).number < PQntuples(rows); (name).number++)
+
+/* Runs scope.sql followed by the query in the file called `name`. The caller clears the result. */
+MUST_CHECK PGresult *loader_query(struct loader *loader, const char *name);
+
+/* For changing a table while the catalog is being built. */
+struct table *loader_table(struct loader *loader, Oid oid);
+
+/* Borrowed from the result; "" for NULL. */
+const char *row_text(struct row row, const char *field);
+/* In the catalog's arena; NULL for NULL. */
+const char *row_copy(struct loader *loader, struct row row, const char *field);
+bool row_bool(struct row row, const char *field);
+Oid row_oid(struct row row, const char *field);
+uint64_t row_number(struct row row, const char *field);
+void row_sign(struct row row, uint64_t *signature);
+
+const char *loader_qualify(struct loader *loader, const char *schema, const char *name);
+const char *loader_definition(const struct loader *loader, enum definition_kind kind, Oid oid);
+
+/* In the order in which they run. */
+MUST_CHECK bool load_definitions(struct loader *loader);
+MUST_CHECK bool load_tables(struct loader *loader);
+MUST_CHECK bool load_overloads(struct loader *loader);
+MUST_CHECK bool load_functions(struct loader *loader);
+MUST_CHECK bool load_listing(struct loader *loader);
