@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(rowcast VERSION 0.2.0 LANGUAGES C DESCRIPTION "Realtime server for PostgreSQL")
+project(rowcast VERSION 0.3.0 LANGUAGES C DESCRIPTION "Realtime server for PostgreSQL")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)

@@ -1,0 +1,2 @@
+-- No table changes, but the capture functions have new bodies and new places. The higher version has
+-- instances of earlier releases leave those alone, where they would otherwise put their own back.
