@@ -1,6 +1,7 @@
 #include "cdc/wal/replication.h"
 
 #include "base/wire.h"
+#include "db/libpq.h"
 
 #include <endian.h>
 #include <string.h>
@@ -40,6 +41,24 @@ void replication_status_encode(char out[REPLICATION_STATUS_BYTES], uint64_t rece
     out = put_u64(out, confirmed); /* applied */
     out = put_u64(out, (uint64_t)((now.tv_sec - POSTGRES_EPOCH_S) * 1000000 + now.tv_nsec / 1000));
     *out = (char)wants_reply;
+}
+
+bool replication_put_status(PGconn *conn, uint64_t received, uint64_t confirmed, bool wants_reply,
+                            struct error *err)
+{
+    char confirmation[REPLICATION_STATUS_BYTES], withdrawal[REPLICATION_STATUS_BYTES];
+    replication_status_encode(confirmation, received, confirmed, false);
+    replication_status_encode(withdrawal, received, 0, wants_reply);
+
+    return (PQputCopyData(conn, confirmation, sizeof confirmation) == 1 &&
+            PQputCopyData(conn, withdrawal, sizeof withdrawal) == 1) ||
+           db_error(err, conn, NULL);
+}
+
+bool replication_refuse_synchronous(struct error *err)
+{
+    return error_set(err, ERR_UNSUPPORTED, "name the real standbys in it, in place of '*'",
+                     "synchronous_standby_names would count Rowcast's stream as a standby");
 }
 
 /* Returns what follows the half, or NULL. */

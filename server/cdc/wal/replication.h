@@ -1,8 +1,20 @@
-/* The frames of PostgreSQL's streaming replication protocol, away from I/O. */
+/*
+ * The frames of PostgreSQL's streaming replication protocol.
+ *
+ * PostgreSQL takes any stream whose name `synchronous_standby_names` matches for a standby, even a
+ * logical one. It would then release commits that no standby holds, or hold them until we confirm.
+ * Two rules keep our streams out of that, also at the moment when the setting changes:
+ *
+ *   1. A stream that reports no flush position is never waited for. So replication_put_status()
+ *      takes each confirmation back at once; the slot keeps it.
+ *   2. A confirmation releases the commits before it. So confirm only what had been received when
+ *      REPLICATION_IS_SYNCHRONOUS_SQL was last sent and gave false, and stop once it gives true.
+ */
 #pragma once
 
-#include "base/mem.h"
+#include "base/error.h"
 
+#include <libpq-fe.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -27,6 +39,18 @@ enum { REPLICATION_STATUS_BYTES = 34 };
 /* A standby status update. The server may discard the WAL before `confirmed`. */
 void replication_status_encode(char out[REPLICATION_STATUS_BYTES], uint64_t received,
                                uint64_t confirmed, bool wants_reply);
+
+/* Queues a status update, for the caller to flush. The WAL before `confirmed` may be discarded. */
+MUST_CHECK bool replication_put_status(PGconn *conn, uint64_t received, uint64_t confirmed,
+                                       bool wants_reply, struct error *err);
+
+/* A boolean expression. Every connection's application_name starts with "rowcast". */
+#define REPLICATION_IS_SYNCHRONOUS_SQL                                                   \
+    "pg_catalog.texticregexeq(pg_catalog.current_setting('synchronous_standby_names'), " \
+    "'[*]|\"rowcast ')"
+
+/* Fills `err` for when that is true, and returns false. */
+bool replication_refuse_synchronous(struct error *err);
 
 /* printf(LSN_FORMAT, LSN_PARTS(lsn)) spells a position as PostgreSQL does. */
 #define LSN_FORMAT "%X/%X"
