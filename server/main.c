@@ -2,6 +2,7 @@
 #include "base/settings_table.h"
 #include "base/suggest.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "cli/commands.h"
 
 #include <signal.h>
@@ -50,8 +51,10 @@ static const struct command *find_command(const char *name, struct error *err)
             return commands[i];
         suggestion_offer(&nearest, commands[i]->name);
     }
+
+    struct redacted typed = url_redact(name);
     error_fill(err, ERR_BAD_SETTING, "see rowcast --help", "there is no command %.*s",
-               (int)strcspn(name, "="), name);
+               (int)strcspn(typed.text, "="), typed.text);
     if (nearest.best)
         (void)snprintf(err->hint, sizeof err->hint, "did you mean %s?", nearest.best);
     return NULL;

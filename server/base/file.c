@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include "base/text.h"
+#include "base/url.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -25,7 +26,8 @@ bool file_read_text(const char *path, const char *source, struct buf *text, stru
     int failure = read_capped(path, text);
     if (failure)
         return error_set(err, ERR_BAD_SETTING, "check the path and its permissions",
-                         "%s: cannot read %s: %s", source, path, strerror(failure));
+                         "%s: cannot read %s: %s", source, url_redact(path).text,
+                         strerror(failure));
     if (text->len > MAX_FILE_BYTES)
         return error_set(err, ERR_BAD_SETTING, "check the path", "%s: %s is larger than 1MB",
                          source, path);

@@ -1,4 +1,9 @@
-/* Finds each setting's text in the environment, the config file or the table, in that order. */
+/*
+ * Finds each setting's text in the environment, the config file or the table, in that order, and
+ * then works out the settings that follow from others. A value that is probably not what its author
+ * meant is refused by name: a check that is silently off is worse than a server that does not
+ * start.
+ */
 #include "base/settings.h"
 
 #include "base/file.h"
@@ -7,6 +12,7 @@
 #include "base/text.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -15,12 +21,14 @@ struct loader {
     struct arena *arena;
     const char *config_path;
     struct config_entry *config;
+    bool default_role_named; /* if only as `none` */
 };
 
 /* A value, and what errors call it. `text` is NULL when it is unset. */
 struct given {
     char *text;
     const char *source;
+    const char *unset_variable;
 };
 
 typedef struct given lookup_fn(const struct loader *loader, const char *name);
@@ -28,16 +36,18 @@ typedef struct given lookup_fn(const struct loader *loader, const char *name);
 static struct given from_environment(const struct loader *loader, const char *name)
 {
     const char *text = getenv(name);
-    return (struct given){text && *text ? arena_strdup(loader->arena, text) : NULL, name};
+    return (struct given){.text = text && *text ? arena_strdup(loader->arena, text) : NULL,
+                          .source = name};
 }
 
 static struct given from_config(const struct loader *loader, const char *name)
 {
     for (const struct config_entry *entry = loader->config; entry; entry = entry->next)
-        if (*entry->value && strcmp(entry->name, name) == 0)
+        if ((*entry->value || entry->unset_variable) && strcmp(entry->name, name) == 0)
             return (struct given){
                 arena_strdup(loader->arena, entry->value),
                 arena_printf(loader->arena, "%s (%s:%d)", name, loader->config_path, entry->line),
+                entry->unset_variable,
             };
     return (struct given){0};
 }
@@ -53,40 +63,82 @@ static bool read_secret_file(const struct loader *loader, struct given path, str
     struct buf contents = {0};
     bool ok = file_read_text(text_trim(path.text), path.source, &contents, err);
     *given = (struct given){
-        text_trim(arena_strdup(loader->arena, buf_str(&contents))),
-        arena_printf(loader->arena, "the file in %s", path.source),
+        .text = text_trim(arena_strdup(loader->arena, buf_str(&contents))),
+        .source = arena_printf(loader->arena, "the file in %s", path.source),
     };
     buf_fini(&contents);
     return ok && (*given->text || error_set(err, ERR_BAD_SETTING, "write the value into it",
                                             "%s is empty", given->source));
 }
 
+static bool check_variables(struct given given, struct error *err)
+{
+    return !given.unset_variable ||
+           error_set(err, ERR_BAD_SETTING, "set it, or write ${NAME:-} if it may be empty",
+                     "%s needs the variable %s, which is not set or empty", given.source,
+                     given.unset_variable);
+}
+
+/* `docker run --env-file` keeps quotes. Double ones mean something in names of tables and claims.
+ */
+static bool check_quotes(const struct setting *setting, struct given given, struct error *err)
+{
+    size_t len = given.text ? strlen(given.text) : 0;
+    bool has_names = setting->kind == SETTING_TABLES || setting->kind == SETTING_CLAIM_PATH;
+    const char *quotes = has_names ? "'" : "'\"";
+    return len < 2 || !strchr(quotes, given.text[0]) || given.text[len - 1] != given.text[0] ||
+           error_set(err, ERR_BAD_SETTING,
+                     "take them away: some tools, such as docker --env-file, keep quotes",
+                     "%s has quotes around its value", given.source);
+}
+
+/* Every byte of a secret counts, except what is left of a CRLF line end in a file of variables. */
+static char *trim_value(const struct setting *setting, char *text)
+{
+    size_t len = strlen(text);
+    if (setting->kind != SETTING_SECRET)
+        text = text_trim(text);
+    else if (len && text[len - 1] == '\r')
+        text[len - 1] = '\0';
+    return *text ? text : NULL;
+}
+
 static bool look_up(const struct loader *loader, lookup_fn *lookup, const struct setting *setting,
                     struct given *given, struct error *err)
 {
     *given = lookup(loader, setting->name);
-    /* Every byte of a secret counts. */
-    if (given->text && setting->kind != SETTING_SECRET) {
-        given->text = text_trim(given->text);
-        given->text = *given->text ? given->text : NULL;
-    }
+    if (!check_variables(*given, err))
+        return false;
+    if (given->text)
+        given->text = trim_value(setting, given->text);
     if (!setting_is_secret(setting))
         return true;
+
     struct given path = lookup(loader, file_variant(loader->arena, setting));
     if (path.text && given->text)
         return error_set(err, ERR_BAD_SETTING, "keep one of them", "both %s and %s are set",
                          given->source, path.source);
-    return !path.text || read_secret_file(loader, path, given, err);
+    return !path.text || (check_variables(path, err) && read_secret_file(loader, path, given, err));
 }
 
-static bool load_one(const struct loader *loader, const struct setting *setting, struct error *err)
+/* Some settings mean more when the operator names them, even as what they are by default. */
+static void note_named(struct loader *loader, const struct setting *setting)
+{
+    loader->settings->roles_named |= setting->offset == offsetof(struct settings, roles);
+    loader->settings->role_claim_named |= setting->offset == offsetof(struct settings, role_claim);
+    loader->default_role_named |= setting->offset == offsetof(struct settings, default_role);
+}
+
+static bool load_one(struct loader *loader, const struct setting *setting, struct error *err)
 {
     struct given given;
     if (!look_up(loader, from_environment, setting, &given, err) ||
-        (!given.text && !look_up(loader, from_config, setting, &given, err)))
+        (!given.text && !look_up(loader, from_config, setting, &given, err)) ||
+        !check_quotes(setting, given, err))
         return false;
-    if (setting->offset == offsetof(struct settings, roles))
-        loader->settings->roles_named = given.text != NULL;
+    if (given.text)
+        note_named(loader, setting);
+
     const char *text = given.text ? given.text : setting->fallback;
     if (!text || (setting->off_word && strcasecmp(text, setting->off_word) == 0))
         return true;
@@ -130,12 +182,27 @@ static void warn_of_misspellings(struct arena *arena, const struct text_list *na
     }
 }
 
+/* It may be meant, if the signer has the same bytes. More often every token is refused for it. */
+static void warn_of_padded_secret(const char *secret)
+{
+    if (secret &&
+        (isspace((unsigned char)*secret) || isspace((unsigned char)secret[strlen(secret) - 1])))
+        log_warning(
+            "ROWCAST_JWT_SECRET starts or ends with white space, which counts as part of it");
+}
+
+int text_list_find(const struct text_list *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], text) == 0)
+            return (int)i;
+    return -1;
+}
+
 static void add_client_role(struct text_list *roles, const char *role)
 {
-    for (size_t i = 0; i < roles->count; i++)
-        if (strcmp(roles->items[i], role) == 0)
-            return;
-    roles->items[roles->count++] = role;
+    if (text_list_find(roles, role) < 0)
+        roles->items[roles->count++] = role;
 }
 
 static bool derive_client_roles(struct settings *settings, struct error *err)
@@ -158,6 +225,23 @@ static bool derive_client_roles(struct settings *settings, struct error *err)
                      MAX_CLIENT_ROLES);
 }
 
+/* Whoever names a role claim expects it in every token, so a token without it is not promoted. */
+static bool derive_default_role(const struct loader *loader, struct error *err)
+{
+    struct settings *settings = loader->settings;
+    if (!loader->default_role_named && !settings->role_claim_named) {
+        if (text_list_find(&settings->roles, "authenticated") >= 0)
+            settings->default_role = "authenticated";
+        else if (settings->roles.count == 1)
+            settings->default_role = settings->roles.items[0];
+    }
+
+    return !settings->default_role ||
+           text_list_find(&settings->client_roles, settings->default_role) >= 0 ||
+           error_set(err, ERR_BAD_SETTING, "add it there, or choose one of those",
+                     "ROWCAST_DEFAULT_ROLE is not among ROWCAST_ROLES");
+}
+
 static bool check_together(const struct settings *settings, struct error *err)
 {
     if (!settings->tls_cert != !settings->tls_key)
@@ -172,12 +256,14 @@ static bool check_together(const struct settings *settings, struct error *err)
 bool settings_load(struct settings *settings, const char *config_path, struct error *err)
 {
     *settings = (struct settings){0};
-    struct loader loader = {settings, &settings->arena, config_path, NULL};
+    struct loader loader = {
+        .settings = settings, .arena = &settings->arena, .config_path = config_path};
     struct text_list names = all_names(loader.arena);
     bool ok = !config_path || config_read(&loader.config, loader.arena, config_path, &names, err);
     for (const struct setting *setting = setting_table; ok && setting->name; setting++)
         ok = load_one(&loader, setting, err);
-    if (!ok || !derive_client_roles(settings, err) || !check_together(settings, err)) {
+    if (!ok || !derive_client_roles(settings, err) || !derive_default_role(&loader, err) ||
+        !check_together(settings, err)) {
         settings_fini(settings);
         return false;
     }
@@ -185,6 +271,7 @@ bool settings_load(struct settings *settings, const char *config_path, struct er
         settings->database_direct_url = settings->database_url;
     log_configure(settings->log_level, settings->log_format);
     warn_of_misspellings(loader.arena, &names);
+    warn_of_padded_secret(settings->jwt_secret);
     return true;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/claim_path.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -14,6 +15,9 @@ struct text_list {
     const char **items;
     size_t count;
 };
+
+/* The position of `text`, or -1. */
+int text_list_find(const struct text_list *list, const char *text);
 
 /* One entry of a table list, with SQL's quoting and case folding applied. */
 struct table_pattern {
@@ -48,13 +52,15 @@ struct settings {
     long drain_timeout_ms;
 
     const char *jwt_secret;
-    const char *jwks;
+    struct text_list jwks;
     long jwks_refresh_ms;
-    const char *jwt_audience;
-    const char *jwt_issuer;
+    struct text_list jwt_audiences;
+    struct text_list jwt_issuers; /* each belongs to the key set at its position, if there is one */
     struct text_list roles;
     bool roles_named; /* derived: the operator set `roles`, which is not just the default */
-    const char *role_claim;
+    struct claim_path role_claim;
+    bool role_claim_named;    /* derived, like `roles_named` */
+    const char *default_role; /* among `client_roles`; derived unless the operator set it */
     const char *anon_role;
     struct text_list client_roles; /* derived: `roles`, then `anon_role` if it is not among them */
 

@@ -1,6 +1,7 @@
 /* Table lists: `todos, app."Messages"=full, public.*`, with names as SQL reads them. */
 #include "base/buf.h"
 #include "base/settings.h"
+#include "base/url.h"
 
 #include <ctype.h>
 
@@ -93,7 +94,7 @@ bool table_patterns_parse(struct table_patterns *patterns, struct arena *arena, 
         const char *start = scanner.at;
         if (!take(&scanner, ',') && !scan_pattern(&scanner, &patterns->items[patterns->count++]))
             return error_set(err, ERR_BAD_SETTING, hint, "%s has a bad table name at: %s", source,
-                             start);
+                             url_redact(start).text);
     }
     return patterns->count > 0 ||
            error_set(err, ERR_BAD_SETTING, hint, "%s names no table", source);

@@ -44,18 +44,24 @@ const struct setting setting_table[] = {
 
     {"ROWCAST_JWT_SECRET", FIELD(SECRET, jwt_secret), .section = "Identity",
      .example = "${JWT_SECRET}", .help = "HMAC secret that signs tokens, of 32 bytes or more."},
-    {"ROWCAST_JWKS", FIELD(TEXT, jwks), .example = "https://id.example.com/.well-known/jwks.json",
-     .help = "File or URL of the public keys that sign tokens. Needs `ROWCAST_JWT_AUDIENCE`."},
+    {"ROWCAST_JWKS", FIELD(LIST, jwks), .example = "https://id.example.com/.well-known/jwks.json",
+     .help = "Files or URLs of the public keys that sign tokens. Needs an audience or an issuer."},
     {"ROWCAST_JWKS_REFRESH", FIELD(DURATION, jwks_refresh_ms), .fallback = "5m", .least = 100,
      .help = "How often those keys are read again, and so how long a withdrawn key still works."},
-    {"ROWCAST_JWT_AUDIENCE", FIELD(TEXT, jwt_audience), .example = "my-app",
-     .help = "What a token's `aud` must be or contain."},
-    {"ROWCAST_JWT_ISSUER", FIELD(TEXT, jwt_issuer), .example = "https://id.example.com/",
-     .help = "What a token's `iss` must be."},
+    {"ROWCAST_JWT_AUDIENCE", FIELD(LIST, jwt_audiences), .example = "my-app",
+     .help = "The audiences, of which a token must name one."},
+    {"ROWCAST_JWT_ISSUER", FIELD(LIST, jwt_issuers), .example = "https://id.example.com/",
+     .help = "What a token's `iss` may be: one for each key set, in the same order."},
     {"ROWCAST_ROLES", FIELD(LIST, roles), .fallback = "authenticated",
-     .help = "Database roles that a token may name. A token that names none gets the first."},
-    {"ROWCAST_ROLE_CLAIM", FIELD(TEXT, role_claim), .fallback = "role",
-     .help = "The claim that names the role. Dots lead into nested objects: `app_metadata.role`."},
+     .help =
+         "Database roles that a token may name. One that names several gets the first of these."},
+    {"ROWCAST_ROLE_CLAIM", FIELD(CLAIM_PATH, role_claim), .fallback = "role",
+     .help = "The claim that names the role, or a path to it such as `app_metadata.role`. Setting "
+             "it leaves no default role."},
+    {"ROWCAST_DEFAULT_ROLE", FIELD(TEXT, default_role), .example = "authenticated",
+     .off_word = "none",
+     .help = "Role for a token that has a `sub` and names no role, or `none`. Unset, it is "
+             "`authenticated` if `ROWCAST_ROLES` holds that, or else the list's only role."},
     {"ROWCAST_ANON_ROLE", FIELD(TEXT, anon_role), .example = "anon", .off_word = "none",
      .help = "Role for clients without a token; a token may name it too. Unset refuses them."},
 

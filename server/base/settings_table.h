@@ -11,6 +11,7 @@ enum setting_kind {
     SETTING_ADDRESS,
     SETTING_CHOICE,
     SETTING_LIST,
+    SETTING_CLAIM_PATH,
     SETTING_TABLES,
     SETTING_COUNT,
     SETTING_BYTES,
@@ -45,6 +46,7 @@ MUST_CHECK bool setting_parse(const struct setting *setting, struct settings *se
 struct config_entry {
     struct config_entry *next;
     const char *name, *value;
+    const char *unset_variable; /* one that the value needs and the environment lacks, or NULL */
     int line;
 };
 

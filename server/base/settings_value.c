@@ -1,8 +1,9 @@
 /* Turns the text of one setting into its field. */
+#include "base/database_url.h"
 #include "base/settings_table.h"
 #include "base/text.h"
+#include "base/url.h"
 
-#include <libpq-fe.h>
 #include <limits.h>
 #include <stdio.h>
 #include <strings.h>
@@ -64,7 +65,8 @@ static bool parse_quantity(long *field, const struct quantity *quantity, long le
     double number = strtod(text, &end);
     bool fractional = memchr(text, '.', number_len) != NULL;
     if (!unit || !number_len || end != text + number_len || (fractional && unit->factor == 1))
-        return error_set(err, ERR_BAD_SETTING, quantity->hint, "%s cannot be \"%s\"", source, text);
+        return error_set(err, ERR_BAD_SETTING, quantity->hint, "%s cannot be \"%s\"", source,
+                         url_redact(text).text);
     double value = number * (double)unit->factor;
     if (value < (double)least || value > (double)quantity->most)
         return error_set(err, ERR_BAD_SETTING, quantity->hint, "%s is too %s at \"%s\"", source,
@@ -86,7 +88,8 @@ static bool find_choice(int *index, const char *const *choices, const char *text
         buf_printf(&hint, "%s%s", *index ? ", " : "use one of ", choices[*index]);
     bool found = choices[*index] != NULL;
     if (!found)
-        error_fill(err, ERR_BAD_SETTING, hint.data, "%s cannot be \"%s\"", source, text);
+        error_fill(err, ERR_BAD_SETTING, hint.data, "%s cannot be \"%s\"", source,
+                   url_redact(text).text);
     buf_fini(&hint);
     return found;
 }
@@ -147,15 +150,6 @@ bool address_parse(struct address *address, const char *text)
     return true;
 }
 
-/* libpq's own complaint would quote the password. */
-static bool is_database_url(const char *text)
-{
-    PQconninfoOption *options = PQconninfoParse(text, NULL);
-    bool parsed = options != NULL;
-    PQconninfoFree(options);
-    return parsed;
-}
-
 static bool check_text(enum setting_kind kind, const char *text, const char *source,
                        struct error *err)
 {
@@ -163,15 +157,10 @@ static bool check_text(enum setting_kind kind, const char *text, const char *sou
     if (kind == SETTING_SECRET && strlen(text) < LEAST_SECRET_BYTES)
         return error_set(err, ERR_BAD_SETTING, "make one with: openssl rand -base64 32",
                          "%s must be %d bytes or more", source, LEAST_SECRET_BYTES);
-    if (kind == SETTING_DATABASE_URL && !is_database_url(text))
-        return error_set(err, ERR_BAD_SETTING,
-                         "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded, "
-                         "with only parameters that libpq knows",
-                         "%s is not a PostgreSQL URL", source);
     if (kind == SETTING_ADDRESS && !address_parse(&address, text))
         return error_set(err, ERR_BAD_SETTING,
                          "write HOST:PORT, such as 127.0.0.1:4000, 0.0.0.0:4000 or [::1]:4000",
-                         "%s cannot be \"%s\"", source, text);
+                         "%s cannot be \"%s\"", source, url_redact(text).text);
     return true;
 }
 
@@ -185,6 +174,11 @@ bool setting_parse(const struct setting *setting, struct settings *settings, con
         return find_choice(field, setting->choices, text, source, err);
     case SETTING_LIST:
         return parse_list(field, &settings->arena, text, source, err);
+    case SETTING_DATABASE_URL:
+        *(const char **)field = database_url_normalise(&settings->arena, text, source, err);
+        return *(const char **)field != NULL;
+    case SETTING_CLAIM_PATH:
+        return claim_path_parse(field, &settings->arena, text, source, err);
     case SETTING_TABLES:
         return parse_tables(field, setting->choices, &settings->arena, text, source, err);
     case SETTING_COUNT:

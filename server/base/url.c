@@ -1,6 +1,7 @@
 #include "base/url.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
 bool url_decode(char *text)
 {
@@ -27,4 +28,25 @@ void url_encode(struct buf *out, const char *text, const char *kept)
         else
             buf_printf(out, "%%%02X", (unsigned char)*c);
     }
+}
+
+/* A password may hold any character, so where it ends cannot be told. Only where it may start. */
+struct redacted url_redact(const char *text)
+{
+    size_t len = strlen(text);
+    const char *colon = strchr(text, ':');
+    if (colon && strchr(colon, '@'))
+        len = (size_t)(colon - text) + 1 + strspn(colon + 1, "/");
+
+    static const char *const keywords[] = {"password", "pwd"};
+    for (size_t i = 0; i < COUNT_OF(keywords); i++) {
+        const char *keyword = strcasestr(text, keywords[i]);
+        if (keyword && strchr(keyword, '=') && (size_t)(keyword - text) < len)
+            len = (size_t)(keyword - text) + strlen(keywords[i]);
+    }
+
+    struct redacted redacted;
+    (void)snprintf(redacted.text, sizeof redacted.text, "%.*s%s", (int)len, text,
+                   text[len] ? "…" : "");
+    return redacted;
 }

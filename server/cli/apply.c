@@ -1,5 +1,7 @@
 #include "feed/apply/apply.h"
+#include "base/database_url.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "cli/commands.h"
 
 #include <errno.h>
@@ -68,11 +70,16 @@ static int run(const struct settings *settings, int argc, char **argv)
     int input = arguments.path ? open(arguments.path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
     if (input < 0) {
         error_fill(&err, ERR_FAILED, NULL, "cannot open %s: %s",
-                   arguments.path ? arguments.path : "standard input", strerror(errno));
+                   arguments.path ? url_redact(arguments.path).text : "standard input",
+                   strerror(errno));
         return command_fail(&err);
     }
-    bool ok = arguments.revert ? apply_revert(arguments.url, input, &arguments.range, &err)
-                               : apply_replay(arguments.url, input, &err);
+
+    struct arena arena = {0};
+    const char *url = database_url_normalise(&arena, arguments.url, "--to", &err);
+    bool ok = url && (arguments.revert ? apply_revert(url, input, &arguments.range, &err)
+                                       : apply_replay(url, input, &err));
+    arena_fini(&arena);
     close(input);
     return ok ? EXIT_SUCCESS : command_fail(&err);
 }

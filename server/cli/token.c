@@ -51,14 +51,43 @@ static void add_text_claim(struct buf *claims, const json_t *extra, const char *
         quote_json_str(claims, text);
 }
 
+/* Wraps the role in whatever objects and arrays the path leads through, from `step` on. */
+static void add_role_value(struct buf *claims, const struct claim_path *path, size_t step,
+                           const char *role)
+{
+    if (step == path->count) {
+        quote_json_str(claims, role);
+        return;
+    }
+
+    const char *name = path->steps[step].name;
+    buf_add_char(claims, name ? '{' : '[');
+    if (name) {
+        quote_json_str(claims, name);
+        buf_add_char(claims, ':');
+    }
+    for (size_t i = 0; i < path->steps[step].index; i++)
+        buf_add_str(claims, "null,");
+    add_role_value(claims, path, step + 1, role);
+    buf_add_char(claims, name ? '}' : ']');
+}
+
+static const char *first_of(const struct text_list *list)
+{
+    return list->count ? list->items[0] : NULL;
+}
+
 /* The text of --claims is copied, not re-encoded, so that its numbers keep every digit. */
 static void write_claims(struct buf *claims, const struct settings *settings,
                          const struct request *request, const json_t *extra)
 {
     add_text_claim(claims, extra, "sub", request->subject);
-    add_text_claim(claims, extra, settings->role_claim, request->role);
-    add_text_claim(claims, extra, "aud", settings->jwt_audience);
-    add_text_claim(claims, extra, "iss", settings->jwt_issuer);
+    const struct claim_path *path = &settings->role_claim;
+    if (!claim_path_find(path, extra) && start_claim(claims, extra, path->steps[0].name))
+        add_role_value(claims, path, 1, request->role);
+    add_text_claim(claims, extra, "aud", first_of(&settings->jwt_audiences));
+    add_text_claim(claims, extra, "iss", first_of(&settings->jwt_issuers));
+
     long now = time(NULL);
     if (start_claim(claims, extra, "iat"))
         buf_printf(claims, "%ld", now);
@@ -76,8 +105,9 @@ static bool sign(struct buf *token, const struct settings *settings, struct requ
     if (!extra)
         return error_set(err, ERR_BAD_SETTING, "write it like --claims '{\"org\":7}'",
                          "--claims is not a JSON object with distinct names");
-    if (!request->role && !strchr(settings->role_claim, '.'))
-        request->role = settings->roles.items[0];
+    if (!request->role)
+        request->role = settings->default_role ? settings->default_role : settings->roles.items[0];
+
     struct buf claims = {0};
     write_claims(&claims, settings, request, extra);
     jwt_sign(token, claims.data, settings->jwt_secret);
@@ -90,8 +120,7 @@ static void warn_if_refused(const char *token, const struct settings *settings)
 {
     struct jwt_claims claims;
     struct error err;
-    if (jwt_check(token, settings, &(struct jwks){0}, (double)time(NULL), &claims, &err) ==
-        JWT_VALID)
+    if (jwt_check(token, settings, NULL, (double)time(NULL), &claims, &err) == JWT_VALID)
         buf_fini(&claims.text);
     else
         log_failure(LEVEL_WARNING, "a server with these settings refuses this token", &err);
@@ -121,11 +150,12 @@ static int run(const struct settings *settings, int argc, char **argv)
 const struct command token_command = {
     .name = "token",
     .summary = "Sign a development JWT with ROWCAST_JWT_SECRET",
-    .usage = "rowcast token [--sub ID] [--role ROLE] [--claims JSON] [--expires-in TIME]\n"
-             "\n"
-             "  --sub ID           The user, as rowcast.uid() and auth.uid() give it\n"
-             "  --role ROLE        The database role (default: the first of ROWCAST_ROLES)\n"
-             "  --claims JSON      More claims, such as '{\"org\":7}'; they win over the rest\n"
-             "  --expires-in TIME  How long it lasts, such as 90s or 7d (default: 1h)\n",
+    .usage =
+        "rowcast token [--sub ID] [--role ROLE] [--claims JSON] [--expires-in TIME]\n"
+        "\n"
+        "  --sub ID           The user, as rowcast.uid() and auth.uid() give it\n"
+        "  --role ROLE        The database role (default: the default role, or else the first)\n"
+        "  --claims JSON      More claims, such as '{\"org\":7}'; they win over the rest\n"
+        "  --expires-in TIME  How long it lasts, such as 90s or 7d (default: 1h)\n",
     .run = run,
 };

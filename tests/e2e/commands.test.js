@@ -49,6 +49,11 @@ describe('usage and settings errors exit with 2 and name the remedy', () => {
     [['serve'], { ...served, ROWCAST_JWT_SECRET: 'hunter2' }, /32 bytes or more/],
     [['serve'], { ...served, ROWCAST_JWKS: 'keys.json' }, /needs ROWCAST_JWT_AUDIENCE/],
     [['serve'], { ...keys, ROWCAST_JWKS: `${ROOT}/LICENSE` }, /ROWCAST_JWKS is not JSON/],
+    [['serve'], { ...keys, ROWCAST_JWKS: 'a, b' }, /lists 2 and ROWCAST_JWT_ISSUER lists 0/],
+    [['doctor'], { DATABASE_URL: 'postgres://u:hunter2/x@127.0.0.1/db' }, /percent-encoding/],
+    [['apply', '--to', 'postgres://u:hunter2/x@127.0.0.1/db'], {}, /--to is not a PostgreSQL URL/],
+    [['postgres://u:hunter2=@127.0.0.1/db'], {}, /there is no command postgres:/],
+    [['serve', '--config', 'postgres://u:hunter2@127.0.0.1/db'], {}, /cannot read postgres:/],
     [['token'], {}, /token needs ROWCAST_JWT_SECRET/],
     [['token', '--claims', '[]'], { ROWCAST_JWT_SECRET: JWT_SECRET }, /not a JSON object/],
     [['token', '--expires-in', '60'], { ROWCAST_JWT_SECRET: JWT_SECRET }, /with its unit/],
@@ -112,6 +117,13 @@ describe('token', () => {
     const text = Buffer.from(payload, 'base64url').toString();
     return { text, claims: JSON.parse(text), stderr };
   }
+
+  test('it puts the role where ROWCAST_ROLE_CLAIM looks', async () => {
+    for (const path of ['.role', 'a.role', 'realm_access.roles[1]', '."a b".c']) {
+      const args = ['--role', 'stranger'];
+      assert.match((await sign(args, { ROWCAST_ROLE_CLAIM: path })).stderr, /role "stranger"/);
+    }
+  });
 
   test("it carries what the server's settings ask for", async () => {
     const env = { ROWCAST_JWT_AUDIENCE: 'app', ROWCAST_JWT_ISSUER: 'me', ROWCAST_ROLES: 'a,b' };

@@ -444,3 +444,20 @@ inEachMode('Supabase with no anonymous access', { schema, env: strictSettings },
     assert.equal((await notes.take())[0].new.id, 2);
   });
 });
+
+const openToAnon = `${schema}; GRANT SELECT ON letters TO anon`;
+
+withServer('a join before the token is known', { schema: openToAnon, env }, (app) => {
+  test('channels subscribed right after createClient run as their user', async (t) => {
+    const client = supabaseClient(t, app.server, { accessToken: async () => signToken(alice) });
+    const channels = await Promise.all([1, 2].map(() => listen(client, { table: 'letters' })));
+    await insertNote(app, 1, alice, 'letters');
+    for (const channel of channels) assert.equal((await channel.take())[0].new.id, 1);
+  });
+
+  test('a client with no user is subscribed too, at once where a token would change nothing', async (t) => {
+    const client = supabaseClient(t, app.server);
+    const [news] = await Promise.all(['news', 'letters'].map((table) => listen(client, { table })));
+    assert.deepEqual(news.statuses, ['SUBSCRIBED']);
+  });
+});

@@ -6,6 +6,7 @@ import fs from 'node:fs';
 import http from 'node:http';
 import { after, before, describe, test } from 'node:test';
 import * as support from '../support/index.js';
+import { listen, supabaseClient } from '../support/supabase.js';
 
 const { alice, claimsOf, signToken, signingKey, startServer, until, withServer } = support;
 
@@ -89,7 +90,7 @@ withServer('keys from a file, beside a secret', { schema, env: keyFile }, (app) 
   });
 
   test('policies see the claims digit for digit', async () => {
-    const payload = '{"aud":"app","n":123456789012345678901234567891,"far":1e400}';
+    const payload = '{"aud":"app","sub":"a","n":123456789012345678901234567891,"far":1e400}';
     const client = await app.connect();
     await client.auth(claims, signWith('ES256', { payload }));
     const { rows } = await client.subscribe('numbers');
@@ -131,12 +132,12 @@ describe('keys from a provider', () => {
   after(() => db.close());
 
   function scenario(name, { env, trouble = null }, work) {
-    test(name, async () => {
+    test(name, async (t) => {
       const provider = Object.assign(await startProvider([first]), { trouble });
       const keys = { ROWCAST_JWKS: provider.url, ROWCAST_JWT_AUDIENCE: 'app', no_proxy: '*' };
       const server = await startServer(db, { ROWCAST_JWT_SECRET: '', ...keys, ...env });
       try {
-        await work(provider, server, (key) => answerTo(server, key.sign(claims)));
+        await work(provider, server, (key) => answerTo(server, key.sign(claims)), t);
         assert.doesNotMatch(server.log, /hunter2/);
       } finally {
         await server.stop();
@@ -217,6 +218,43 @@ describe('keys from a provider', () => {
     },
   );
 
+  scenario(
+    'a withdrawn key stops the data of its sockets, and only theirs',
+    { env: { ROWCAST_JWKS_REFRESH: '100ms' } },
+    async (provider, server, ask, t) => {
+      provider.keys = [first, second];
+      await until(async () => (await ask(second)) === 'authenticated');
+      const reader = { ...claims, n: 5 };
+      const subscribe = async (key) => {
+        const token = key.sign(reader);
+        const client = await server.connect();
+        await client.auth(reader, token);
+        const supabase = supabaseClient(t, server);
+        await supabase.realtime.setAuth(token);
+        supabase.realtime.accessToken = null;
+        const numbers = await client.subscribe('numbers');
+        return { client, numbers, supabase, channel: await listen(supabase, { table: 'numbers' }) };
+      };
+      const [cut, kept] = [await subscribe(first), await subscribe(first)];
+      await kept.client.auth(reader, second.sign(reader));
+      await kept.supabase.realtime.setAuth(second.sign(reader));
+      // A later join on that socket shows that the new token has been taken.
+      await listen(kept.supabase, { table: 'numbers' });
+
+      // The same name for another key withdraws the first too.
+      provider.keys = [signingKey('ES256', 'first'), second];
+      assert.match(await cut.channel.failure(), /token_expired.*withdrawn/);
+      await until(() => cut.client.messages.some(({ code }) => code === 'token_expired'));
+      await db.query('INSERT INTO numbers VALUES (5)');
+      await kept.numbers.becomes([{ n: 5 }]);
+      await kept.channel.take();
+      assert.deepEqual([cut.numbers.rows, cut.channel.events, kept.channel.reasons], [[], [], []]);
+
+      await cut.client.auth(reader, second.sign(reader));
+      await cut.numbers.becomes([{ n: 5 }]);
+    },
+  );
+
   const often = { env: { ROWCAST_JWKS_REFRESH: '100ms' }, trouble: 503 };
   scenario(
     'keys outlast an outage, but not their withdrawal',
@@ -234,7 +272,7 @@ describe('keys from a provider', () => {
       Object.assign(provider, { keys: [second], trouble: null });
       await until(async () => (await ask(first)) === 'invalid_token');
 
-      provider.keys = [];
+      provider.keys = [{ jwk: { kty: 'unheard of' } }];
       await until(async () => (await ask(second)) === 'unavailable');
       await server.logged(/no signing keys: ROWCAST_JWKS holds no usable key/);
     },

@@ -9,14 +9,17 @@ static const char secret[] = "0123456789abcdef0123456789abcdef";
 static void check(const char *token, const char *signed_claims)
 {
     static const char *roles[] = {"member", "staff"};
-    static const struct settings settings = {
-        .jwt_secret = secret, .role_claim = "app.role", .client_roles = {roles, COUNT_OF(roles)}};
+    static struct claim_step role = {.name = "app.role"};
+    static const struct settings settings = {.jwt_secret = secret,
+                                             .role_claim = {"app.role", &role, 1},
+                                             .client_roles = {roles, COUNT_OF(roles)}};
     struct jwt_claims claims;
     struct error err;
-    if (jwt_check(token, &settings, &(struct jwks){0}, 1000, &claims, &err) != JWT_VALID)
+    if (jwt_check(token, &settings, NULL, 1000, &claims, &err) != JWT_VALID)
         return;
     assert(!signed_claims || strcmp(claims.text.data, signed_claims) == 0);
-    assert(claims.expires_at > 1000 && (size_t)claims.role_index < COUNT_OF(roles));
+    assert(claims.expires_at > 1000 && claims.role_index >= ROLE_NONE &&
+           claims.role_index < (int)COUNT_OF(roles));
     buf_fini(&claims.text);
 }
 

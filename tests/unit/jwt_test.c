@@ -14,8 +14,11 @@ static const char secret[] = "0123456789abcdef0123456789abcdef";
 static struct settings usual_settings(void)
 {
     static const char *roles[] = {"member", "staff", "anon"};
-    return (struct settings){
-        .jwt_secret = secret, .role_claim = "role", .client_roles = {roles, COUNT_OF(roles)}};
+    static struct claim_step role = {.name = "role"};
+    return (struct settings){.jwt_secret = secret,
+                             .role_claim = {"role", &role, 1},
+                             .default_role = "member",
+                             .client_roles = {roles, COUNT_OF(roles)}};
 }
 
 struct outcome {
@@ -29,7 +32,7 @@ static struct outcome check_token(const struct settings *settings, const char *t
 {
     struct jwt_claims claims;
     struct error err;
-    if (jwt_check(token, settings, &(struct jwks){0}, NOW, &claims, &err) != JWT_VALID)
+    if (jwt_check(token, settings, NULL, NOW, &claims, &err) != JWT_VALID)
         return (struct outcome){.code = (int)err.code};
     assert_string_equal(claims.text.data, signed_claims);
     buf_fini(&claims.text);
@@ -110,10 +113,18 @@ static void test_issuer_and_audience(void **state)
         {"{\"iss\":\"me\"}", ERR_INVALID_TOKEN},
         {"{\"iss\":[\"me\"],\"aud\":\"app\"}", ERR_INVALID_TOKEN},
         {"{\"aud\":\"app\"}", ERR_INVALID_TOKEN},
+        {"{\"iss\":\"me\",\"azp\":\"app\"}", ACCEPTED},
+        {"{\"iss\":\"me\",\"client_id\":\"app\"}", ACCEPTED},
+        {"{\"iss\":\"me\",\"azp\":\"other\"}", ERR_INVALID_TOKEN},
+        {"{\"iss\":\"me\",\"aud\":\"other\",\"azp\":\"app\"}", ERR_INVALID_TOKEN},
+        {"{\"iss\":\"supabase\",\"role\":\"anon\"}", ACCEPTED},
+        {"{\"iss\":\"supabase\",\"role\":\"anon\",\"exp\":1}", ERR_TOKEN_EXPIRED},
+        {"{\"iss\":\"supabase\",\"role\":\"anon\",\"sub\":\"a\"}", ERR_INVALID_TOKEN},
+        {"{\"iss\":\"supabase\",\"role\":\"staff\"}", ERR_INVALID_TOKEN},
     };
     struct settings settings = usual_settings();
-    settings.jwt_issuer = "me";
-    settings.jwt_audience = "app";
+    settings.jwt_issuers = (struct text_list){(const char *[]){"me"}, 1};
+    settings.jwt_audiences = (struct text_list){(const char *[]){"web", "app"}, 2};
     expect_all(&settings, examples, COUNT_OF(examples));
 }
 
@@ -123,20 +134,63 @@ static void test_roles(void **state)
     static const struct example examples[] = {
         {"{\"role\":\"postgres\"}", ERR_ROLE_NOT_ALLOWED},
         {"{\"role\":\"Staff\"}", ERR_ROLE_NOT_ALLOWED},
-        {"{\"role\":[\"staff\"]}", ERR_ROLE_NOT_ALLOWED},
+        {"{\"role\":[\"postgres\"]}", ERR_ROLE_NOT_ALLOWED},
         {"{\"role\":null}", ERR_ROLE_NOT_ALLOWED},
     };
     struct settings settings = usual_settings();
     expect_all(&settings, examples, COUNT_OF(examples));
-    assert_int_equal(check_claims(&settings, "{}").code, ACCEPTED);
-    assert_int_equal(check_claims(&settings, "{}").role_index, 0);
-    assert_int_equal(check_claims(&settings, "{\"role\":\"anon\"}").role_index, 2);
+}
 
-    settings.role_claim = "https://a.example/app.role";
-    const char *whole = "{\"role\":\"anon\",\"https://a.example/app.role\":\"staff\"}";
-    const char *nested = "{\"https://a.example/app\":{\"role\":\"staff\"}}";
-    assert_int_equal(check_claims(&settings, whole).role_index, 1);
-    assert_int_equal(check_claims(&settings, nested).role_index, 1);
+static void expect_role(const char *path, const char *default_role, const char *claims, int role)
+{
+    struct settings settings = usual_settings();
+    struct error err;
+    assert_true(claim_path_parse(&settings.role_claim, &settings.arena, path, "path", &err));
+    settings.role_claim_named = true;
+    settings.default_role = default_role;
+
+    struct outcome outcome = check_claims(&settings, claims);
+    arena_fini(&settings.arena);
+    if (outcome.code != ACCEPTED || outcome.role_index != role)
+        fail_msg("%s in %s gave role %d, code %d", path, claims, outcome.role_index, outcome.code);
+}
+
+static void test_default_role_needs_a_subject(void **state)
+{
+    (void)state;
+    expect_role("role", "staff", "{\"sub\":\"a\"}", 1);
+    expect_role("role", "staff", "{\"sub\":7}", 1);
+    expect_role("role", "staff", "{\"sub\":\"a\",\"role\":[\"offline_access\"]}", 1);
+    expect_role("role", "staff", "{\"sub\":\"a\",\"role\":\"anon\"}", 2);
+    expect_role("role", "staff", "{}", ROLE_NONE);
+    expect_role("role", "staff", "{\"sub\":\"\"}", ROLE_NONE);
+    expect_role("role", "staff", "{\"sub\":null}", ROLE_NONE);
+    expect_role("role", NULL, "{\"sub\":\"a\"}", ROLE_NONE);
+    expect_role("app_metadata.role", "staff", "{\"role\":\"anon\"}", ROLE_NONE);
+}
+
+static void test_paths_to_the_role(void **state)
+{
+    (void)state;
+    static const char *const examples[][2] = {
+        {".role", "{\"role\":\"staff\"}"},
+        {"$.role", "{\"role\":\"staff\"}"},
+        {"role", "{\"role\":[\"anon\",7,\"other\",\"staff\"]}"},
+        {"a.roles[1]", "{\"a\":{\"roles\":[\"member\",\"staff\"]}}"},
+        {".a[0].role", "{\"a\":[{\"role\":\"staff\"}]}"},
+        {"cognito:groups", "{\"cognito:groups\":[\"staff\"]}"},
+        {"a.my-app.roles", "{\"a\":{\"my-app\":{\"roles\":[\"staff\"]}}}"},
+        {"https://a.example/app.role", "{\"https://a.example/app.role\":\"staff\"}"},
+        {"https://a.example/app.role", "{\"https://a.example/app\":{\"role\":\"staff\"}}"},
+        {"https://a.example/roles[0]", "{\"https://a.example/roles\":[\"staff\"]}"},
+        {"a.b.c", "{\"a\":{},\"a.b\":{\"c\":\"staff\"}}"},
+        {".\"a.b\".c", "{\"a\":{\"b\":{\"c\":\"member\"}},\"a.b\":{\"c\":\"staff\"}}"},
+        {"$['a b'][\"c\"]", "{\"a b\":{\"c\":\"staff\"}}"},
+    };
+    for (size_t i = 0; i < COUNT_OF(examples); i++)
+        expect_role(examples[i][0], NULL, examples[i][1], 1);
+    expect_role("role", NULL, "{\"role\":[\"staff\",\"member\"]}", 0);
+    expect_role("role[1]", NULL, "{\"role\":[\"staff\"]}", ROLE_NONE);
 }
 
 static int check_header(const char *header)
@@ -169,7 +223,10 @@ static void test_headers(void **state)
         "{\"alg\":\"none\",\"alg\":\"HS256\"}",
         "{\"alg\":\"HS256\",\"crit\":[\"b64\"],\"b64\":false}",
         "{\"alg\":\"HS256\",\"kid\":7}",
+        "{\"alg\":\"HS256\",\"typ\":\"logout+jwt\"}",
+        "{\"alg\":\"HS256\",\"typ\":\"application/secevent+JWT\"}",
     };
+    assert_int_equal(check_header("{\"alg\":\"HS256\",\"typ\":\"at+JWT\"}"), ACCEPTED);
     assert_int_equal(check_header("{\"alg\":\"HS256\",\"kid\":\"any\"}"), ACCEPTED);
     for (size_t i = 0; i < COUNT_OF(refused); i++)
         assert_int_equal(check_header(refused[i]), ERR_INVALID_TOKEN);
@@ -233,6 +290,8 @@ int main(void)
         cmocka_unit_test(test_times),
         cmocka_unit_test(test_issuer_and_audience),
         cmocka_unit_test(test_roles),
+        cmocka_unit_test(test_default_role_needs_a_subject),
+        cmocka_unit_test(test_paths_to_the_role),
         cmocka_unit_test(test_headers),
         cmocka_unit_test(test_any_change_to_a_token_is_refused),
         cmocka_unit_test(test_unusable_keys_are_left_out),

@@ -134,6 +134,22 @@ static void test_bad_values_are_named(void **state)
         {"ROWCAST_JWT_SECRET", "hunter2"},
         {"DATABASE_URL", "mysql://u:hunter2@h/db"},
         {"DATABASE_URL_FILE", "/no/such/file"},
+        {"DATABASE_URL_FILE", "postgres://u:hunter2@h/db"},
+        {"ROWCAST_LISTEN", "postgres://u:hunter2@h/db"},
+        {"ROWCAST_TABLES", "host=h password=hunter2"},
+        {"ROWCAST_JWT_SECRET", "\"" SECRET "\""},
+        {"ROWCAST_JWT_SECRET", "'" SECRET "'\r"},
+        {"ROWCAST_JWT_ISSUER", "\"me\""},
+        {"ROWCAST_DEFAULT_ROLE", "postgres"},
+        {"ROWCAST_ROLE_CLAIM", "."},
+        {"ROWCAST_ROLE_CLAIM", "a..b"},
+        {"ROWCAST_ROLE_CLAIM", "a."},
+        {"ROWCAST_ROLE_CLAIM", "[0]"},
+        {"ROWCAST_ROLE_CLAIM", "roles[-1]"},
+        {"ROWCAST_ROLE_CLAIM", "roles[*]"},
+        {"ROWCAST_ROLE_CLAIM", "roles[0"},
+        {"ROWCAST_ROLE_CLAIM", ".roles[?(@ == \"a\")]"},
+        {"ROWCAST_ROLE_CLAIM", "app_metadata->role"},
     };
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         setenv(pairs[i][0], pairs[i][1], 1);
@@ -149,13 +165,121 @@ static void test_bad_lines_are_named(void **state)
     assert_string_equal(((struct fixture *)*state)->err.hint, "did you mean ROWCAST_TABLES?");
     expect_refusal(*state, "\nROWCAST_MAX_ROWS = many", ":2) cannot be \"many\"");
     expect_refusal(*state, "ROWCAST_MAX_ROWS = 1\nrowcast_max_rows = 2", ":2: line 1 sets");
-    expect_refusal(*state, "ROWCAST_TABLES = a, b", ":1: this line");
-    expect_refusal(*state, "ROWCAST_TABLES = a*", ":1: this line");
+    expect_refusal(*state, "ROWCAST_TABLES = a*", ":1) has a bad table name");
+    expect_refusal(*state, "ROWCAST_TABLES = \"a\", \"b\"", ":1: this line");
+    expect_refusal(*state, "ROWCAST_JWT_SECRET = $A_VARIABLE_WITH_A_NAME_OF_32_BYTES", "braces");
     expect_refusal(*state, "ROWCAST_JWT_SECRET = " SECRET " hunter2", ":1: this line");
     expect_refusal(*state, "ROWCAST_JWT_SECRET = " SECRET "#2", ":1: this line");
     expect_refusal(*state, "ROWCAST_JWT_SECRET = \"" SECRET, ":1: this line");
     expect_refusal(*state, "ROWCAST_JWT_SECRET =\n" SECRET "==", ":2: this line");
     expect_refusal(*state, "ROWCAST_TABLES = “todos”", ":1: this line");
+}
+
+static void test_unset_variables_are_named(void **state)
+{
+    struct fixture *fixture = *state;
+    setenv("EMPTY", "", 1);
+    expect_refusal(fixture, "ROWCAST_JWT_ISSUER=\"${UNSET}\"", ":1) needs the variable UNSET");
+    expect_refusal(fixture, "ROWCAST_JWT_ISSUER=${EMPTY}", "needs the variable EMPTY");
+    expect_refusal(fixture, "DATABASE_URL=\"postgres://u:${PASS2}@h\"", "variable PASS2");
+    expect_refusal(fixture, "DATABASE_URL_FILE=${UNSET}", "needs the variable UNSET");
+
+    setenv("ROWCAST_WEB_ROOT", "/srv", 1);
+    assert_true(load(fixture, "ROWCAST_JWT_ISSUER=\"${UNSET:-}\"\nROWCAST_WEB_ROOT=${UNSET}\n"
+                              "ROWCAST_JWT_AUDIENCE='${UNSET}'\nROWCAST_JWKS=\"\\${UNSET}\""));
+    assert_int_equal(fixture->settings.jwt_issuers.count, 0);
+    assert_string_equal(fixture->settings.jwt_audiences.items[0], "${UNSET}");
+    assert_string_equal(fixture->settings.jwks.items[0], "${UNSET}");
+}
+
+static void test_files_of_variables(void **state)
+{
+    struct fixture *fixture = *state;
+    const struct settings *settings = &fixture->settings;
+    assert_true(load(fixture, "export ROWCAST_JWT_SECRET=" SECRET "+/*\\== # base64\r\n"
+                              "export  DATABASE_URL=postgres://u@h/db?sslmode=require\n"
+                              "ROWCAST_TABLES=a, public.*\nROWCAST_POOL_SIZE= # none"));
+    assert_string_equal(settings->jwt_secret, SECRET "+/*\\==");
+    assert_string_equal(settings->database_url, "postgres://u@h/db?sslmode=require");
+    assert_int_equal(settings->tables.count, 2);
+
+    setenv("ROWCAST_JWT_SECRET", SECRET "\r", 1);
+    assert_true(load(fixture, NULL));
+    assert_string_equal(settings->jwt_secret, SECRET);
+}
+
+static void test_urls_of_other_tools(void **state)
+{
+    static const char *const pairs[][2] = {
+        {"postgresql://u:p@h/db?schema=public&pgbouncer=true", "postgres://u:p@h/db"},
+        {"postgres://h/db?sslmode=require&supa=base-pooler.x&", "postgres://h/db?sslmode=require"},
+        {"jdbc:postgresql://h/db?user=me@corp&password=p&prepareThreshold=0",
+         "postgres://h/db?user=me@corp&password=p"},
+        {"postgresql+asyncpg://u:a%2Fb?c#@h/db?ssl=require",
+         "postgres://u:a%2Fb?c#@h/db?sslmode=require"},
+        {"postgres://h/db?sslaccept=strict&sslmode=require",
+         "postgres://h/db?sslmode=require&sslmode=verify-full"},
+        {"postgres://h/db?sslmode=verify-full&ssl=true",
+         "postgres://h/db?sslmode=require&sslmode=verify-full"},
+        {"postgres://u@[::1]:1,b:2/db", "postgres://u@[::1]:1,b:2/db"},
+        {"postgres:///db?host=/run/postgresql", "postgres:///db?host=/run/postgresql"},
+        {"host=h password='a@b://c'", "host=h password='a@b://c'"},
+    };
+    struct fixture *fixture = *state;
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        setenv("DATABASE_URL", pairs[i][0], 1);
+        assert_true(load(fixture, NULL));
+        assert_string_equal(fixture->settings.database_url, pairs[i][1]);
+    }
+
+    setenv("DATABASE_URL", "postgres://u:hunter2@h/db?sslidentity=a.p12", 1);
+    expect_refusal(fixture, NULL, "the parameter sslidentity");
+}
+
+static void test_a_password_that_would_spill_is_refused(void **state)
+{
+    static const char *const urls[] = {
+        "postgres://u:hunter2/x@h/db",
+        "postgres://u:12/hunter2@h/db",
+        "postgres://u:x@hunter2@h/db",
+        "postgres://u:x@hunter2/y@h/db",
+        "postgres://u:x@y?hunter2=z@h/db",
+        "postgres://u:x@hunter2?schema=z@h/db",
+        "postgres://u:hunter2%zz@h/db",
+        "postgres://u:hunter2",
+        "postgres://u:hunter2%40h:5432/db",
+        "postgres://h/db?password=x&hunter2=y",
+        "postgres://h:1?password=x@hunter2",
+        "postgres://h/db&password=hunter2",
+        "postgres://h/db?sslmode=require;password=hunter2",
+        "u:hunter2@h/db",
+        "host=h;password=hunter2",
+        "host=h password=x hunter2",
+        "dbname=postgres://u:hunter2@h/db",
+    };
+    for (size_t i = 0; i < COUNT_OF(urls); i++) {
+        setenv("DATABASE_DIRECT_URL", urls[i], 1);
+        expect_refusal(*state, NULL, "DATABASE_DIRECT_URL is not a PostgreSQL URL");
+    }
+}
+
+static void test_default_role(void **state)
+{
+    static const char *const pairs[][2] = {
+        {"", "authenticated"},
+        {"ROWCAST_ROLES = admin, authenticated", "authenticated"},
+        {"ROWCAST_ROLES = member\nROWCAST_ANON_ROLE = anon", "member"},
+        {"ROWCAST_ROLES = admin, member", "-"},
+        {"ROWCAST_ROLE_CLAIM = role", "-"},
+        {"ROWCAST_DEFAULT_ROLE = none", "-"},
+        {"ROWCAST_ROLES = a, b\nROWCAST_ROLE_CLAIM = r\nROWCAST_DEFAULT_ROLE = b", "b"},
+    };
+    struct fixture *fixture = *state;
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        assert_true(load(fixture, pairs[i][0]));
+        const char *role = fixture->settings.default_role;
+        assert_string_equal(role ? role : "-", pairs[i][1]);
+    }
 }
 
 static void test_secrets_from_files(void **state)
@@ -225,6 +349,11 @@ int main(void)
         TEST(test_units),
         TEST(test_bad_values_are_named),
         TEST(test_bad_lines_are_named),
+        TEST(test_unset_variables_are_named),
+        TEST(test_files_of_variables),
+        TEST(test_urls_of_other_tools),
+        TEST(test_a_password_that_would_spill_is_refused),
+        TEST(test_default_role),
         TEST(test_secrets_from_files),
         TEST(test_roles),
         TEST(test_table_lists),

@@ -1,61 +1,65 @@
 #include "api/auth/auth.h"
 
 #include "api/auth/jwt.h"
+#include "api/auth/provider.h"
 #include "base/quote.h"
-#include "base/worker.h"
 
+#include <assert.h>
 #include <curl/curl.h>
 #include <math.h>
 #include <utlist.h>
-
-/* Anyone can send an unknown `kid`, so the fetches that tokens cause are rationed. */
-enum { FETCH_BURST = 3, SECONDS_PER_FETCH = 5, RETRY_S = 5 };
-
-struct fetch {
-    struct job job;
-    atomic_bool cancelled;
-    bool ok;
-    struct jwks jwks;
-    struct error err;
-};
 
 struct auth {
     struct ev_loop *loop;
     const struct settings *settings;
     struct identity *anonymous;
-
-    struct jwks jwks;
-    bool provider_down;
-    struct worker worker;
-    struct fetch fetch;
-    ev_timer refresh;
-    ev_tstamp ration_spent_until;
-    struct auth_waiter *waiters;
-    struct auth_waiter *waking; /* off `waiters`, and about to be called */
+    struct jwks *key_sets;      /* one for each entry of ROWCAST_JWKS */
+    struct provider *providers; /* likewise; NULL in a check that blocks */
+    struct auth_lease *leases;
 };
+
+/* Each key set signs for one issuer only, or one provider could pose as another (RFC 8725, 3.8). */
+static bool check_issuers(const struct settings *settings, struct error *err)
+{
+    static const char hint[] = "list the issuer of each key set, in the same order; a key set "
+                               "that serves two issuers is listed twice";
+    const struct text_list *issuers = &settings->jwt_issuers;
+    size_t set_count = settings->jwks.count;
+    if ((set_count > 1 && issuers->count < set_count) ||
+        (set_count && issuers->count > set_count && !settings->jwt_secret))
+        return error_set(err, ERR_BAD_SETTING, hint,
+                         "ROWCAST_JWKS lists %zu and ROWCAST_JWT_ISSUER lists %zu", set_count,
+                         issuers->count);
+
+    for (size_t i = 0; i < issuers->count; i++)
+        if (text_list_find(issuers, issuers->items[i]) != (int)i)
+            return error_set(err, ERR_BAD_SETTING, hint, "ROWCAST_JWT_ISSUER lists %s twice",
+                             issuers->items[i]);
+    return true;
+}
 
 static bool check_settings(const struct settings *settings, struct error *err)
 {
-    if (!settings->jwt_secret && !settings->jwks && !settings->anon_role)
+    if (!settings->jwt_secret && !settings->jwks.count && !settings->anon_role)
         return error_set(err, ERR_BAD_SETTING,
                          "set ROWCAST_JWT_SECRET or ROWCAST_JWKS, or ROWCAST_ANON_ROLE for "
                          "anonymous access only",
                          "no client could sign in");
-    if (settings->jwks && !settings->jwt_audience)
-        return error_set(
-            err, ERR_BAD_SETTING,
-            "set it to your app's `aud`: providers sign many apps' tokens with one key",
-            "ROWCAST_JWKS needs ROWCAST_JWT_AUDIENCE");
-    return true;
+    if (settings->jwks.count && !settings->jwt_audiences.count && !settings->jwt_issuers.count)
+        return error_set(err, ERR_BAD_SETTING,
+                         "providers sign many apps' tokens with one key: set it to your app's "
+                         "`aud`, or set ROWCAST_JWT_ISSUER if its tokens have none",
+                         "ROWCAST_JWKS needs ROWCAST_JWT_AUDIENCE");
+    return check_issuers(settings, err);
 }
 
 static struct identity *anonymous_new(const struct settings *settings)
 {
     if (!settings->anon_role)
         return NULL;
-    int index = 0;
-    while (strcmp(settings->client_roles.items[index], settings->anon_role) != 0)
-        index++;
+    int index = text_list_find(&settings->client_roles, settings->anon_role);
+    assert(index >= 0);
+
     struct buf claims = {0};
     buf_add_str(&claims, "{\"role\":");
     quote_json_str(&claims, settings->anon_role);
@@ -66,139 +70,110 @@ static struct identity *anonymous_new(const struct settings *settings)
     return identity;
 }
 
+static bool grant_anonymous(const struct auth *auth, bool has_token, struct auth_grant *grant,
+                            struct error *err)
+{
+    if (!auth->anonymous && has_token)
+        return error_set(err, ERR_UNAUTHENTICATED,
+                         "it needs a role in the claim that ROWCAST_ROLE_CLAIM names, or a `sub` "
+                         "and ROWCAST_DEFAULT_ROLE",
+                         "the token leads to no role, and anonymous access is off");
+    if (!auth->anonymous)
+        return error_set(err, ERR_UNAUTHENTICATED, "send a token; anonymous access is off",
+                         "there is no token");
+    *grant = (struct auth_grant){.identity = identity_ref(auth->anonymous), .expires_at = INFINITY};
+    return true;
+}
+
+/* With JWT_KEY_UNKNOWN, `grant` has only the key set that lacks the key. */
 static enum jwt_verdict judge(const struct auth *auth, const char *token, struct auth_grant *grant,
                               struct error *err)
 {
-    if (!token && !auth->anonymous) {
-        error_fill(err, ERR_UNAUTHENTICATED, "send a token; anonymous access is off",
-                   "there is no token");
-        return JWT_REFUSED;
-    }
-    if (!token) {
-        *grant = (struct auth_grant){identity_ref(auth->anonymous), INFINITY};
-        return JWT_VALID;
-    }
+    if (!token)
+        return grant_anonymous(auth, false, grant, err) ? JWT_VALID : JWT_REFUSED;
+
     struct jwt_claims claims;
     enum jwt_verdict verdict =
-        jwt_check(token, auth->settings, &auth->jwks, ev_time(), &claims, err);
+        jwt_check(token, auth->settings, auth->key_sets, ev_time(), &claims, err);
+    *grant = (struct auth_grant){.expires_at = claims.expires_at,
+                                 .key_fingerprint = claims.key_fingerprint,
+                                 .key_set = claims.key_set};
     if (verdict != JWT_VALID)
         return verdict;
-    const char *role = auth->settings->client_roles.items[claims.role_index];
-    grant->identity = identity_new(role, claims.role_index, claims.text.data, claims.text.len);
-    grant->expires_at = claims.expires_at;
+
+    if (claims.role_index == ROLE_NONE)
+        verdict = grant_anonymous(auth, true, grant, err) ? JWT_VALID : JWT_REFUSED;
+    else
+        grant->identity = identity_new(auth->settings->client_roles.items[claims.role_index],
+                                       claims.role_index, claims.text.data, claims.text.len);
     buf_fini(&claims.text);
-    return JWT_VALID;
-}
-
-static void run_fetch(struct job *job)
-{
-    struct auth *auth = CONTAINER_OF(job, struct auth, fetch.job);
-    struct fetch *fetch = &auth->fetch;
-    fetch->ok = jwks_load(&fetch->jwks, auth->settings->jwks, &fetch->cancelled, &fetch->err);
-}
-
-static void schedule_refresh(struct auth *auth)
-{
-    double wait_s = (double)auth->settings->jwks_refresh_ms / 1000;
-    ev_timer_set(&auth->refresh, auth->provider_down ? fmin(wait_s, RETRY_S) : wait_s, 0);
-    ev_timer_start(auth->loop, &auth->refresh);
-}
-
-static void take_keys(struct auth *auth, struct fetch *fetch)
-{
-    bool loses_all = fetch->jwks.withdrawn && auth->jwks.keys.count;
-    if (loses_all)
-        jwks_fini(&auth->jwks);
-    if (!fetch->ok && (!auth->provider_down || loses_all))
-        log_failure(LEVEL_WARNING,
-                    auth->jwks.keys.count ? "keeping the last signing keys" : "no signing keys",
-                    &fetch->err);
-    if (fetch->ok && (auth->provider_down || !auth->jwks.keys.count))
-        log_info("loaded %zu signing keys from ROWCAST_JWKS", fetch->jwks.keys.count);
-    auth->provider_down = !fetch->ok;
-    if (fetch->ok) {
-        jwks_fini(&auth->jwks);
-        auth->jwks = fetch->jwks;
-    }
-}
-
-static void on_fetched(struct job *job, bool stopping)
-{
-    struct auth *auth = CONTAINER_OF(job, struct auth, fetch.job);
-    if (stopping) {
-        jwks_fini(&auth->fetch.jwks);
-        return;
-    }
-    take_keys(auth, &auth->fetch);
-    schedule_refresh(auth);
-
-    /* A callback may cancel other waiters, or wait again for a later fetch. */
-    auth->waking = auth->waiters;
-    auth->waiters = NULL;
-    for (struct auth_waiter *waiter = auth->waking; waiter; waiter = waiter->next)
-        waiter->list = &auth->waking;
-    while (auth->waking) {
-        struct auth_waiter *waiter = auth->waking;
-        auth_cancel_wait(waiter);
-        waiter->on_keys(waiter);
-    }
-}
-
-static void start_fetch(struct auth *auth)
-{
-    ev_timer_stop(auth->loop, &auth->refresh);
-    auth->fetch = (struct fetch){.job = {.run = run_fetch, .on_done = on_fetched}};
-    worker_submit(&auth->worker, &auth->fetch.job);
-}
-
-static void on_refresh(struct ev_loop *loop, ev_timer *timer, int events)
-{
-    (void)loop, (void)events;
-    start_fetch(CONTAINER_OF(timer, struct auth, refresh));
-}
-
-static bool take_fetch_ration(struct auth *auth)
-{
-    ev_tstamp now = ev_now(auth->loop);
-    ev_tstamp spent_until = fmax(auth->ration_spent_until, now) + SECONDS_PER_FETCH;
-    if (spent_until > now + FETCH_BURST * SECONDS_PER_FETCH)
-        return false;
-    auth->ration_spent_until = spent_until;
-    return true;
-}
-
-static bool wait_for_keys(struct auth *auth, struct auth_waiter *waiter)
-{
-    if (!worker_is_busy(&auth->worker)) {
-        if (!take_fetch_ration(auth))
-            return false;
-        start_fetch(auth);
-    }
-    auth_cancel_wait(waiter);
-    waiter->list = &auth->waiters;
-    DL_APPEND(auth->waiters, waiter);
-    return true;
+    return verdict;
 }
 
 enum auth_outcome auth_check(struct auth *auth, const char *token, struct auth_waiter *waiter,
                              struct auth_grant *grant, struct error *err)
 {
     enum jwt_verdict verdict = judge(auth, token, grant, err);
-    if (verdict != JWT_KEY_UNKNOWN || !auth->settings->jwks)
+    if (verdict != JWT_KEY_UNKNOWN)
         return verdict == JWT_VALID ? AUTH_GRANTED : AUTH_REFUSED;
-    if (waiter && wait_for_keys(auth, waiter))
+
+    assert((size_t)grant->key_set < auth->settings->jwks.count);
+    struct provider *provider = &auth->providers[grant->key_set];
+    if (waiter && provider_wait(provider, waiter))
         return AUTH_WAITING;
-    if (auth->provider_down || !auth->jwks.keys.count)
+    if (provider->is_down || !provider->jwks->keys.count)
         error_fill(err, ERR_UNAVAILABLE, "try again shortly",
                    "the token's key is not known, and the signing keys cannot be fetched");
     return AUTH_REFUSED;
 }
 
-void auth_cancel_wait(struct auth_waiter *waiter)
+/* A withdrawn key has the code of an expired token too: the client's remedy is the same. */
+static void end_lease(struct auth_lease *lease, const char *why)
 {
-    if (waiter->list)
-        DL_DELETE(*waiter->list, waiter);
-    waiter->list = NULL;
+    struct error err;
+    error_fill(&err, ERR_TOKEN_EXPIRED, "send a fresh token to continue", "%s", why);
+    auth_lease_release(lease);
+    lease->on_ended(lease, &err);
+}
+
+static void on_expired(struct ev_loop *loop, ev_periodic *expiry, int events)
+{
+    (void)loop, (void)events;
+    end_lease(CONTAINER_OF(expiry, struct auth_lease, expiry), "the token has expired");
+}
+
+static void end_leases_of_withdrawn_keys(void *context)
+{
+    struct auth *auth = context;
+    struct auth_lease *lease, *next;
+    DL_FOREACH_SAFE (auth->leases, lease, next)
+        if (lease->key_fingerprint &&
+            !jwks_has_key(&auth->key_sets[lease->key_set], lease->key_fingerprint))
+            end_lease(lease, "the key that signed the token has been withdrawn");
+}
+
+void auth_lease_hold(struct auth_lease *lease, struct auth *auth, const struct auth_grant *grant)
+{
+    auth_lease_release(lease);
+    lease->auth = auth;
+    lease->key_fingerprint = grant->key_fingerprint;
+    lease->key_set = grant->key_set;
+    DL_APPEND(auth->leases, lease);
+
+    /* It follows the wall clock and runs first in its loop turn, so nothing is sent after `exp`. */
+    ev_periodic_init(&lease->expiry, on_expired, grant->expires_at, 0, NULL);
+    ev_set_priority(&lease->expiry, EV_MAXPRI);
+    if (!isinf(grant->expires_at))
+        ev_periodic_start(auth->loop, &lease->expiry);
+}
+
+void auth_lease_release(struct auth_lease *lease)
+{
+    if (!lease->auth)
+        return;
+    ev_periodic_stop(lease->auth->loop, &lease->expiry);
+    DL_DELETE(lease->auth->leases, lease);
+    lease->auth = NULL;
 }
 
 struct identity *auth_anonymous(const struct auth *auth)
@@ -206,26 +181,49 @@ struct identity *auth_anonymous(const struct auth *auth)
     return auth->anonymous;
 }
 
-struct auth *auth_new(struct ev_loop *loop, const struct settings *settings, struct error *err)
+/* Files are always read now, so that a wrong path stops the start. Call fini() even if it fails. */
+static bool init(struct auth *auth, const struct settings *settings, bool fetches_urls,
+                 struct error *err)
 {
-    struct jwks jwks = {0};
-    bool remote = settings->jwks && jwks_location_is_url(settings->jwks);
-    if (!check_settings(settings, err) ||
-        (settings->jwks && !remote && !jwks_load(&jwks, settings->jwks, NULL, err)))
-        return NULL;
-
-    struct auth *auth = mem_alloc(sizeof *auth);
-    auth->loop = loop;
+    const struct text_list *locations = &settings->jwks;
     auth->settings = settings;
     auth->anonymous = anonymous_new(settings);
-    auth->jwks = jwks;
-    ev_init(&auth->refresh, on_refresh);
-    worker_init(&auth->worker, loop);
+    auth->key_sets = mem_alloc((locations->count + 1) * sizeof *auth->key_sets);
+
+    bool ok = check_settings(settings, err);
+    for (size_t i = 0; ok && i < locations->count; i++)
+        if (fetches_urls || !jwks_location_is_url(locations->items[i]))
+            ok = jwks_load(&auth->key_sets[i], locations->items[i], NULL, err);
+    return ok;
+}
+
+static void fini(struct auth *auth)
+{
+    for (size_t i = 0; i < auth->settings->jwks.count; i++)
+        jwks_fini(&auth->key_sets[i]);
+    free(auth->key_sets);
+    identity_unref(auth->anonymous);
+}
+
+struct auth *auth_new(struct ev_loop *loop, const struct settings *settings, struct error *err)
+{
+    struct auth *auth = mem_alloc(sizeof *auth);
+    if (!init(auth, settings, false, err)) {
+        fini(auth);
+        free(auth);
+        return NULL;
+    }
+
     curl_global_init(CURL_GLOBAL_DEFAULT);
-    if (remote)
-        start_fetch(auth);
-    else if (settings->jwks)
-        schedule_refresh(auth);
+    auth->loop = loop;
+    auth->providers = mem_alloc((settings->jwks.count + 1) * sizeof *auth->providers);
+    for (size_t i = 0; i < settings->jwks.count; i++) {
+        auth->providers[i] = (struct provider){.location = settings->jwks.items[i],
+                                               .jwks = &auth->key_sets[i],
+                                               .on_refreshed = end_leases_of_withdrawn_keys,
+                                               .context = auth};
+        provider_start(&auth->providers[i], loop, settings->jwks_refresh_ms);
+    }
     return auth;
 }
 
@@ -233,25 +231,21 @@ void auth_free(struct auth *auth)
 {
     if (!auth)
         return;
-    atomic_store(&auth->fetch.cancelled, true);
-    worker_fini(&auth->worker);
-    while (auth->waiters)
-        auth_cancel_wait(auth->waiters);
-    ev_timer_stop(auth->loop, &auth->refresh);
+    assert(!auth->leases);
+
+    for (size_t i = 0; i < auth->settings->jwks.count; i++)
+        provider_stop(&auth->providers[i]);
+    free(auth->providers);
     curl_global_cleanup();
-    jwks_fini(&auth->jwks);
-    identity_unref(auth->anonymous);
+    fini(auth);
     free(auth);
 }
 
 bool auth_check_blocking(const struct settings *settings, const char *token,
                          struct auth_grant *grant, struct error *err)
 {
-    struct auth auth = {.settings = settings, .anonymous = anonymous_new(settings)};
-    bool granted = check_settings(settings, err) &&
-                   (!settings->jwks || jwks_load(&auth.jwks, settings->jwks, NULL, err)) &&
-                   judge(&auth, token, grant, err) == JWT_VALID;
-    jwks_fini(&auth.jwks);
-    identity_unref(auth.anonymous);
+    struct auth auth = {0};
+    bool granted = init(&auth, settings, true, err) && judge(&auth, token, grant, err) == JWT_VALID;
+    fini(&auth);
     return granted;
 }

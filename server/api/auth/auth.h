@@ -1,8 +1,12 @@
 /*
  * Turns a client's token into the identity that its statements run as.
  *
- * Checking never blocks. A token whose key is not known yet can wait for one fetch of the JWKS,
- * which runs on a worker thread; the last good keys stay in use while the provider is down.
+ * jwt.c checks the signature, claims.c what the token says, and a provider keeps each key set
+ * fresh. Checking never blocks: a token whose key is not known yet can wait for one fetch of its
+ * key set.
+ *
+ * A request needs only the grant. A socket outlives the check, so it also holds a lease, which ends
+ * when the token would no longer be accepted.
  */
 #pragma once
 
@@ -14,6 +18,19 @@ struct auth;
 struct auth_grant {
     struct identity *identity; /* a reference that the caller owns */
     double expires_at;         /* Unix time in seconds; INFINITY without `exp` */
+    uint64_t key_fingerprint;  /* 0 unless a key of a key set signed the token */
+    int key_set;
+};
+
+/* Embed one, zeroed but for `on_ended`, in whatever goes on sending data under a grant. */
+struct auth_lease {
+    /* The token has expired, or its key is withdrawn. It may release this lease, but no other. */
+    void (*on_ended)(struct auth_lease *lease, const struct error *why);
+    struct auth *auth; /* NULL while it is not held */
+    ev_periodic expiry;
+    uint64_t key_fingerprint;
+    int key_set;
+    struct auth_lease *prev, *next;
 };
 
 enum auth_outcome { AUTH_GRANTED, AUTH_REFUSED, AUTH_WAITING };
@@ -42,6 +59,12 @@ MUST_CHECK enum auth_outcome auth_check(struct auth *auth, const char *token,
 
 /* Does nothing if `waiter` is not waiting. */
 void auth_cancel_wait(struct auth_waiter *waiter);
+
+/* Replaces whatever the lease was held for. */
+void auth_lease_hold(struct auth_lease *lease, struct auth *auth, const struct auth_grant *grant);
+
+/* Does nothing if it is not held. */
+void auth_lease_release(struct auth_lease *lease);
 
 /* Borrowed. NULL when anonymous access is off. */
 struct identity *auth_anonymous(const struct auth *auth);

@@ -1,6 +1,7 @@
 #include "api/auth/jwks.h"
 
 #include "base/base64url.h"
+#include "base/hash.h"
 
 #include <jansson.h>
 #include <openssl/core_names.h>
@@ -124,10 +125,25 @@ static bool is_for_verifying(const json_t *jwk)
     return operations == NULL;
 }
 
+/* Of all that decides which tokens the key verifies: a new key under an old `kid` is another key.
+ */
+static uint64_t fingerprint_of(const json_t *jwk)
+{
+    static const char *const names[] = {"kid", "alg", "n", "e", "x", "y", "k"};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *text = member_text(jwk, names[i]);
+        hash = hash_more(hash, text, strlen(text) + 1);
+    }
+    return hash | 1;
+}
+
 static bool read_key(struct jwt_key *key, const json_t *jwk, bool is_private)
 {
     if (!is_for_verifying(jwk) || !read_material(key, jwk, is_private))
         return false;
+
+    key->fingerprint = fingerprint_of(jwk);
     if (*member_text(jwk, "kid"))
         key->id = mem_strdup(member_text(jwk, "kid"));
     if (!json_object_get(jwk, "alg"))
@@ -155,11 +171,13 @@ static bool read_set(struct jwks *jwks, const json_t *root, bool is_private, str
     if (json_array_size(keys) > MAX_KEYS)
         return error_set(err, ERR_BAD_SETTING, "withdraw keys that are out of use",
                          "ROWCAST_JWKS holds more than %d keys", MAX_KEYS);
-    jwks->withdrawn = json_is_array(keys) && !json_array_size(keys);
+
     if (!keys)
         add_key(jwks, root, is_private);
     for (size_t i = 0; i < json_array_size(keys); i++)
         add_key(jwks, json_array_get(keys, i), is_private);
+
+    jwks->withdrawn = json_is_array(keys) && !jwks->keys.count;
     return jwks->keys.count > 0 ||
            error_set(err, ERR_BAD_SETTING,
                      "it needs an RSA key of 2048 bits or more, or a P-256, P-384, P-521 or "
@@ -178,6 +196,14 @@ bool jwks_parse(struct jwks *jwks, const char *text, size_t len, bool is_private
     bool ok = read_set(jwks, root, is_private, err);
     json_decref(root);
     return ok;
+}
+
+bool jwks_has_key(const struct jwks *jwks, uint64_t fingerprint)
+{
+    VEC_EACH (key, &jwks->keys)
+        if (key->fingerprint == fingerprint)
+            return true;
+    return false;
 }
 
 void jwks_fini(struct jwks *jwks)

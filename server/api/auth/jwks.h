@@ -9,7 +9,7 @@
 
 struct jwks {
     VEC(struct jwt_key) keys;
-    bool withdrawn; /* of a set that was refused: it is well formed, and lists no key at all */
+    bool withdrawn; /* of a set that was refused: it is well formed, and lists no usable key */
 };
 
 /*
@@ -19,6 +19,8 @@ struct jwks {
 MUST_CHECK bool jwks_parse(struct jwks *jwks, const char *text, size_t len, bool is_private,
                            struct error *err);
 void jwks_fini(struct jwks *jwks);
+
+bool jwks_has_key(const struct jwks *jwks, uint64_t fingerprint);
 
 bool jwks_location_is_url(const char *location);
 

@@ -3,18 +3,17 @@
 #include "base/base64url.h"
 
 #include <math.h>
+#include <strings.h>
 
 enum {
     MAX_HEADER_BYTES = 16384,
-    /* A provider whose clock runs a little ahead issues tokens that are not valid yet. */
-    NOT_BEFORE_LEEWAY_S = 5,
     PARSE_FLAGS = JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL,
 };
 
 struct jwt {
     const char *text;
     size_t signed_len;
-    json_t *header;
+    json_t *header, *claims;
     const struct jwt_algorithm *algorithm;
     const char *key_id;
     struct buf payload, signature;
@@ -51,6 +50,15 @@ static bool split(struct jwt *jwt, struct error *err)
                   "the token is not a signed JWT");
 }
 
+/* Providers sign logout and security events with the same keys, and type them so (RFC 8725, 3.11).
+ */
+static bool is_of_another_kind(const char *type)
+{
+    const char *suffix = type ? strrchr(type, '+') : NULL;
+    return suffix && strcasecmp(suffix, "+jwt") == 0 && strcasecmp(type, "at+jwt") != 0 &&
+           strcasecmp(type, "application/at+jwt") != 0;
+}
+
 static bool read_header(struct jwt *jwt, struct error *err)
 {
     const char *name = json_string_value(json_object_get(jwt->header, "alg"));
@@ -60,6 +68,10 @@ static bool read_header(struct jwt *jwt, struct error *err)
                       "the token's algorithm is not accepted");
     if (json_object_get(jwt->header, "crit"))
         return refuse(err, "issue it without `crit`", "the token needs an unsupported extension");
+    if (is_of_another_kind(json_string_value(json_object_get(jwt->header, "typ"))))
+        return refuse(err, "send an access token or an ID token",
+                      "the token's `typ` says that it is not for signing in");
+
     const json_t *key_id = json_object_get(jwt->header, "kid");
     jwt->key_id = json_string_value(key_id);
     return jwt->key_id || !key_id || json_is_null(key_id) ||
@@ -77,27 +89,34 @@ static struct jwt_key key_of_secret(const char *secret)
     return (struct jwt_key){.family = KEY_HMAC, .secret = {(char *)secret, strlen(secret), 0}};
 }
 
+/* `jwks` is NULL if no key set may sign this token. */
 static enum jwt_verdict verify(const struct jwt *jwt, const char *secret, const struct jwks *jwks,
-                               struct error *err)
+                               uint64_t *fingerprint, struct error *err)
 {
-    bool key_known = jwt->algorithm->family == KEY_HMAC;
     if (secret) {
         struct jwt_key key = key_of_secret(secret);
         if (is_signed_by(jwt, &key))
             return JWT_VALID;
     }
-    VEC_EACH (key, &jwks->keys) {
+
+    bool may_be_new_key = jwks && jwt->algorithm->family != KEY_HMAC;
+    for (size_t i = 0; jwks && i < jwks->keys.count; i++) {
+        const struct jwt_key *key = &jwks->keys.items[i];
         bool both_named = key->id && jwt->key_id;
         if (both_named && strcmp(key->id, jwt->key_id) != 0)
             continue;
-        if (is_signed_by(jwt, key))
+        if (is_signed_by(jwt, key)) {
+            *fingerprint = key->fingerprint;
             return JWT_VALID;
-        key_known |= both_named;
+        }
+        may_be_new_key = may_be_new_key && !both_named;
     }
+
     error_fill(err, ERR_INVALID_TOKEN,
-               "sign it with the server's ROWCAST_JWT_SECRET, or a key in its ROWCAST_JWKS",
+               "sign it with the server's ROWCAST_JWT_SECRET, or with a key that ROWCAST_JWKS has "
+               "for its issuer",
                "the token's %s signature matches no key", jwt->algorithm->name);
-    return key_known ? JWT_REFUSED : JWT_KEY_UNKNOWN;
+    return may_be_new_key ? JWT_KEY_UNKNOWN : JWT_REFUSED;
 }
 
 static char *skip_string(char *at)
@@ -139,103 +158,59 @@ json_t *jwt_parse_claims(const char *text, size_t len)
     return NULL;
 }
 
-static bool check_times(const json_t *claims, double now, double *expires_at, struct error *err)
+static bool read_claims(struct jwt *jwt, struct error *err)
 {
-    const json_t *expiry = json_object_get(claims, "exp");
-    const json_t *not_before = json_object_get(claims, "nbf");
-    if ((expiry && !json_is_number(expiry)) || (not_before && !json_is_number(not_before)))
-        return refuse(err, "give seconds since 1970", "the token's `exp` or `nbf` is not a number");
-    *expires_at = expiry ? json_number_value(expiry) : INFINITY;
-    if (now >= *expires_at)
-        return error_set(err, ERR_TOKEN_EXPIRED, "get a fresh token", "the token has expired");
-    return !not_before || json_number_value(not_before) <= now + NOT_BEFORE_LEEWAY_S ||
-           refuse(err, "check its `nbf` and both clocks", "the token is not valid yet");
+    jwt->claims = jwt_parse_claims(buf_str(&jwt->payload), jwt->payload.len);
+    return jwt->claims || refuse(err, "no name may occur twice, and no text may hold U+0000",
+                                 "the token's claims are not a JSON object that can be used");
 }
 
-static bool is_text(const json_t *value, const char *text)
+/*
+ * Supabase's public key has no audience and an issuer of its own, and a project that has moved to
+ * a key set has no secret to check it with. It then counts as no token, which anyone may send.
+ */
+static enum jwt_verdict judge(const struct jwt *jwt, const struct settings *settings,
+                              const struct jwks *key_sets, double now, struct jwt_claims *checked,
+                              struct error *err)
 {
-    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
-}
+    bool is_public_key = jwt->algorithm->family == KEY_HMAC && claims_are_public_key(jwt->claims);
+    checked->key_set = claims_find_issuer(jwt->claims, settings);
+    if (checked->key_set < 0 && !is_public_key &&
+        !claims_check_parties(jwt->claims, settings, true, err))
+        return JWT_REFUSED;
 
-static bool is_or_holds_text(const json_t *value, const char *text)
-{
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (is_text(json_array_get(value, i), text))
-            return true;
-    return is_text(value, text);
-}
+    bool has_key_set = key_sets && (size_t)checked->key_set < settings->jwks.count;
+    enum jwt_verdict verdict =
+        verify(jwt, settings->jwt_secret, has_key_set ? &key_sets[checked->key_set] : NULL,
+               &checked->key_fingerprint, err);
+    if (verdict != JWT_VALID)
+        return is_public_key && !settings->jwt_secret ? JWT_VALID : verdict;
 
-static bool check_parties(const json_t *claims, const struct settings *settings, struct error *err)
-{
-    if (settings->jwt_issuer && !is_text(json_object_get(claims, "iss"), settings->jwt_issuer))
-        return refuse(err, "its `iss` must equal ROWCAST_JWT_ISSUER",
-                      "the token is from another issuer");
-    if (settings->jwt_audience &&
-        !is_or_holds_text(json_object_get(claims, "aud"), settings->jwt_audience))
-        return refuse(err, "its `aud` must be or contain ROWCAST_JWT_AUDIENCE",
-                      "the token is meant for another audience");
-    return true;
-}
-
-/* A name with dots in it, such as a URL, wins over the path that they would spell. */
-static const json_t *find_claim(const json_t *object, const char *path)
-{
-    const json_t *whole = json_object_get(object, path);
-    for (const char *dot = path; !whole && (dot = strchr(dot, '.')); dot++) {
-        const json_t *inner = json_object_getn(object, path, (size_t)(dot - path));
-        if (inner) {
-            object = inner;
-            path = dot + 1;
-            whole = json_object_get(object, path);
-        }
-    }
-    return whole;
-}
-
-static bool choose_role(const json_t *claims, const struct settings *settings, int *role_index,
-                        struct error *err)
-{
-    const json_t *role = find_claim(claims, settings->role_claim);
-    for (*role_index = 0; (size_t)*role_index < settings->client_roles.count; ++*role_index)
-        if (!role || is_text(role, settings->client_roles.items[*role_index]))
-            return true;
-    if (!json_is_string(role))
-        return error_set(err, ERR_ROLE_NOT_ALLOWED, "it must name one database role",
-                         "the token's `%s` claim is not a string", settings->role_claim);
-    return error_set(err, ERR_ROLE_NOT_ALLOWED, "the operator lists roles in ROWCAST_ROLES",
-                     "clients may not use the role \"%s\"", json_string_value(role));
-}
-
-static bool check_claims(const struct buf *payload, const struct settings *settings, double now,
-                         struct jwt_claims *checked, struct error *err)
-{
-    json_t *claims = jwt_parse_claims(payload->data, payload->len);
-    if (!claims)
-        return refuse(err, "no name may occur twice, and no text may hold U+0000",
-                      "the token's claims are not a JSON object that can be used");
-    bool ok = check_parties(claims, settings, err) &&
-              check_times(claims, now, &checked->expires_at, err) &&
-              choose_role(claims, settings, &checked->role_index, err);
-    json_decref(claims);
-    return ok;
+    bool is_for_us =
+        claims_check_parties(jwt->claims, settings, checked->key_fingerprint != 0, err);
+    bool ok = (is_for_us || is_public_key) &&
+              claims_check_times(jwt->claims, now, &checked->expires_at, err) &&
+              (!is_for_us || claims_choose_role(jwt->claims, settings, &checked->role_index, err));
+    return ok ? JWT_VALID : JWT_REFUSED;
 }
 
 enum jwt_verdict jwt_check(const char *token, const struct settings *settings,
-                           const struct jwks *jwks, double now, struct jwt_claims *claims,
+                           const struct jwks *key_sets, double now, struct jwt_claims *claims,
                            struct error *err)
 {
     struct jwt jwt = {.text = token};
-    enum jwt_verdict verdict = split(&jwt, err) && read_header(&jwt, err)
-                                   ? verify(&jwt, settings->jwt_secret, jwks, err)
+    *claims = (struct jwt_claims){.role_index = ROLE_NONE, .expires_at = INFINITY};
+    enum jwt_verdict verdict = split(&jwt, err) && read_header(&jwt, err) && read_claims(&jwt, err)
+                                   ? judge(&jwt, settings, key_sets, now, claims, err)
                                    : JWT_REFUSED;
-    if (verdict == JWT_VALID && !check_claims(&jwt.payload, settings, now, claims, err))
-        verdict = JWT_REFUSED;
+
     if (verdict == JWT_VALID)
         claims->text = jwt.payload;
     else
         buf_fini(&jwt.payload);
     buf_fini(&jwt.signature);
     json_decref(jwt.header);
+    json_decref(jwt.claims);
     return verdict;
 }
 

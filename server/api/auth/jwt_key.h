@@ -22,6 +22,7 @@ struct jwt_key {
     enum key_family family;
     char *id;                              /* NULL without `kid` */
     const struct jwt_algorithm *algorithm; /* NULL for any of its family */
+    uint64_t fingerprint;                  /* never 0; the same whenever its key set is read */
     EVP_PKEY *public_key;
     struct buf secret;
 };

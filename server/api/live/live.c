@@ -1,6 +1,10 @@
+/*
+ * One socket of the live protocol (docs/protocol.md): it turns the client's requests into calls on
+ * one engine session, and that session's events into messages. The socket has one identity at a
+ * time. When its lease ends the session is paused, not ended, so a fresh token continues it.
+ */
 #include "api/live/live.h"
 
-#include "api/auth/expiry.h"
 #include "api/live/request.h"
 #include "api/services.h"
 #include "base/metrics.h"
@@ -13,7 +17,7 @@ struct live {
     const struct services *services;
     struct socket *socket;
     struct session *session;
-    ev_periodic expiry;
+    struct auth_lease lease;
     struct hub_status told; /* what the client believes */
     bool is_held;
     size_t waiting_sync_bytes;
@@ -77,21 +81,16 @@ static void on_synced(void *context, const char *id)
     finish(live, begin(live, "synced", id));
 }
 
-static void on_expired(struct ev_loop *loop, ev_periodic *expiry, int events)
+static void on_lease_ended(struct auth_lease *lease, const struct error *why)
 {
-    (void)loop, (void)events;
-    struct live *live = CONTAINER_OF(expiry, struct live, expiry);
+    struct live *live = CONTAINER_OF(lease, struct live, lease);
     session_pause(live->session);
     socket_set_identified(live->socket, false);
-    struct error err;
-    error_fill(&err, ERR_TOKEN_EXPIRED, "send auth with a fresh token to continue",
-               "the token has expired");
-    report(live, NULL, &err);
+    report(live, NULL, why);
 }
 
-static void become(struct live *live, struct identity *identity, double expires_at)
+static void become(struct live *live, struct identity *identity)
 {
-    expiry_set(live->services->loop, &live->expiry, expires_at);
     socket_set_identified(live->socket, identity != NULL);
     session_identify(live->session, identity);
 }
@@ -99,7 +98,8 @@ static void become(struct live *live, struct identity *identity, double expires_
 static void refuse_token(struct live *live, const struct error *err)
 {
     report(live, NULL, err);
-    become(live, auth_anonymous(live->services->auth), INFINITY);
+    auth_lease_release(&live->lease);
+    become(live, auth_anonymous(live->services->auth));
 }
 
 static void authenticate(struct live *live, const char *token)
@@ -114,7 +114,8 @@ static void authenticate(struct live *live, const char *token)
     struct buf *out = begin(live, "authenticated", NULL);
     message_add_text(out, "role", grant.identity->role);
     finish(live, out);
-    become(live, grant.identity, grant.expires_at);
+    auth_lease_hold(&live->lease, live->services->auth, &grant);
+    become(live, grant.identity);
     identity_unref(grant.identity);
 }
 
@@ -225,10 +226,10 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
     struct live *live = mem_alloc(sizeof *live);
     *live = (struct live){.services = services,
                           .socket = socket,
+                          .lease.on_ended = on_lease_ended,
                           .session = session_new(services->hub, &events, live),
                           .told = {.live = true, .mode = CAPTURE_TRIGGER}};
-    expiry_init(&live->expiry, on_expired);
-    become(live, auth_anonymous(services->auth), INFINITY);
+    become(live, auth_anonymous(services->auth));
     on_server_changed(live);
     return live;
 }
@@ -241,7 +242,7 @@ static void on_refusing(void *live, const struct error *err)
 static void on_closed(void *state)
 {
     struct live *live = state;
-    expiry_set(live->services->loop, &live->expiry, INFINITY);
+    auth_lease_release(&live->lease);
     session_free(live->session);
     free(live);
 }

@@ -3,6 +3,7 @@
 
 #include "api/services.h"
 #include "api/supabase/phoenix.h"
+#include "base/vec.h"
 #include "net/socket.h"
 
 struct peer {
@@ -17,6 +18,7 @@ struct peer {
     long listener_count;
     size_t filter_bytes;
     long last_binding_id;
+    VEC(uint64_t) early_topics; /* hashes of the names whose early join was refused */
 };
 
 /* Append the payload, a JSON object, between the two calls. */

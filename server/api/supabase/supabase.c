@@ -1,3 +1,7 @@
+/*
+ * One socket of Supabase's Realtime protocol, which is Phoenix channels. This file hands each
+ * message to its topic. The socket has no identity of its own: every topic has its own token.
+ */
 #include "api/supabase/supabase.h"
 
 #include "api/auth/api_key.h"
@@ -21,10 +25,6 @@ static enum auth_outcome check_token(struct peer *peer, const struct phoenix_mes
     return socket_check_token(peer->socket, token, grant, err);
 }
 
-/*
- * A client's first join often lacks the token that it is still looking up, and it need not send the
- * token afterwards. It does repeat a refused join, with the token.
- */
 static void join(struct peer *peer, struct topic *earlier, const struct phoenix_message *message)
 {
     if (earlier)
@@ -128,6 +128,7 @@ static void on_closed(void *state)
 {
     struct peer *peer = state;
     topics_fini(peer);
+    VEC_FINI(&peer->early_topics);
     free(peer->api_key);
     free(peer);
 }

@@ -1,8 +1,8 @@
 #include "api/supabase/topic.h"
 
-#include "api/auth/expiry.h"
 #include "api/supabase/binding.h"
 #include "api/supabase/change.h"
+#include "api/supabase/early_join.h"
 #include "base/hash.h"
 #include "base/metrics.h"
 
@@ -22,7 +22,7 @@ struct topic {
     enum topic_state state;
     struct phoenix_address address; /* of the join */
     struct session *session;
-    ev_periodic expiry;
+    struct auth_lease lease;
     struct identity *identity;
     bool api_capture;
 
@@ -57,7 +57,7 @@ void topic_forget(struct topic *topic)
 {
     struct peer *peer = topic->peer;
     topic->state = TOPIC_ENDED;
-    expiry_set(peer->services->loop, &topic->expiry, INFINITY);
+    auth_lease_release(&topic->lease);
     HASH_DEL(peer->topics, topic);
     peer->listener_count -= topic->listener_count;
     peer->filter_bytes -= topic->filter_bytes;
@@ -136,12 +136,9 @@ static void on_row_changed(void *context, const char *id, const struct row_event
     peer_send(peer, out);
 }
 
-static void on_expired(struct ev_loop *loop, ev_periodic *expiry, int events)
+static void on_lease_ended(struct auth_lease *lease, const struct error *why)
 {
-    (void)loop, (void)events;
-    struct error err;
-    error_fill(&err, ERR_TOKEN_EXPIRED, "join again with a fresh token", "the token has expired");
-    topic_fail(CONTAINER_OF(expiry, struct topic, expiry), &err);
+    topic_fail(CONTAINER_OF(lease, struct topic, lease), why);
 }
 
 /* Calls `visit` with each table that the binding at `index` is about, and counts them. */
@@ -252,9 +249,8 @@ static char *echo_bindings(const json_t *config, long first_id)
     return text;
 }
 
-static void follow(struct topic *topic, double expires_at)
+static void follow(struct topic *topic)
 {
-    expiry_set(topic->peer->services->loop, &topic->expiry, expires_at);
     topic->silent_count = topic->listener_count;
     memset(topic->is_listening, 0, (size_t)topic->listener_count * sizeof(bool));
     session_identify(topic->session, topic->identity);
@@ -268,6 +264,7 @@ static struct topic *topic_new(struct peer *peer, const struct phoenix_address *
     struct hub *hub = peer->services->hub;
     struct topic *topic = mem_alloc(sizeof *topic);
     *topic = (struct topic){.peer = peer,
+                            .lease.on_ended = on_lease_ended,
                             .session = session_new(hub, &events, topic),
                             .identity = identity_ref(identity),
                             .api_capture = hub_status(hub).mode == CAPTURE_API,
@@ -275,7 +272,6 @@ static struct topic *topic_new(struct peer *peer, const struct phoenix_address *
     topic->address = (struct phoenix_address){arena_strdup(&topic->arena, join->join_ref),
                                               arena_strdup(&topic->arena, join->ref),
                                               arena_strdup(&topic->arena, join->topic)};
-    expiry_init(&topic->expiry, on_expired);
     HASH_ADD_KEYPTR(hh, peer->topics, topic->address.topic, strlen(join->topic), topic);
     return topic;
 }
@@ -288,7 +284,8 @@ void topic_join(struct peer *peer, const struct phoenix_message *join,
     struct error err;
     long count = 0;
     if (!bindings_parse(&topic->bindings, &topic->arena, config, &err) ||
-        !check_capture(topic, &err) || !count_listeners(topic, &count, &err)) {
+        !check_capture(topic, &err) || !count_listeners(topic, &count, &err) ||
+        !early_join_check(peer, join, &topic->bindings, grant->identity, &err)) {
         topic_fail(topic, &err);
         return;
     }
@@ -298,7 +295,8 @@ void topic_join(struct peer *peer, const struct phoenix_message *join,
     topic->join_response = echo_bindings(config, topic->first_binding_id);
     peer->listener_count += count;
     peer->last_binding_id += (long)topic->bindings.count;
-    follow(topic, grant->expires_at);
+    auth_lease_hold(&topic->lease, peer->services->auth, grant);
+    follow(topic);
     long started = 0;
     for (size_t i = 0; i < topic->bindings.count; i++)
         visit_tables(topic, i, start_listener, &started);
@@ -306,6 +304,8 @@ void topic_join(struct peer *peer, const struct phoenix_message *join,
 
 void topic_identify(struct topic *topic, const struct auth_grant *grant)
 {
+    /* The same claims may come again under a new key. */
+    auth_lease_hold(&topic->lease, topic->peer->services->auth, grant);
     if (topic->identity->role_index == grant->identity->role_index &&
         strcmp(topic->identity->claims, grant->identity->claims) == 0)
         return;
@@ -313,7 +313,7 @@ void topic_identify(struct topic *topic, const struct auth_grant *grant)
     topic->identity = identity_ref(grant->identity);
     struct error err;
     if (check_tables(topic, &err))
-        follow(topic, grant->expires_at);
+        follow(topic);
     else
         topic_fail(topic, &err);
 }

@@ -15,11 +15,16 @@ void examine_sign_in(struct doctor *doctor)
         identity_unref(grant.identity);
     if (!granted && err.code != ERR_INVALID_TOKEN && err.code != ERR_UNAUTHENTICATED)
         report_error(doctor, VERDICT_PROBLEM, "token", &err);
-    else if (settings->jwt_secret || settings->jwks)
+    else if (settings->jwt_secret || settings->jwks.count)
         report(doctor, VERDICT_OK, "token", NULL, "tokens are checked against %s",
-               !settings->jwks        ? "the secret"
+               !settings->jwks.count  ? "the secret"
                : settings->jwt_secret ? "the secret and the key set"
                                       : "the key set");
+
+    if ((settings->jwt_secret || settings->jwks.count) && !settings->default_role)
+        report(doctor, VERDICT_NOTE, "token", NULL,
+               "there is no default role, so a token with no role in `%s` counts as no token",
+               settings->role_claim.text);
     if (settings->anon_role)
         report(doctor, VERDICT_NOTE, "token", NULL, "clients without a token get role %s",
                settings->anon_role);
