@@ -211,7 +211,9 @@ inEachMode('postgres_changes', { schema, env }, (app) => {
   test('a wildcard covers what the role may read, and tables that come later', async (t) => {
     const client = await supabaseAs(t, app.server, alice);
     const all = await listen(client, { schema: 'My App' });
-    const open = await listen(supabaseClient(t, app.server), { schema: '*', table: '*' });
+    const visitor = supabaseClient(t, app.server);
+    await visitor.realtime.setAuth();
+    const open = await listen(visitor, { schema: '*', table: '*' });
     await insertNote(app, 1, alice, '"My App"."a.b&c"');
     await insertNote(app, 1, bob, '"My App".second');
     await insertNote(app, 2, alice, '"My App".second');
