@@ -39,6 +39,10 @@ static bool check_events(struct query *query)
     if (!root->table->key.count)
         return error_set(query->err, ERR_UNSUPPORTED, "subscribe to it as a live query instead",
                          "%s has no primary key, so it has no change events", root->table->name);
+    if (root->table->kind == TABLE_HYPERTABLE)
+        return error_set(query->err, ERR_UNSUPPORTED, "subscribe to it as a live query instead",
+                         "%s is a TimescaleDB hypertable, so it has no change events",
+                         root->table->name);
     if (root->table != table_partition_root(root->table))
         return error_set(query->err, ERR_UNSUPPORTED, "listen to its parent, with a filter",
                          "%s is a partition, so it has no change events", root->table->name);

@@ -61,7 +61,14 @@ struct policy {
     bool withheld;                     /* a lock kept their text from being read */
 };
 
-enum table_kind { TABLE_PLAIN, TABLE_PARTITIONED, TABLE_VIEW, TABLE_MATERIALIZED, TABLE_FOREIGN };
+enum table_kind {
+    TABLE_PLAIN,
+    TABLE_PARTITIONED,
+    TABLE_VIEW,
+    TABLE_MATERIALIZED,
+    TABLE_FOREIGN,
+    TABLE_HYPERTABLE, /* TimescaleDB's, whose rows move between chunks without firing a trigger */
+};
 
 struct table {
     Oid oid;

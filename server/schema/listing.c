@@ -45,6 +45,10 @@ static void list(struct loader *loader, struct table *table)
     } else if (!table->listed) {
         table->listed = true;
         table->signature = ~table->signature;
+        if (table->kind == TABLE_HYPERTABLE)
+            note_table(loader, LEVEL_INFO, table,
+                       "is a TimescaleDB hypertable, whose writes cannot be captured",
+                       "live queries on it are polled, and it has no change events");
     }
 }
 

@@ -170,6 +170,24 @@ static bool load_foreign_keys(struct loader *loader)
     return true;
 }
 
+static bool mark_hypertables(struct loader *loader)
+{
+    const struct table *list = catalog_find(loader->catalog, "_timescaledb_catalog", "hypertable");
+    if (!list || !list->sees_every_row)
+        return true;
+
+    PGresult *rows = loader_query(loader, "hypertables");
+    if (!rows)
+        return false;
+    EACH_ROW (row, rows) {
+        struct table *table = loader_table(loader, row_oid(row, "oid"));
+        table->kind = TABLE_HYPERTABLE;
+        row_sign(row, &table->signature);
+    }
+    PQclear(rows);
+    return true;
+}
+
 static int compare_names(const void *left, const void *right)
 {
     const struct table *const *a = left, *const *b = right;
@@ -194,7 +212,7 @@ bool load_tables(struct loader *loader)
     loader->catalog->table_count = count;
     loader->index->tables_by_name = by_name;
 
-    bool ok = load_parts(loader, "columns", add_column) &&
+    bool ok = mark_hypertables(loader) && load_parts(loader, "columns", add_column) &&
               load_parts(loader, "policies", add_policy) &&
               load_parts(loader, "descendants", add_descendant) && load_foreign_keys(loader);
     EACH_ROW (row, rows)

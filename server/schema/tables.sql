@@ -11,9 +11,8 @@ select c.oid, c.nspname as schema, c.relname as name, c.relkind as kind, c.relow
        exists (select from pg_options_to_table(c.reloptions)
                where case when option_name = 'security_invoker' then option_value::bool end)
            as security_invoker,
-       exists (select from pg_trigger t join pg_proc f on f.oid = t.tgfoid
-               where t.tgrelid = c.oid and not t.tgisinternal
-                 and f.pronamespace is distinct from to_regnamespace('rowcast'))
+       exists (select from pg_trigger
+               where tgrelid = c.oid and not tgisinternal and tgname !~ '^rowcast_(live|journal)_')
            or exists (select from pg_rewrite where ev_class = c.oid and ev_type <> '1')
            as has_app_triggers,
        (select array_to_string(conkey, ' ') from pg_constraint
