@@ -99,6 +99,12 @@ const TARGETS = [
     (of) => of('writers')?.captured?.[count] / of('writers')?.uncaptured?.[count],
   ]),
   [
+    'Inserts with Rowcast stopped ÷ uncaptured, 32 at once',
+    '≥',
+    { trigger: 0.85, wal: 0.85 },
+    (of) => of('writers')?.stopped?.[32] / of('writers')?.uncaptured?.[32],
+  ],
+  [
     'Unroutable policy at its highest rate: CPU per subscriber per write, µs',
     '≤',
     2.7,
@@ -198,6 +204,7 @@ const OTHERS = [
   ['writers', 'Inserts/s at 1 writer, captured', (run) => run.captured[1]],
   ['writers', 'Inserts/s at 32 writers, uncaptured', (run) => run.uncaptured[32]],
   ['writers', 'Inserts/s at 32 writers, captured', (run) => run.captured[32]],
+  ['writers', 'Inserts/s at 32 writers, Rowcast stopped', (run) => run.stopped?.[32]],
   ['fan-out', 'Server CPU per message, µs', (run) => run.messageUs],
   ['fan-out', 'CPU per bare `send()`, µs', (run) => run.floorUs],
   [

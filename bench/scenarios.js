@@ -84,22 +84,32 @@ function capturedRates(db, system, workload, seconds) {
   });
 }
 
+async function stoppedRates(db, system, workload, seconds) {
+  await withSystem(db, system, workload, () => {});
+  return insertRates(db, workload, seconds);
+}
+
 function medianRates(turns) {
   const median = (count) =>
     turns.map((rates) => rates[count]).sort((a, b) => a - b)[turns.length >> 1];
   return { 1: median(1), 32: median(32) };
 }
 
-/** The two take turns, each on a new database, because the disk's speed drifts. */
+/** They take turns, each on a new database, because the disk's speed drifts. */
 async function writers(system, { cluster, seconds, smoke }) {
   const workload = owner(USERS);
-  const [uncaptured, captured] = [[], []];
+  const [uncaptured, captured, stopped] = [[], [], []];
   const inNewDatabase = (work) => withDatabase(cluster, workload, work);
   for (let turn = 0; turn < (smoke ? 1 : 3); turn++) {
     uncaptured.push(await inNewDatabase((db) => insertRates(db, workload, seconds)));
     captured.push(await inNewDatabase((db) => capturedRates(db, system, workload, seconds)));
+    stopped.push(await inNewDatabase((db) => stoppedRates(db, system, workload, seconds)));
   }
-  return { uncaptured: medianRates(uncaptured), captured: medianRates(captured) };
+  return {
+    uncaptured: medianRates(uncaptured),
+    captured: medianRates(captured),
+    stopped: medianRates(stopped),
+  };
 }
 
 function hugeUpdate(system, { cluster, smoke, users = USERS }) {

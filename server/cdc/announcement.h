@@ -2,12 +2,12 @@
  * What triggers and API writes say on their channels and in the side table:
  *
  *     1 RELATION TRANSACTION WHAT[ contended]
- *     KEY[<tab>ID<tab>ID]
+ *     KEY
  *     ...
  *
  * WHAT is INSERT, UPDATE, DELETE, ALL (no keys are listed) or SPILLED (they are in the side table).
- * In a key, backslash, newline and tab are escaped with a backslash. A junction table adds the ids
- * that it links. Every later version keeps the first two words, so a payload that is not
+ * In a key, backslash, newline and tab are escaped with a backslash. Whatever follows a bare tab is
+ * passed over. Every later version keeps the first two words, so a payload that is not
  * understood still names a relation, and then means ALL.
  */
 #pragma once

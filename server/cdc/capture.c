@@ -87,12 +87,12 @@ static void go_live(struct capture *capture)
 }
 
 /*
- * Where transactions can be prepared, triggers say nothing while no instance is there, and a crash
- * empties the side table. A transaction from such a time may still be open.
+ * Triggers say nothing while no instance listens, and a crash empties the side table. A
+ * transaction that wrote at such a time may still be open.
  */
 static void catch_up(struct capture *capture)
 {
-    if (channel_is_two_phase(capture->channel) && capture->coverage->uses_triggers) {
+    if (capture->coverage->uses_triggers) {
         capture->state = LINK_CATCHING_UP;
         surveyor_ask(capture->surveyor, ERRAND_WRITERS);
     } else {
@@ -102,7 +102,9 @@ static void catch_up(struct capture *capture)
 
 static void on_wal_streaming(void *context)
 {
-    catch_up(context);
+    struct capture *capture = context;
+    surveyor_note_wal_streaming(capture->surveyor);
+    catch_up(capture);
 }
 
 static bool on_wal_received(void *context, const char *data, size_t len, uint64_t *position,
@@ -174,6 +176,13 @@ static void on_connected(void *context, const struct nonce *nonce)
     surveyor_ask_probe(capture->surveyor, nonce);
 }
 
+static void on_is_no_standby(void *context)
+{
+    struct capture *capture = context;
+    if (capture->wal)
+        wal_stream_confirm(capture->wal);
+}
+
 static void on_channel_lost(void *context, const struct error *err)
 {
     lose_link(context, err);
@@ -213,6 +222,7 @@ static void open_link(struct capture *capture)
         .connected = on_connected,
         .probed = on_probed,
         .marked = on_marked,
+        .is_no_standby = on_is_no_standby,
         .lost = on_channel_lost,
         .heard = {.announced = on_announced,
                   .overflowed = on_overflowed,
@@ -321,6 +331,8 @@ void capture_stop(struct capture *capture)
     error_fill(&why, ERR_UNAVAILABLE, "try again shortly", "the server is stopping");
     capture->stopped = true;
     capture_set_timer(capture, 0);
+    if (capture->channel)
+        channel_leave(capture->channel);
     close_link(capture);
     cut_fail(capture, &why);
 }

@@ -1,6 +1,7 @@
 #include "cdc/channel.h"
 
 #include "base/asset.h"
+#include "cdc/wal/replication.h"
 #include "db/values.h"
 
 #include <stdio.h>
@@ -17,6 +18,7 @@ struct channel {
     struct spill *spill; /* NULL at application level */
     ev_timer heartbeat;
     bool started;
+    enum capture_mode mode;
 
     struct nonce nonce; /* the probe's, then the latest watermark's */
     bool awaits_nonce;
@@ -55,11 +57,16 @@ static void on_mark_sent(void *context, const struct error *err)
 
 void channel_mark(struct channel *channel)
 {
-    channel->nonce = nonce_new();
-    channel->awaits_nonce = true;
     channel->marks_under_way++;
     if (channel->spill)
         spill_send_read(channel->spill);
+    if (channel->spill && spill_channel_is_closed(channel->spill)) {
+        db_flush(channel->conn, on_mark_sent, channel);
+        return;
+    }
+
+    channel->nonce = nonce_new();
+    channel->awaits_nonce = true;
     struct db_statement mark = {.sql = "select pg_current_xact_id(), pg_notify('" CHANNEL_MARKS
                                        "', $1)",
                                 .param_count = 1,
@@ -69,8 +76,27 @@ void channel_mark(struct channel *channel)
     db_flush(channel->conn, on_mark_sent, channel);
 }
 
+static void on_standbys_checked(void *context, PGresult *result)
+{
+    struct channel *channel = context;
+    bool would_count = db_flag(result, 0, 0);
+    PQclear(result);
+
+    struct error err;
+    if (!would_count) {
+        channel->events->is_no_standby(channel->context);
+    } else {
+        replication_refuse_synchronous(&err);
+        db_conn_abandon(channel->conn, &err);
+    }
+}
+
 static void beat(struct channel *channel)
 {
+    if (channel->mode == CAPTURE_WAL)
+        db_send(channel->conn,
+                &(struct db_statement){.sql = "select " REPLICATION_IS_SYNCHRONOUS_SQL},
+                on_standbys_checked, channel);
     if (channel->spill)
         spill_send_attendance(channel->spill);
     channel_mark(channel);
@@ -93,6 +119,7 @@ static void on_heartbeat(struct ev_loop *loop, ev_timer *heartbeat, int revents)
 void channel_start(struct channel *channel, enum capture_mode mode)
 {
     channel->started = true;
+    channel->mode = mode;
     db_send_sql(channel->conn, asset_text("server/cdc/sql/channel_settings.sql"));
     db_send_sql(channel->conn,
                 mode == CAPTURE_API ? "LISTEN " CHANNEL_API : "LISTEN " CHANNEL_TRIGGERS);
@@ -137,9 +164,10 @@ void channel_take_snapshot(struct channel *channel)
         spill_poll(channel->spill);
 }
 
-bool channel_is_two_phase(const struct channel *channel)
+void channel_leave(struct channel *channel)
 {
-    return channel->spill && spill_is_two_phase(channel->spill);
+    if (channel->spill)
+        spill_leave(channel->spill);
 }
 
 static void hear_mark(struct channel *channel, const char *payload)

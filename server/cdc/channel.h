@@ -17,6 +17,8 @@ struct channel_events {
     void (*probed)(void *context);
     /* Answers channel_start() and the latest channel_mark(), and may come unasked. */
     void (*marked)(void *context);
+    /* In wal mode, with each heartbeat: PostgreSQL does not take the stream for a standby. */
+    void (*is_no_standby)(void *context);
     /* Call channel_close(). */
     void (*lost)(void *context, const struct error *err);
     struct spill_events heard; /* from the channel too */
@@ -41,5 +43,5 @@ void channel_flush_wal(struct channel *channel);
 /* Has `snapshot_taken` called soon. */
 void channel_take_snapshot(struct channel *channel);
 
-/* Whether triggers keep off the channel because transactions can be prepared. */
-bool channel_is_two_phase(const struct channel *channel);
+/* Call it before closing for good, so that triggers need not wait for a deadline to go silent. */
+void channel_leave(struct channel *channel);

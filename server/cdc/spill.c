@@ -5,15 +5,13 @@
 #include "base/metrics.h"
 #include "db/values.h"
 
-#define TEXT_OF(number) #number
-#define TEXT(number) TEXT_OF(number)
-
-#define ATTENDANCE_MS 9000
-#define LEASE_MS 600
-#define MAX_READ_BYTES 48000000
-#define ROW_OVERHEAD_BYTES 200
-
 enum {
+    ATTENDANCE_MS = 9000,
+    LEASE_MS = 1000,
+    MAX_READ_BYTES = 48000000,
+    ROW_OVERHEAD_BYTES = 200,
+    /* Well under the smallest notification queue that PostgreSQL allows. */
+    BYTES_BETWEEN_QUEUE_CHECKS = 64 << 10,
     /* After a longer silence, writers may have stopped storing rows, or others pruned them. */
     MAX_SILENCE_MS = ATTENDANCE_MS - 1000,
     /* Rarer contention costs writers less than polling would cost in latency. */
@@ -35,7 +33,8 @@ struct spill {
     struct snapshot cursor;
     struct buf cursor_text;
     int64_t attended_ms; /* by the database's clock */
-    bool two_phase;
+    bool channel_is_closed;
+    size_t bytes_since_queue_check;
 
     ev_timer next_poll;
     int pause_ms;
@@ -48,33 +47,44 @@ struct spill {
     uint64_t last_contender;
 };
 
-static void check_silence(struct spill *spill, int64_t now_ms)
+static void give_up(struct spill *spill, const char *why)
 {
-    if (!spill->attended_ms || now_ms - spill->attended_ms <= MAX_SILENCE_MS)
-        return;
     struct error err;
-    error_fill(&err, ERR_UNAVAILABLE, NULL, "this instance was out of touch for %.0f s",
-               (double)(now_ms - spill->attended_ms) / 1000);
+    error_fill(&err, ERR_UNAVAILABLE, NULL, "%s", why);
     db_conn_abandon(spill->conn, &err);
 }
 
+static void check_silence(struct spill *spill, int64_t now_ms)
+{
+    if (spill->attended_ms && now_ms - spill->attended_ms > MAX_SILENCE_MS)
+        give_up(spill, "this instance was out of touch, and triggers may have gone silent");
+}
+
+/* Transactions that are open may still notify, so the channel can close only on a new connection.
+ */
 static void on_attended(void *context, PGresult *result)
 {
     struct spill *spill = context;
-    int64_t now_ms = db_number(result, 0, 0) - ATTENDANCE_MS;
-    spill->two_phase = db_flag(result, 0, 1);
+    int64_t now_ms = db_number(result, 0, 0);
+    bool must_close = db_flag(result, 0, 1);
     PQclear(result);
+
     check_silence(spill, now_ms);
+    if (must_close && !spill->channel_is_closed && spill->attended_ms)
+        give_up(spill, "PostgreSQL's notification queue is filling up, so triggers stop using it. "
+                       "End the session that listens and stays in a transaction");
+    spill->channel_is_closed = must_close;
     spill->attended_ms = now_ms;
 }
 
 void spill_send_attendance(struct spill *spill)
 {
-    struct db_statement attend = {
-        .sql = "select setval('rowcast.spill_read_until', " NOW_MS_SQL
-               " + " TEXT(ATTENDANCE_MS) "),"
-                                         " current_setting('max_prepared_transactions') <> '0'",
-        .prepare = true};
+    struct number_text duration = number_text(ATTENDANCE_MS);
+    struct db_statement attend = {.sql = asset_text("server/cdc/sql/attend.sql"),
+                                  .param_count = 1,
+                                  .params = (const char *[]){duration.text},
+                                  .prepare = true};
+    spill->bytes_since_queue_check = 0;
     db_send(spill->conn, &attend, on_attended, spill);
 }
 
@@ -88,10 +98,10 @@ static void announce_rows(struct spill *spill, const PGresult *rows)
             (announcement.transaction && snapshot_sees(&spill->cursor, announcement.transaction)))
             continue;
         metric_add(METRIC_SPILLED_BATCHES, 1);
-        spill_hear(spill, &announcement);
+        spill->events->announced(spill->context, &announcement);
     }
-    int64_t bytes = count > 1 ? db_number(rows, count - 1, 1) : 0;
-    if (bytes + MAX_PAYLOAD_BYTES + ROW_OVERHEAD_BYTES > MAX_READ_BYTES)
+
+    if (count > 1 && db_number(rows, count - 1, 1) > MAX_READ_BYTES)
         spill->events->overflowed(spill->context);
 }
 
@@ -117,17 +127,20 @@ static void on_read(void *context, PGresult *rows)
     spill->leased = db_number(rows, 0, 2) > now_ms;
     if (spill->leased)
         spill->lease_horizon = NOT_YET_KNOWN;
+    else if (spill->channel_is_closed)
+        give_up(spill, "the lease on the side table was cut short");
 
     bool watched = spill->events->snapshot_taken(spill->context, &spill->cursor);
-    schedule_poll(spill, spill->leased || PQntuples(rows) > 1,
-                  watched || spill->two_phase || spill->cursor.xmin < spill->lease_horizon);
+    schedule_poll(spill, (spill->leased && !spill->channel_is_closed) || PQntuples(rows) > 1,
+                  watched || spill->cursor.xmin < spill->lease_horizon);
     PQclear(rows);
 }
 
 void spill_send_read(struct spill *spill)
 {
-    const char *params[] = {spill->cursor_text.data, TEXT(MAX_READ_BYTES),
-                            TEXT(ROW_OVERHEAD_BYTES)};
+    struct number_text limit = number_text(MAX_READ_BYTES);
+    struct number_text overhead = number_text(ROW_OVERHEAD_BYTES);
+    const char *params[] = {spill->cursor_text.data, limit.text, overhead.text};
     struct db_statement read = {
         .sql = spill->read_sql, .param_count = COUNT_OF(params), .params = params, .prepare = true};
     db_send(spill->conn, &read, on_read, spill);
@@ -188,10 +201,11 @@ void spill_note_transaction(struct spill *spill, uint64_t transaction)
 
 static void take_lease(struct spill *spill)
 {
-    db_send_sql(spill->conn,
-                "select setval('rowcast.spill_polled_until', " NOW_MS_SQL
-                " + " TEXT(LEASE_MS) "),"
-                                     " pg_notify('" CHANNEL_MARKS "', '" SPILL_LEASE_NEWS "')");
+    struct number_text duration = number_text(LEASE_MS);
+    struct db_statement lease = {.sql = asset_text("server/cdc/sql/lease.sql"),
+                                 .param_count = 1,
+                                 .params = (const char *[]){duration.text}};
+    db_send(spill->conn, &lease, NULL, NULL);
     db_flush(spill->conn, abandon_on_failure, spill);
 }
 
@@ -209,8 +223,18 @@ static void note_contention(struct spill *spill, uint64_t transaction)
         take_lease(spill);
 }
 
+static void watch_queue(struct spill *spill, const struct announcement *announcement)
+{
+    spill->bytes_since_queue_check += strlen(announcement->lines) + ROW_OVERHEAD_BYTES;
+    if (spill->bytes_since_queue_check < BYTES_BETWEEN_QUEUE_CHECKS)
+        return;
+    spill_send_attendance(spill);
+    db_flush(spill->conn, abandon_on_failure, spill);
+}
+
 void spill_hear(struct spill *spill, const struct announcement *announcement)
 {
+    watch_queue(spill, announcement);
     if (announcement->contended)
         note_contention(spill, announcement->transaction);
     if (announcement->spilled)
@@ -219,9 +243,9 @@ void spill_hear(struct spill *spill, const struct announcement *announcement)
         spill->events->announced(spill->context, announcement);
 }
 
-bool spill_is_two_phase(const struct spill *spill)
+bool spill_channel_is_closed(const struct spill *spill)
 {
-    return spill->two_phase;
+    return spill->channel_is_closed;
 }
 
 struct spill *spill_new(struct ev_loop *loop, struct db_conn *conn,
@@ -236,7 +260,14 @@ struct spill *spill_new(struct ev_loop *loop, struct db_conn *conn,
                             .pause_ms = FAST_POLL_MS,
                             .lease_horizon = NOT_YET_KNOWN};
     ev_timer_init(&spill->next_poll, on_poll_due, 0, 0);
+    db_send_sql(conn, "select pg_advisory_lock_shared(1919907683, 4)");
     return spill;
+}
+
+void spill_leave(struct spill *spill)
+{
+    db_send_sql(spill->conn, asset_text("server/cdc/sql/leave.sql"));
+    db_flush(spill->conn, NULL, NULL);
 }
 
 void spill_free(struct spill *spill)

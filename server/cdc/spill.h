@@ -1,11 +1,17 @@
 /*
- * Reads the side table, where triggers leave what they cannot or should not NOTIFY.
+ * The side table, where triggers leave what they cannot or should not NOTIFY, and the two deadlines
+ * by which instances steer the triggers.
+ *
+ * Triggers do nothing unless some instance has lately renewed `spill_read_until`. While
+ * `spill_polled_until` lies ahead (the *lease*) they write to the side table and notify nobody.
+ * An instance takes a short lease when writers contend, because PostgreSQL commits notifying
+ * transactions one at a time. It holds the lease for good while the channel is *closed*: where
+ * transactions can be prepared, or the notification queue is filling up.
  *
  * Each read takes the rows that were committed since the previous read's snapshot, so none is
  * missed or repeated, and every watermark includes one. Polling therefore decides only how soon a
- * row is noticed. An instance polls while it or another has promised writers to (the *lease*,
- * taken when they contend often), and then ever more slowly until the transactions that could
- * have relied on the promise have ended. Where transactions can be prepared it always polls.
+ * row is noticed. An instance polls during any lease, and then ever more slowly until the
+ * transactions that could have relied on it have ended.
  */
 #pragma once
 
@@ -16,7 +22,7 @@
 /* A row is pruned no sooner than this after its commit. */
 enum { SPILL_KEPT_MS = 15000 };
 
-/* The payload on CHANNEL_MARKS that tells every instance of a lease. */
+/* The payload on CHANNEL_MARKS by which sql/lease.sql tells every instance of a lease. */
 #define SPILL_LEASE_NEWS "lease"
 
 struct spill_events {
@@ -34,6 +40,9 @@ struct spill *spill_new(struct ev_loop *loop, struct db_conn *conn,
                         const struct spill_events *events, void *context);
 void spill_free(struct spill *spill);
 
+/* This instance stops. If it was the last, triggers do nothing from now on. */
+void spill_leave(struct spill *spill);
+
 /* These two add to the caller's batch. Send the first every few seconds, or writers stop. */
 void spill_send_attendance(struct spill *spill);
 void spill_send_read(struct spill *spill);
@@ -41,7 +50,7 @@ void spill_send_read(struct spill *spill);
 /* Reads at once, or as soon as the read under way has ended. */
 void spill_poll(struct spill *spill);
 
-/* Passes on a trigger's announcement, and acts on what it says of contention and of the table. */
+/* Passes on a trigger's notification, and acts on what it says of contention and of the table. */
 void spill_hear(struct spill *spill, const struct announcement *announcement);
 
 void spill_note_lease(struct spill *spill);
@@ -49,4 +58,5 @@ void spill_note_lease(struct spill *spill);
 /* `transaction` got its id after the latest read. */
 void spill_note_transaction(struct spill *spill, uint64_t transaction);
 
-bool spill_is_two_phase(const struct spill *spill);
+/* Whether triggers have kept off the channel since this connection began to listen. */
+bool spill_channel_is_closed(const struct spill *spill);

@@ -108,6 +108,14 @@ static void forget_cluster(struct survey_memory *memory)
     memory->prunable = NULL;
 }
 
+static bool retries_wal(struct provisioner *provisioner, PGconn *conn)
+{
+    if (!wal_fallback_try_end(&provisioner->wal_fallback, conn))
+        return false;
+    provisioner->wal_checked = false;
+    return true;
+}
+
 static bool follow_schema(struct survey *survey, struct survey_memory *memory, PGconn *conn,
                           bool renews)
 {
@@ -118,7 +126,8 @@ static bool follow_schema(struct survey *survey, struct survey_memory *memory, P
         return false;
     if (renews)
         forget_cluster(memory);
-    else if (coverage && fingerprint == memory->fingerprint && !memory->provisioner.unfinished)
+    else if (coverage && fingerprint == memory->fingerprint && !memory->provisioner.unfinished &&
+             !retries_wal(&memory->provisioner, conn))
         return true;
     return renew_coverage(survey, memory, conn, fingerprint);
 }

@@ -25,7 +25,7 @@ struct surveyor {
     ev_tstamp started_at;
     unsigned errands, forgotten;
     struct nonce nonce;
-    bool wal_refused;
+    bool wal_streamed, wal_refused;
     struct error wal_refusal;
     VEC(struct hidden_read) hidden_reads;
 
@@ -100,11 +100,20 @@ static void hand_over_hidden_reads(struct surveyor *surveyor)
     }
 }
 
+static void hand_over_wal_outcome(struct surveyor *surveyor)
+{
+    struct wal_fallback *fallback = &surveyor->memory.provisioner.wal_fallback;
+    if (surveyor->wal_streamed && !fallback->is_active)
+        wal_fallback_forget(fallback);
+    if (surveyor->wal_refused)
+        wal_fallback_begin(fallback, &surveyor->wal_refusal);
+    surveyor->wal_streamed = surveyor->wal_refused = false;
+}
+
 static void start(struct surveyor *surveyor)
 {
     hand_over_hidden_reads(surveyor);
-    if (surveyor->wal_refused && !surveyor->memory.provisioner.wal_refused)
-        provision_refuse_wal(&surveyor->memory.provisioner, &surveyor->wal_refusal);
+    hand_over_wal_outcome(surveyor);
     surveyor->survey = (struct survey){.errands = surveyor->errands, .nonce = surveyor->nonce};
     surveyor->errands = surveyor->forgotten = 0;
     surveyor->asked = false;
@@ -209,6 +218,11 @@ void surveyor_reset(struct surveyor *surveyor)
     surveyor->forgotten = ERRAND_PROBE | ERRAND_WRITERS;
     surveyor->errands &= ~surveyor->forgotten;
     interrupt(surveyor);
+}
+
+void surveyor_note_wal_streaming(struct surveyor *surveyor)
+{
+    surveyor->wal_streamed = true;
 }
 
 void surveyor_refuse_wal(struct surveyor *surveyor, const struct error *why)

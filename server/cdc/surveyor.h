@@ -24,4 +24,6 @@ void surveyor_learn(struct surveyor *surveyor, struct hidden_read read);
 /* The link is lost: forgets its errands, and gives up a connection that may be half open. */
 void surveyor_reset(struct surveyor *surveyor);
 
+/* What became of asking for a slot. */
+void surveyor_note_wal_streaming(struct surveyor *surveyor);
 void surveyor_refuse_wal(struct surveyor *surveyor, const struct error *why);

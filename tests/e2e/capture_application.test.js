@@ -107,7 +107,9 @@ describe('the application keeps working (triggers)', { concurrency: true }, () =
   test('a start repairs a function that was changed, and lost objects fail no write', async (t) => {
     const { db, serve } = await ownDatabase(t, { schema: table });
     await (await serve(env)).stop();
-    const name = await db.value(`SELECT oid::regproc FROM pg_proc WHERE proname LIKE 'capture%'`);
+    const name = await db.value(
+      `SELECT oid::regproc FROM pg_proc WHERE proname LIKE 'rowcast_capture%'`,
+    );
     await db.query(`CREATE OR REPLACE FUNCTION ${name}() RETURNS trigger LANGUAGE plpgsql
                     SECURITY DEFINER SET search_path = '' AS 'BEGIN RETURN NULL; END'`);
     const server = await serve(env);
@@ -187,7 +189,7 @@ describe('uninstall', () => {
   };
   const namesIn = (db) =>
     db.value(`SELECT ARRAY(
-      SELECT proname::text FROM pg_proc WHERE pronamespace = to_regnamespace('rowcast') UNION ALL
+      SELECT proname::text FROM pg_proc WHERE pronamespace = to_regnamespace('rowcast') OR proname ~ '^rowcast' UNION ALL
       SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('rowcast') UNION ALL
       SELECT pubname FROM pg_publication UNION ALL
       SELECT slot_name FROM pg_replication_slots WHERE database = current_database() AND NOT temporary

@@ -18,8 +18,9 @@ const schema = `
   ${openTable('busy', 'id serial PRIMARY KEY')}
   ${openTable('parents', 'id int PRIMARY KEY')}
   ${openTable('children', '', 'INHERITS (parents)')}
+  ${guardedTable('accounts', 'email text PRIMARY KEY', 'true')}
   CREATE TABLE unlisted (id int PRIMARY KEY)`;
-const env = { ROWCAST_TABLES: 'items, words, pairs, links, parts, docs, busy, parents' };
+const env = { ROWCAST_TABLES: 'items, words, pairs, links, parts, docs, busy, parents, accounts' };
 
 const keysOf = (payload) => payload.split('\n').slice(1);
 const kindOf = (payload) => payload.split(/\s/)[3];
@@ -30,7 +31,7 @@ withServer('the channel', { schema, env }, (app) => {
   const announced = async (sql) => summary(await (await listenTo(app.db)).during(sql));
 
   test('only listed tables and what their policies read have triggers', async () => {
-    const expected = 'busy children docs invites items links pairs parents parts words';
+    const expected = 'accounts busy children docs invites items links pairs parents parts words';
     assert.deepEqual(await triggeredTables(app.db), expected.split(' '));
   });
 
@@ -52,10 +53,10 @@ withServer('the channel', { schema, env }, (app) => {
       ['BEGIN; DELETE FROM items; ROLLBACK', []],
       [String.raw`INSERT INTO words VALUES (E'a\nb\t\\')`, [['INSERT', String.raw`a\nb\t\\`]]],
       [`INSERT INTO words VALUES (''), ('w')`, [['INSERT', '', 'w']]],
-      [`INSERT INTO words VALUES (repeat('x', 9000))`, [['ALL']]],
+      [`INSERT INTO words VALUES (repeat('x', 9000))`, [['SPILLED']]],
       [`INSERT INTO pairs VALUES (1, 'b')`, [['INSERT', '["1","b"]']]],
-      [`INSERT INTO links VALUES (7, 2, 'w')`, [['INSERT', '7\t2\tw']]],
-      ['DELETE FROM links', [['DELETE', '7\t2\tw']]],
+      [`INSERT INTO links VALUES (7, 2, 'w')`, [['INSERT', '7']]],
+      ['DELETE FROM links', [['DELETE', '7']]],
       ['INSERT INTO parts_low VALUES (5)', [['INSERT', '5']]],
       ['TRUNCATE pairs', [['ALL']]],
       ['INSERT INTO unlisted VALUES (1)', []],
@@ -90,6 +91,40 @@ withServer('the channel', { schema, env }, (app) => {
     const docs = await (await app.connect(alice)).subscribe('docs');
     assert.deepEqual(await announced(`INSERT INTO invites VALUES ('hush', 1)`), [['SPILLED']]);
     await docs.becomes([{ id: 1 }]);
+  });
+
+  test('under policies, only a key that is one number or uuid goes on it', async () => {
+    const accounts = await (await app.connect(alice)).subscribe('accounts');
+    assert.deepEqual(await announced(`INSERT INTO accounts VALUES ('a@example.com')`), [
+      ['SPILLED'],
+    ]);
+    await accounts.becomes([{ email: 'a@example.com' }]);
+    assert.deepEqual(await announced('INSERT INTO docs VALUES (2)'), [['INSERT', '2']]);
+  });
+
+  test('a transaction sends a thousand notifications, and the rest of its keys take the side table', async () => {
+    const last = await (await app.connect(alice)).subscribe('busy?order=id.desc&limit=1');
+    const fullReads = async () => (await app.server.metrics()).full_reads_total;
+    const before = await fullReads();
+    const payloads = await announced(
+      'DO $$ BEGIN FOR i IN 1..1500 LOOP INSERT INTO busy VALUES (-2000 + i); END LOOP; END $$',
+    );
+    assert.equal(payloads.length, 1000);
+    assert.deepEqual(payloads.at(-1), ['SPILLED']);
+    await last.becomes([{ id: -500 }]);
+    assert.ok((await fullReads()) - before <= 1);
+  });
+
+  test('a transaction with too many rows for a row trigger announces the table, whatever it undoes', async () => {
+    const fill = (count) => `INSERT INTO children SELECT -n FROM generate_series(1, ${count}) n`;
+    const parents = await (await app.connect(alice)).subscribe('parents?id=gt.0');
+    const undone = `BEGIN; SAVEPOINT s; ${fill(11000)}; ROLLBACK TO s; INSERT INTO children VALUES (1); COMMIT`;
+    assert.deepEqual(await announced(undone), [['INSERT', '1']]);
+    assert.deepEqual((await announced(`${fill(11000)}; INSERT INTO children VALUES (2)`))[0], [
+      'ALL',
+    ]);
+    await parents.becomes([{ id: 1 }, { id: 2 }]);
+    await app.db.query('TRUNCATE children');
   });
 
   test('a write to an inheritance child reaches its parent', async () => {

@@ -92,7 +92,7 @@ describe('capture modes', { concurrency: 3 }, () => {
     const again = await serve({ ...both, REALTIME_CDC: 'off' });
     assert.match(again.log, /removed 0 capture triggers and 0 functions/);
     assert.deepEqual(await triggeredTables(db), []);
-    assert.deepEqual(await db.query(`SELECT FROM pg_proc WHERE proname LIKE 'capture\\_%'`), []);
+    assert.deepEqual(await db.query(`SELECT FROM pg_proc WHERE proname LIKE 'rowcast\\_capture%'`), []);
     await assertHears(await serve(both), 'a');
   });
 

@@ -8,10 +8,26 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { describe, test } from 'node:test';
-import { Feed, apply, assertSameRows, newFile, outline, readEvents } from '../support/feed.js';
-import { alice, createDatabase, runRowcast, startServer } from '../support/index.js';
+import {
+  Feed,
+  apply,
+  assertSameRows,
+  changesIn,
+  newFile,
+  outline,
+  readEvents,
+} from '../support/feed.js';
+import {
+  alice,
+  createDatabase,
+  keepDoing,
+  runRowcast,
+  startServer,
+  until,
+} from '../support/index.js';
 
-const TABLES = 'CREATE TABLE orders (id int PRIMARY KEY, qty int); CREATE TABLE readings (id int PRIMARY KEY)';
+const TABLES =
+  'CREATE TABLE orders (id int PRIMARY KEY, qty int); CREATE TABLE readings (id int PRIMARY KEY)';
 const UNDELIVERED = ['d 2', 'c 3', 'commit', 'd 1', 'c 1', 'c 2', 'commit'];
 const PASS_STORED_TRANSACTIONS = `DO $$ BEGIN WHILE pg_current_xact_id() < '1000' LOOP COMMIT; END LOOP; END $$`;
 
@@ -23,9 +39,13 @@ for (const release of ['0.1.0', '0.2.0']) {
       const db = await createDatabase();
       t.after(() => db.close());
       await db.query(PASS_STORED_TRANSACTIONS);
-      await db.query(read(`${release}/functions.sql`) + read(`${release}/tables.sql`) + read('in_place.sql'));
+      await db.query(
+        read(`${release}/functions.sql`) + read(`${release}/tables.sql`) + read('in_place.sql'),
+      );
       // However old the fixture grows, nothing in it is past retention.
-      const feed = new Feed(db, 'journal', 'orders, readings', { ROWCAST_JOURNAL_MAX_AGE: '36500d' });
+      const feed = new Feed(db, 'journal', 'orders, readings', {
+        ROWCAST_JOURNAL_MAX_AGE: '36500d',
+      });
       return [db, Object.assign(feed, { name: 'search' })];
     }
 
@@ -55,10 +75,33 @@ for (const release of ['0.1.0', '0.2.0']) {
     test('a target remembers what it has applied', async (t) => {
       const [db] = await restore(t);
       const fresh = await createDatabase({ schema: TABLES });
-      const orders = async (side) => (await side.query('TABLE orders ORDER BY id')).map(Object.values);
+      const orders = async (side) =>
+        (await side.query('TABLE orders ORDER BY id')).map(Object.values);
       for (const side of [db, fresh]) await apply(side.url, read(`${release}/wal.jsonl`));
-      assert.deepEqual(await orders(fresh), [[1, 1], [2, 2]]);
-      assert.deepEqual(await orders(db), [[1, 11], [3, 2]]);
+      assert.deepEqual(await orders(fresh), [
+        [1, 1],
+        [2, 2],
+      ]);
+      assert.deepEqual(await orders(db), [
+        [1, 11],
+        [3, 2],
+      ]);
+    });
+
+    test('it is upgraded while writers run, and none of them fails', async (t) => {
+      const [db, feed] = await restore(t);
+      let id = 10;
+      const stop = keepDoing(3, () =>
+        db.query('INSERT INTO orders SELECT $1 FROM pg_sleep(0.002)', [++id]),
+      );
+      const server = await startServer(db, { ...feed.env, ROWCAST_TABLES: 'orders' });
+      t.after(() => server.stop());
+      const orders = await (await server.connect(alice)).subscribe('orders');
+      await until(() => orders.rows.some((row) => row.id > 50));
+      await stop();
+      await orders.matches('SELECT * FROM orders ORDER BY id');
+      const created = changesIn(await feed.events()).filter(({ key }) => key.id > 10);
+      assert.equal(created.length, id - 10);
     });
 
     test('its triggers become those of a new installation, with no gap', async (t) => {
@@ -73,7 +116,7 @@ for (const release of ['0.1.0', '0.2.0']) {
 
       const installed = () =>
         db.query(`SELECT oid::regprocedure::text, CASE WHEN proname !~ '^journal_record' THEN prosrc END
-                  FROM pg_proc WHERE pronamespace = 'rowcast'::regnamespace
+                  FROM pg_proc WHERE pronamespace = 'rowcast'::regnamespace OR proname ~ '^rowcast_capture'
                   UNION ALL SELECT pg_get_triggerdef(oid), tgenabled::text FROM pg_trigger
                   WHERE NOT tgisinternal ORDER BY 1`);
       const upgraded = await installed();

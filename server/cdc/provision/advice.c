@@ -4,44 +4,6 @@
 #include "base/asset.h"
 #include "base/quote.h"
 #include "cdc/provision/installer.h"
-#include "db/dial.h"
-
-static bool can_connect(const struct settings *settings, enum db_link link,
-                        const atomic_bool *stopping, struct error *err)
-{
-    PGconn *conn =
-        db_dial_blocking(settings->database_direct_url, "rowcast check", link, stopping, err);
-    bool connected = conn != NULL;
-    PQfinish(conn);
-    return connected;
-}
-
-/* A failed connection has no error code, so a plain one tells a refusal from an outage. */
-static bool check_replication_login(const struct settings *settings, const atomic_bool *stopping,
-                                    struct error *err)
-{
-    if (can_connect(settings, DB_LINK_REPLICATION, stopping, err))
-        return true;
-    if (!can_connect(settings, DB_LINK_PLAIN, stopping, err))
-        return false;
-    return can_connect(settings, DB_LINK_REPLICATION, stopping, err) ||
-           error_set(err, ERR_UNSUPPORTED,
-                     "give the role REPLICATION, and point DATABASE_DIRECT_URL past any pooler",
-                     "%s", err->message);
-}
-
-bool provision_check_wal(PGconn *conn, const struct settings *settings, const atomic_bool *stopping,
-                         struct error *err)
-{
-    PGresult *level = db_query(conn, "SHOW wal_level", NO_PARAMS, err);
-    if (!level)
-        return false;
-    bool logical = strcmp(PQgetvalue(level, 0, 0), "logical") == 0 ||
-                   error_set(err, ERR_UNSUPPORTED, "set wal_level = logical and restart PostgreSQL",
-                             "wal_level is %s", PQgetvalue(level, 0, 0));
-    PQclear(level);
-    return logical && check_replication_login(settings, stopping, err);
-}
 
 static struct installer installer_for(PGconn *conn, const struct settings *settings,
                                       const struct coverage *coverage)

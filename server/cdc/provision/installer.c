@@ -97,9 +97,9 @@ bool installer_run(struct installer *installer, const char *sql, struct error *e
 
 static bool count_functions(PGconn *conn, size_t *count, struct error *err)
 {
-    PGresult *row = db_query(
-        conn, "SELECT count(*) FROM pg_proc WHERE pronamespace = to_regnamespace('rowcast')",
-        NO_PARAMS, err);
+    PGresult *row =
+        db_query(conn, "SELECT count(*) FROM pg_proc WHERE proname ~ '^(rowcast_)?capture_'",
+                 NO_PARAMS, err);
     *count = row ? (size_t)db_number(row, 0, 0) : 0;
     return db_ok(row);
 }

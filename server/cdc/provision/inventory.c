@@ -15,6 +15,7 @@ static struct fitting read_fitting(struct arena *arena, const PGresult *rows, in
         .trigger_names = arena_strdup(arena, PQgetvalue(rows, row, 7)),
         .triggers = arena_strdup(arena, PQgetvalue(rows, row, 8)),
         .trigger_stamp = arena_strdup(arena, PQgetvalue(rows, row, 9)),
+        .function_schema = arena_strdup(arena, PQgetvalue(rows, row, 10)),
     };
 }
 

@@ -9,8 +9,9 @@
 struct fitting {
     Oid oid;
     const char *sql_name;
-    bool owned;      /* the login role may alter it */
-    bool replicated; /* a logical subscription writes to it */
+    const char *function_schema; /* quoted: its own, unless its owner may not create there */
+    bool owned;                  /* the login role may alter it */
+    bool replicated;             /* a logical subscription writes to it */
     bool publishable, published;
     const char *publication_stamp; /* "" unless all its changes are published */
     const char *trigger_names, *triggers, *trigger_stamp;
@@ -18,7 +19,7 @@ struct fitting {
 
 struct inventory {
     VEC(struct fitting) fittings;
-    const char *intact_functions; /* an array literal */
+    const char *intact_functions; /* their qualified names, each after a space */
     struct arena arena;
 };
 

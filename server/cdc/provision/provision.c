@@ -3,16 +3,11 @@
 #include "base/asset.h"
 #include "base/log.h"
 #include "cdc/provision/installer.h"
+#include "db/grants.h"
 #include "db/migrate.h"
 
 /* The longer wait is for tables that are never idle. Both stay under deadlock_timeout's default. */
 enum { LOCK_TIMEOUT_MS = 50, LONG_LOCK_TIMEOUT_MS = 400, RETRIES_PER_LONG_WAIT = 10 };
-
-void provision_refuse_wal(struct provisioner *provisioner, const struct error *why)
-{
-    log_failure(LEVEL_WARNING, "wal mode is not possible, so capture falls back to triggers", why);
-    provisioner->wal_refused = true;
-}
 
 static bool is_refusal(const struct error *err)
 {
@@ -25,7 +20,7 @@ static bool choose_source(struct provisioner *provisioner, struct installer *ins
 {
     const struct settings *settings = provisioner->settings;
     installer->blueprint.mode = CAPTURE_TRIGGER;
-    if (settings->cdc != CDC_WAL || provisioner->wal_refused)
+    if (settings->cdc != CDC_WAL || provisioner->wal_fallback.is_active)
         return true;
     if ((provisioner->wal_checked ||
          provision_check_wal(installer->conn, settings, provisioner->stopping, err)) &&
@@ -36,7 +31,7 @@ static bool choose_source(struct provisioner *provisioner, struct installer *ins
     }
     if (err->code != ERR_UNSUPPORTED && !is_refusal(err))
         return false;
-    provision_refuse_wal(provisioner, err);
+    wal_fallback_begin(&provisioner->wal_fallback, err);
     return true;
 }
 
@@ -48,7 +43,9 @@ static bool repair_all(struct provisioner *provisioner, struct installer *instal
            installer_repair(installer, repair_unpublish, err) &&
            installer_repair(installer, repair_drop_triggers, err) &&
            installer_repair(installer, repair_capture, err) &&
-           installer_drop_functions(installer, err) && installer_survey(installer, err);
+           installer_drop_functions(installer, err) &&
+           grants_mend(installer->conn, provisioner->settings, err) &&
+           installer_survey(installer, err);
 }
 
 /* Fails with the first refusal if that leaves nothing to capture with. */
@@ -199,7 +196,9 @@ struct coverage *provision(struct provisioner *provisioner, PGconn *conn, struct
     bool waits_long = (provisioner->retries + 1) % RETRIES_PER_LONG_WAIT == 0;
     struct installer installer = {
         .conn = conn,
-        .blueprint = {.coverage = coverage, .tidy = !provisioner->tidied},
+        .blueprint = {.coverage = coverage,
+                      .tidy = !provisioner->tidied,
+                      .ends_fallback = provisioner->wal_fallback.has_been_active},
         .lock_timeout_ms = waits_long ? LONG_LOCK_TIMEOUT_MS : LOCK_TIMEOUT_MS,
     };
     if (provision_with(provisioner, &installer, previous, err)) {

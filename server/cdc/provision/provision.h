@@ -5,8 +5,7 @@
 #pragma once
 
 #include "cdc/coverage.h"
-
-#include <stdatomic.h>
+#include "cdc/provision/wal_fallback.h"
 
 struct provisioner {
     const struct settings *settings;
@@ -14,8 +13,8 @@ struct provisioner {
     const atomic_bool *stopping;
 
     bool wal_checked; /* clear it to have the WAL's requirements looked at again */
-    bool wal_refused; /* for good */
-    bool unfinished;  /* a table was busy: provision again soon */
+    struct wal_fallback wal_fallback;
+    bool unfinished; /* a table was busy: provision again soon */
     bool tidied, outdated;
     unsigned retries;
 };
@@ -27,16 +26,6 @@ struct provisioner {
 MUST_CHECK struct coverage *provision(struct provisioner *provisioner, PGconn *conn,
                                       struct catalog *catalog, const struct coverage *previous,
                                       struct error *err);
-
-/* Says why in the log, and uses triggers from now on. */
-void provision_refuse_wal(struct provisioner *provisioner, const struct error *why);
-
-/*
- * Fails with ERR_UNAVAILABLE in an outage or once `*stopping` is set, and otherwise names what
- * `wal` mode lacks. `stopping` may be NULL.
- */
-MUST_CHECK bool provision_check_wal(PGconn *conn, const struct settings *settings,
-                                    const atomic_bool *stopping, struct error *err);
 
 /* The cover that each source has now, in the mode that the settings ask for. Changes nothing. */
 MUST_CHECK struct coverage *provision_inspect(PGconn *conn, const struct settings *settings,

@@ -34,7 +34,7 @@ static void init_triggers(struct trigger_set *set, const struct blueprint *bluep
                           const struct fitting *fitting, bool listed)
 {
     const struct source *source = coverage_first(blueprint->coverage, fitting->oid);
-    trigger_set_init(set, source->relation, listed, fitting->replicated);
+    trigger_set_init(set, source->relation, fitting, listed);
 }
 
 static bool has_triggers(const struct blueprint *blueprint, const struct fitting *fitting,
@@ -94,10 +94,13 @@ static void install_triggers(struct buf *sql, struct blueprint *blueprint,
     init_triggers(&set, blueprint, fitting, listed);
     if (!trigger_set_is_installed(&set, fitting->triggers)) {
         /* Replacing a sound function would cast doubt on the other tables that use it. */
-        if (!strstr(buf_str(&blueprint->functions), set.function)) {
+        struct buf word = {0};
+        buf_printf(&word, " %s", set.function.data);
+        if (!strstr(buf_str(&blueprint->functions), word.data)) {
             trigger_set_add_function_sql(sql, &set);
-            buf_add_str(&blueprint->functions, set.function);
+            buf_add_str(&blueprint->functions, word.data);
         }
+        buf_fini(&word);
         trigger_set_add_install_sql(sql, &set, fitting->trigger_names);
     }
     trigger_set_fini(&set);
@@ -119,13 +122,21 @@ void repair_capture(struct buf *sql, struct blueprint *blueprint, const struct f
                    fitting->sql_name, fitting->sql_name);
 }
 
+static bool triggers_are_needless(const struct blueprint *blueprint, const struct fitting *fitting)
+{
+    if (blueprint->mode == CAPTURE_API)
+        return blueprint->tidy;
+    if (claim_on(blueprint, fitting->oid).triggered)
+        return false;
+    if (blueprint->mode == CAPTURE_WAL)
+        return blueprint->ends_fallback && current_cover(blueprint, fitting) == COVER_WAL;
+    return blueprint->tidy && blueprint_wanted_cover(blueprint, fitting) == COVER_NONE;
+}
+
 void repair_drop_triggers(struct buf *sql, struct blueprint *blueprint,
                           const struct fitting *fitting)
 {
-    bool unused = blueprint->mode == CAPTURE_TRIGGER &&
-                  blueprint_wanted_cover(blueprint, fitting) == COVER_NONE &&
-                  !claim_on(blueprint, fitting->oid).triggered;
-    if (blueprint->tidy && (unused || blueprint->mode == CAPTURE_API))
+    if (triggers_are_needless(blueprint, fitting))
         blueprint->triggers_dropped =
             triggers_add_drop_sql(sql, fitting->sql_name, fitting->trigger_names);
 }

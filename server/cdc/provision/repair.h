@@ -16,7 +16,8 @@ struct claim {
 struct blueprint {
     const struct coverage *coverage;
     enum capture_mode mode;
-    bool tidy; /* also remove what no running instance needs */
+    bool tidy;          /* also remove what no running instance needs */
+    bool ends_fallback; /* also remove triggers that the WAL has made needless */
     VEC(struct claim) claims;
 
     struct buf functions; /* the names of those that exist, or will by the time they are needed */

@@ -6,11 +6,20 @@
 
 struct trigger_shape {
     const struct table *keyed_by; /* the table whose primary key, if any, is announced */
-    bool listed;                  /* keys may go on the channel */
+    bool keys_are_public;         /* they may go on the channel, which every login can hear */
     bool per_row;
 };
 
 void trigger_body_write(struct buf *body, const struct trigger_shape *shape);
+
+/*
+ * Appends a row trigger's WHEN clause, which counts the transaction's rows in the setting
+ * `counter`. PostgreSQL queues a call in memory for each row that it lets through.
+ */
+void trigger_add_row_limit(struct buf *sql, const struct trigger_shape *shape, const char *counter);
+
+/* Whether its key is one integer or uuid: short, and with no meaning of its own. */
+bool key_is_surrogate(const struct table *table);
 
 /* Whether a session's settings, such as DateStyle, can change the text of its key. */
 bool key_spelling_depends_on_settings(const struct table *table);

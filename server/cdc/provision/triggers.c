@@ -1,7 +1,7 @@
 #include "cdc/provision/triggers.h"
 
+#include "base/quote.h"
 #include "cdc/coverage.h"
-#include "cdc/provision/trigger_body.h"
 
 #include <openssl/sha.h>
 #include <stdio.h>
@@ -31,7 +31,7 @@ static const struct trigger_kind row_kinds[] = {
 
 static const struct trigger_kind *kinds_of(const struct trigger_set *set)
 {
-    return set->per_row ? row_kinds : statement_kinds;
+    return set->shape.per_row ? row_kinds : statement_kinds;
 }
 
 static void write_digest(char out[DIGEST_DIGITS + 1], const char *text)
@@ -42,29 +42,43 @@ static void write_digest(char out[DIGEST_DIGITS + 1], const char *text)
         snprintf(out + 2 * i, 3, "%02x", digest[i]);
 }
 
-void trigger_set_init(struct trigger_set *set, const struct table *relation, bool listed,
-                      bool replicated)
+/* Under policies, a key such as an e-mail address or a pair of ids says more than a login may know.
+ */
+static bool keys_are_harmless(const struct table *relation)
+{
+    for (const struct table *table = relation; table; table = table->parent)
+        if (table->row_security)
+            return key_is_surrogate(key_owner(relation));
+    return true;
+}
+
+void trigger_set_init(struct trigger_set *set, const struct table *relation,
+                      const struct fitting *fitting, bool listed)
 {
     /* Statement triggers miss writes that name a partition or a parent, and replicated ones. */
     bool in_family =
         relation->kind == TABLE_PARTITIONED || relation->parent || relation->storage_count > 1;
-    *set = (struct trigger_set){
-        .relation = relation, .per_row = in_family || replicated, .function = "capture_"};
-    trigger_body_write(&set->body,
-                       &(struct trigger_shape){key_owner(relation), listed, set->per_row});
-    write_digest(set->function + strlen(set->function), buf_str(&set->body));
+    *set = (struct trigger_set){.relation = relation,
+                                .shape = {.keyed_by = key_owner(relation),
+                                          .keys_are_public = listed && keys_are_harmless(relation),
+                                          .per_row = in_family || fitting->replicated}};
+
+    trigger_body_write(&set->body, &set->shape);
+    write_digest(set->digest, buf_str(&set->body));
+    buf_printf(&set->function, "%s.rowcast_capture_%s", fitting->function_schema, set->digest);
 }
 
 void trigger_set_fini(struct trigger_set *set)
 {
     buf_fini(&set->body);
+    buf_fini(&set->function);
 }
 
 bool trigger_set_is_installed(const struct trigger_set *set, const char *installed)
 {
     struct buf expected = {0};
     for (const struct trigger_kind *kind = kinds_of(set); kind->name; kind++)
-        buf_printf(&expected, "%d %s ", kind->type, set->function);
+        buf_printf(&expected, "%d %s ", kind->type, set->function.data);
     bool same = strcmp(buf_str(&expected), installed) == 0;
     buf_fini(&expected);
     return same;
@@ -76,17 +90,23 @@ bool trigger_set_is_installed(const struct trigger_set *set, const char *install
  */
 void trigger_set_add_function_sql(struct buf *sql, const struct trigger_set *set)
 {
-    bool portable = key_spelling_depends_on_settings(key_owner(set->relation));
+    const char *function = set->function.data;
+    bool portable = key_spelling_depends_on_settings(set->shape.keyed_by);
     buf_printf(sql,
-               "CREATE OR REPLACE FUNCTION rowcast.%s() RETURNS trigger\n"
+               "CREATE OR REPLACE FUNCTION %s() RETURNS trigger\n"
                "LANGUAGE plpgsql SECURITY DEFINER\n"
-               "%sAS $%s$%s$%s$;\n",
-               set->function, portable ? PORTABLE_OUTPUT_SETTINGS("\n") : "", set->function,
-               buf_str(&set->body), set->function);
-    buf_printf(sql,
-               set->per_row ? "GRANT EXECUTE ON FUNCTION rowcast.%s() TO PUBLIC;\n"
-                            : "CALL rowcast.make_function_private('rowcast.%s');\n",
-               set->function);
+               "%sAS $_%s$%s$_%s$;\n"
+               "ALTER FUNCTION %s() OWNER TO CURRENT_USER;\n",
+               function, portable ? PORTABLE_OUTPUT_SETTINGS("\n") : "", set->digest,
+               buf_str(&set->body), set->digest, function);
+
+    if (set->shape.per_row) {
+        buf_printf(sql, "GRANT EXECUTE ON FUNCTION %s() TO PUBLIC;\n", function);
+    } else {
+        buf_add_str(sql, "CALL rowcast.make_function_private(");
+        quote_literal(sql, function);
+        buf_add_str(sql, ");\n");
+    }
 }
 
 /* Attaching a partition fails if it has a trigger named like its new parent's row trigger. */
@@ -120,22 +140,34 @@ size_t triggers_add_drop_sql(struct buf *sql, const char *relation_sql, const ch
     return add_drops(sql, relation_sql, existing, &(struct buf){0});
 }
 
-/* Replacing a trigger, unlike dropping it, does not wait for readers. */
+/* `name` ends with a space. Replacing a trigger, unlike dropping it, does not wait for readers. */
+static void add_trigger(struct buf *sql, const struct trigger_set *set,
+                        const struct trigger_kind *kind, const char *name)
+{
+    const char *relation = set->relation->sql_name;
+    buf_printf(sql, "CREATE OR REPLACE TRIGGER %sAFTER %s ON %s\n    %s ", name, kind->events,
+               relation, kind->firing);
+
+    if (kind == row_kinds) {
+        char counter[64];
+        snprintf(counter, sizeof counter, "rowcast.%.*s", (int)strlen(name) - 1, name);
+        trigger_add_row_limit(sql, &set->shape, counter);
+        buf_printf(sql, "\n    EXECUTE FUNCTION %s('%s');\n", set->function.data, counter);
+    } else {
+        buf_printf(sql, "EXECUTE FUNCTION %s();\n", set->function.data);
+    }
+    buf_printf(sql, "ALTER TABLE %s ENABLE ALWAYS TRIGGER %s;\n", relation, name);
+}
+
 void trigger_set_add_install_sql(struct buf *sql, const struct trigger_set *set,
                                  const char *existing)
 {
-    const char *relation = set->relation->sql_name;
     struct buf names = {0};
     for (const struct trigger_kind *kind = kinds_of(set); kind->name; kind++) {
         size_t at = names.len;
         add_name(&names, set, kind);
-        buf_printf(sql,
-                   "CREATE OR REPLACE TRIGGER %sAFTER %s ON %s\n"
-                   "    %s EXECUTE FUNCTION rowcast.%s();\n"
-                   "ALTER TABLE %s ENABLE ALWAYS TRIGGER %s;\n",
-                   names.data + at, kind->events, relation, kind->firing, set->function, relation,
-                   names.data + at);
+        add_trigger(sql, set, kind, names.data + at);
     }
-    add_drops(sql, relation, existing, &names);
+    add_drops(sql, set->relation->sql_name, existing, &names);
     buf_fini(&names);
 }

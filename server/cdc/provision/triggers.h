@@ -3,12 +3,13 @@
  *
  * A trigger function is generated from sql/trigger.sql for the shape of a table's key, and named
  * after a digest of its body. So it holds no oid and survives a dump and restore, tables with
- * like keys share it, and the catalog alone shows whether it is current and intact.
+ * like keys share it, and the catalog alone shows whether it is current and intact. It lives in
+ * its table's schema, so that a dump of that schema alone can be restored.
  */
 #pragma once
 
-#include "base/buf.h"
-#include "schema/catalog.h"
+#include "cdc/provision/inventory.h"
+#include "cdc/provision/trigger_body.h"
 
 /* Settings under which any key's text casts back to the same value in any session. */
 #define PORTABLE_OUTPUT_SETTINGS(separator)                                  \
@@ -18,14 +19,15 @@
 
 struct trigger_set {
     const struct table *relation;
-    bool per_row;
-    char function[32]; /* in schema rowcast */
+    struct trigger_shape shape;
     struct buf body;
+    char digest[17];     /* of the body */
+    struct buf function; /* its name, qualified and quoted */
 };
 
-/* `listed` lets keys go on the channel. `replicated`: the target of a logical subscription. */
-void trigger_set_init(struct trigger_set *set, const struct table *relation, bool listed,
-                      bool replicated);
+/* `listed`: clients may query the relation. Only then can its keys go on the channel. */
+void trigger_set_init(struct trigger_set *set, const struct table *relation,
+                      const struct fitting *fitting, bool listed);
 void trigger_set_fini(struct trigger_set *set);
 
 /* Whether `installed`, a relation's triggers as sql/inventory.sql sums them up, is this set. */

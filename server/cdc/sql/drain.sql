@@ -1,5 +1,5 @@
 -- One row that describes this moment, then the announcements that were committed after snapshot $1,
--- up to $2 bytes, in which each counts for $3 more than its length.
+-- until they pass $2 bytes, in which each counts for $3 more than its length.
 with fresh as (
     select payload from rowcast.spill
     where xid >= pg_snapshot_xmax($1) and xid < pg_snapshot_xmax(pg_current_snapshot())
@@ -14,5 +14,5 @@ select pg_current_snapshot()::text,
 union all
 select payload, bytes, null
 from (select payload, sum(octet_length(payload) + $3) over (rows unbounded preceding) as bytes
-      from fresh) counted
-where bytes <= $2
+      from fresh limit $2::int8 / $3::int8 + 1) counted
+where bytes - octet_length(payload) - $3 <= $2

@@ -2,8 +2,8 @@
 -- functions. It reads catalogs only, so it waits for no lock.
 with recursive
 ours as materialized (
-    select t.oid, t.xmin, tgrelid, tgname, tgtype, tgenabled, tgparentid, proname,
-           p.xmin as function_xmin
+    select t.oid, t.xmin, tgrelid, tgname, tgtype, tgenabled, tgparentid,
+           format('%s.%I', pronamespace::regnamespace, proname) as proname, p.xmin as function_xmin
     from pg_trigger t
     join pg_proc p on p.oid = tgfoid
     where tgname ~ '^rowcast_live_[a-z0-9_]+$'
@@ -27,7 +27,7 @@ family (root, member) as (
 -- A trigger and its copies on partitions.
 triggers as (
     select own.tgrelid, own.tgname, own.tgtype, own.proname,
-           bool_and(copy.tgenabled = 'A') and own.proname = any ($3::name[]) as sound,
+           bool_and(copy.tgenabled = 'A') and strpos($3, ' ' || own.proname) > 0 as sound,
            sum(copy.oid::int8 + copy.xmin::text::int8 + copy.function_xmin::text::int8) as stamp
     from ours own
     join family on root = own.tgrelid
@@ -75,7 +75,9 @@ select c.oid,
        case when published.complete then published.stamp end,
        summaries.names,
        summaries.installed,
-       summaries.stamp
+       summaries.stamp,
+       case when has_schema_privilege(relowner, n.oid, 'create') then quote_ident(nspname)
+            else 'rowcast' end
 from identities
 join pg_class c on c.oid = root
 join pg_namespace n on n.oid = relnamespace

@@ -32,6 +32,7 @@ struct wal_stream {
     int silent_ticks;
     struct nonce name;
     uint64_t position;
+    uint64_t confirmed, next_confirmed;
 };
 
 static bool flush(struct wal_stream *stream, struct error *err)
@@ -99,10 +100,9 @@ static bool read_results(struct wal_stream *stream, struct error *err)
 
 static bool send_status(struct wal_stream *stream, bool wants_reply, struct error *err)
 {
-    char status[REPLICATION_STATUS_BYTES];
-    replication_status_encode(status, stream->position, stream->position, wants_reply);
-    return PQputCopyData(stream->pg, status, sizeof status) < 0 ? db_error(err, stream->pg, NULL)
-                                                                : flush(stream, err);
+    return replication_put_status(stream->pg, stream->position, stream->confirmed, wants_reply,
+                                  err) &&
+           flush(stream, err);
 }
 
 static bool take_frame(struct wal_stream *stream, const char *data, size_t len, struct error *err)
@@ -236,6 +236,12 @@ void wal_stream_close(struct wal_stream *stream)
         db_dial_cancel(stream->dial);
     PQfinish(stream->pg);
     free(stream);
+}
+
+void wal_stream_confirm(struct wal_stream *stream)
+{
+    stream->confirmed = stream->next_confirmed;
+    stream->next_confirmed = stream->position;
 }
 
 uint64_t wal_stream_position(const struct wal_stream *stream)

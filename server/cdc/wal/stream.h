@@ -1,6 +1,6 @@
 /*
- * Streams publication rowcast_live through a temporary slot, which goes with the connection. All
- * that arrives is confirmed at once: after a loss nothing is replayed, everything is read again.
+ * Streams publication rowcast_live through a temporary slot, which goes with the connection.
+ * After a loss nothing is replayed, everything is read again.
  */
 #pragma once
 
@@ -27,6 +27,9 @@ struct wal_events {
 struct wal_stream *wal_stream_open(struct ev_loop *loop, const char *url,
                                    const struct wal_events *events, void *context);
 void wal_stream_close(struct wal_stream *stream);
+
+/* Lets PostgreSQL discard what had arrived at the previous call. See replication.h for why. */
+void wal_stream_confirm(struct wal_stream *stream);
 
 /* Every commit before this position has been received. */
 uint64_t wal_stream_position(const struct wal_stream *stream);

@@ -1,6 +1,7 @@
 /* The SQL that the tables' owner applies, in one transaction, for a login that owns nothing. */
 #include "cdc/provision/provision.h"
 #include "cli/doctor/doctor.h"
+#include "db/grants.h"
 #include "db/migrate.h"
 #include "feed/source/journal/journal.h"
 
@@ -67,6 +68,7 @@ bool write_script(struct doctor *doctor, struct error *err)
     buf_add_char(sql, '\n');
     if (settings->journal.count && !journal_add_sql(sql, doctor->conn, settings, login, err))
         return false;
+    grants_add_sql(sql, settings);
     buf_add_str(sql, "COMMIT;\n");
     suggest_bypass(sql, login);
     return true;

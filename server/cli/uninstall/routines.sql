@@ -3,7 +3,8 @@
 -- migrations create stay.
 with own as (
     select oid, proname from pg_proc
-    where pronamespace = to_regnamespace('rowcast')
+    where proname ~ '^rowcast_(capture|journal)_' and pg_has_role(proowner, 'usage')
+       or pronamespace = to_regnamespace('rowcast')
       and (proname ~ '^(capture_[0-9a-f]{16}|journal_record_[0-9]+)$'
            or strpos($1, format('%s rowcast.%s(', case prokind when 'p' then 'PROCEDURE' else 'FUNCTION' end,
                                 proname)) > 0))
