@@ -3,6 +3,8 @@
 #include "base/asset.h"
 #include "base/clock.h"
 #include "base/quote.h"
+#include "base/utf8.h"
+#include "feed/encoding.h"
 #include "feed/record.h"
 
 #include <inttypes.h>
@@ -30,7 +32,8 @@ enum {
     RANGE,
     NOW_US,
     LSN,
-    ROW_ESTIMATE
+    ROW_ESTIMATE,
+    IMAGE_AND_TEXTS
 };
 
 struct reading {
@@ -47,7 +50,8 @@ struct chunk {
     struct reading *reading;
     PGresult *plan;
     struct shape shape;
-    struct buf key; /* of the latest row */
+    struct buf key;       /* of the latest row */
+    struct buf key_texts; /* that row's text forms, if it has any */
     uint64_t rows, bytes;
 };
 
@@ -58,9 +62,14 @@ static void start_over(struct feed_table *table)
     table->snapshot_moved = true;
 }
 
+static bool begins_with_truncation(const struct feed_table *table)
+{
+    return strcmp(buf_str(&table->snapshot_after), SNAPSHOT_AFTER_TRUNCATION) == 0;
+}
+
 void chunks_read_again(struct feed_table *table, const char *key)
 {
-    if (!table->snapshot_due || !table->snapshot_after.len)
+    if (!table->snapshot_due || !table->snapshot_after.len || begins_with_truncation(table))
         return;
     buf_printf(&table->read_again, "%s%s", table->read_again.len ? "," : "", key);
     if (table->read_again.len > MOST_READ_AGAIN_BYTES)
@@ -92,14 +101,21 @@ static bool on_row(void *context, struct copy_row *copied, struct error *err)
     struct consumer *consumer = chunk->reading->source->consumer;
     struct buf *out = consumer->events.out;
     struct copy_field row = copy_row_field(copied);
+    struct copy_field texts = copy_row_field(copied);
     struct event event = {'r', ++chunk->rows, SLOT_CHANGE, &chunk->shape,
                           &chunk->reading->table->announced};
-    chunk->bytes += row.len + EVENT_OVERHEAD_BYTES;
+
+    chunk->bytes += row.len + texts.len + EVENT_OVERHEAD_BYTES;
     pick_key(chunk, row);
+    buf_truncate(&chunk->key_texts, 0);
+    if (texts.data)
+        buf_add(&chunk->key_texts, texts.data, texts.len);
+
     if (event_open(&consumer->events, &event)) {
         buf_add(out, chunk->key.data, chunk->key.len);
         buf_add_str(out, ",\"before\":null,\"after\":");
         events_add_json(out, row.data, row.len);
+        events_add_texts(out, "after", texts.data, texts.len);
         event_close(&consumer->events, &event);
     }
     return output_flush_if_full(&consumer->output, err);
@@ -116,8 +132,8 @@ static void add_keys(struct buf *sql, const PGresult *plan, const struct buf *ke
 static void select_rows_to_read_again(struct buf *sql, const struct chunk *chunk)
 {
     const PGresult *plan = chunk->plan;
-    buf_printf(sql, "SELECT to_json(t.*) FROM %s WHERE EXISTS (SELECT FROM ",
-               PQgetvalue(plan, 0, FROM));
+    buf_printf(sql, "SELECT %s FROM %s WHERE EXISTS (SELECT FROM ",
+               PQgetvalue(plan, 0, IMAGE_AND_TEXTS), PQgetvalue(plan, 0, FROM));
     add_keys(sql, plan, &chunk->reading->table->read_again);
     buf_printf(sql, " WHERE %s)", PQgetvalue(plan, 0, SAME_KEY));
     for (int range = 0; range < PQntuples(plan); range++)
@@ -131,10 +147,10 @@ static void select_next_rows(struct buf *sql, const struct chunk *chunk)
     bool first = !chunk->reading->table->snapshot_after.len;
     buf_add_str(sql, "SELECT * FROM (");
     for (int range = 0; range < (first ? 1 : PQntuples(plan)); range++)
-        buf_printf(sql, "%s(SELECT to_json(t.*) FROM %s WHERE %s ORDER BY %s LIMIT %" PRIu64 ")",
-                   range ? " UNION ALL " : "", PQgetvalue(plan, 0, FROM),
-                   first ? "true" : PQgetvalue(plan, range, RANGE), PQgetvalue(plan, 0, ORDER),
-                   limit);
+        buf_printf(sql, "%s(SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %" PRIu64 ")",
+                   range ? " UNION ALL " : "", PQgetvalue(plan, 0, IMAGE_AND_TEXTS),
+                   PQgetvalue(plan, 0, FROM), first ? "true" : PQgetvalue(plan, range, RANGE),
+                   PQgetvalue(plan, 0, ORDER), limit);
     buf_printf(sql, ") ranges LIMIT %" PRIu64, limit);
 }
 
@@ -187,17 +203,40 @@ static struct feed_table *next_table(const struct consumer *consumer)
     return NULL;
 }
 
-/* The commit repeats the progress, for a restart that finds it in the file but not stored. */
+/* The latest row's key as the next chunk must have it: with text forms where JSON is not exact. */
+static void add_exact_key(struct buf *out, const struct chunk *chunk)
+{
+    struct json_span texts = json_span_of(buf_str(&chunk->key_texts));
+    struct json_cursor cursor = json_span_enter(json_span_of(buf_str(&chunk->key)));
+    char separator = '{';
+    for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
+        struct json_span text = record_find_text(texts, name);
+        if (text.len && !json_span_is_null(value))
+            value = text;
+        buf_printf(out, "%c%.*s:%.*s", separator, (int)name.len, name.at, (int)value.len, value.at);
+        separator = ',';
+    }
+    buf_add_char(out, '}');
+}
+
+/*
+ * The commit repeats the progress, for a restart that finds it in the file but not stored. A key
+ * that is not UTF-8 would not survive there, so that restart gets one that fits no table.
+ */
 static void end_group(const struct chunk *chunk, bool more)
 {
     struct consumer *consumer = chunk->reading->source->consumer;
     struct feed_table *table = chunk->reading->table;
+    struct buf *after = &table->snapshot_after;
     start_over(table);
     table->snapshot_due = more;
-    buf_add_str(&table->snapshot_after, more ? buf_str(&chunk->key) : "");
+    if (more)
+        add_exact_key(after, chunk);
+
+    const char *repeated = utf8_is_valid(buf_str(after), after->len) ? buf_str(after) : "{}";
     struct buf progress = {0};
     buf_printf(&progress, ",\"snapshot\":{\"oid\":%u,\"after\":%s}", table->oid,
-               more ? buf_str(&chunk->key) : "null");
+               more ? repeated : "null");
     events_commit(&consumer->events, next_table(consumer) ? INDEX_CHUNK_END : INDEX_END,
                   progress.data);
     if (chunk->rows)
@@ -227,9 +266,15 @@ static bool write_chunk(struct chunk *chunk, struct error *err)
     struct feed_table *table = reading->table;
     if (!chunk->shape.key_count)
         return error_set(err, ERR_FAILED, "add one", "%s has lost its primary key", table->label);
-    if (!key_still_fits(&chunk->shape, &table->snapshot_after))
+
+    bool truncates = begins_with_truncation(table);
+    if (truncates || !key_still_fits(&chunk->shape, &table->snapshot_after))
         start_over(table);
     begin_group(chunk);
+    if (truncates)
+        events_add_truncate(&reading->source->consumer->events,
+                            &(struct event){'t', 0, SLOT_CHANGE, &chunk->shape, &table->announced});
+
     if (table->read_again.len && !read_rows(chunk, select_rows_to_read_again, err))
         return false;
     uint64_t read_again = chunk->rows;
@@ -246,6 +291,8 @@ static bool write_chunk(struct chunk *chunk, struct error *err)
 
 static bool read_chunk(struct reading *reading, struct error *err)
 {
+    if (!session_run(reading->reader, "SELECT rowcast.feed_pin_spelling()", err))
+        return false;
     struct chunk chunk = {
         .reading = reading,
         .plan = session_query(reading->reader, asset_text("server/feed/sql/chunk_plan.sql"),
@@ -258,6 +305,7 @@ static bool read_chunk(struct reading *reading, struct error *err)
     bool ok = write_chunk(&chunk, err);
     shape_fini(&chunk.shape);
     buf_fini(&chunk.key);
+    buf_fini(&chunk.key_texts);
     PQclear(chunk.plan);
     return ok;
 }
@@ -318,21 +366,26 @@ static bool explain(const struct feed_table *table, struct error *err)
                      "cannot take the snapshot of %s: %s", table->label, err->message);
 }
 
+static bool connect_reader(struct reading *reading, struct error *err)
+{
+    reading->reader =
+        db_connect(reading->source->settings->database_url, "rowcast snapshot", DB_LINK_PLAIN, err);
+    return reading->reader && encoding_allow_raw(reading->reader, err);
+}
+
 bool chunks_take_all(struct source *source, struct error *err)
 {
     struct reading reading = {.source = source};
     bool ok = true;
     for (struct feed_table *table;
          ok && !source_should_stop(source) && (table = next_table(source->consumer));) {
-        if (!reading.reader)
-            reading.reader =
-                db_connect(source->settings->database_url, "rowcast snapshot", DB_LINK_PLAIN, err);
         if (table != reading.table) {
             reading.table = table;
             reading.limit = FIRST_CHUNK_ROWS;
             reading.rows_so_far = 0;
         }
-        ok = reading.reader && (take_chunk(&reading, err) || explain(table, err));
+        ok = (reading.reader || connect_reader(&reading, err)) &&
+             (take_chunk(&reading, err) || explain(table, err));
     }
     PQfinish(reading.reader);
     return ok;

@@ -2,6 +2,7 @@
 
 #include "base/asset.h"
 #include "base/hash.h"
+#include "feed/encoding.h"
 #include "feed/record.h"
 
 #include <ctype.h>
@@ -11,6 +12,7 @@ bool consumer_connect(struct consumer *consumer, const struct settings *settings
 {
     static const char name[] = "rowcast feed";
     return (consumer->db = db_connect(settings->database_url, name, DB_LINK_PLAIN, err)) &&
+           encoding_allow_raw(consumer->db, err) &&
            (consumer->direct = db_connect(settings->database_direct_url, name, DB_LINK_PLAIN, err));
 }
 

@@ -12,6 +12,9 @@
 #include "feed/output.h"
 #include "feed/session.h"
 
+/* As a table's `snapshot_after`: the snapshot has not begun, and begins with a truncation. */
+#define SNAPSHOT_AFTER_TRUNCATION "[]"
+
 struct feed_table {
     Oid oid;
     const char *label; /* qualified, and quoted where it must be */
@@ -36,8 +39,9 @@ struct consumer {
     struct position stored, last_chunk;
     uint64_t stored_passed;
 
-    VEC(struct feed_table) tables; /* sorted by oid */
-    struct buf table_oids;         /* as an SQL array */
+    const struct table_patterns *asked; /* what --tables says; borrowed */
+    VEC(struct feed_table) tables;      /* sorted by oid */
+    struct buf table_oids;              /* as an SQL array */
 
     struct output output;
     struct events events;

@@ -1,6 +1,7 @@
 #include "feed/events.h"
 
 #include "base/quote.h"
+#include "feed/encoding.h"
 
 void events_begin(struct events *events, const struct group *group)
 {
@@ -33,6 +34,8 @@ static void add_ending(struct events *events, uint64_t index)
     buf_add(events->out, events->group_text.data, events->group_text.len);
     position_add_index(events->out, index);
     buf_add_str(events->out, "\"}\n");
+    if (events->raw)
+        encoding_mend_last_line(events->out);
 }
 
 static uint64_t index_of(const struct event *event)
@@ -121,6 +124,14 @@ void events_add_json(struct buf *out, const char *json, size_t len)
     buf_add(out, json, len);
     for (char *at = out->data + out->len - len; *(at += strcspn(at, "\r\n"));)
         *at = ' ';
+}
+
+void events_add_texts(struct buf *out, const char *image, const char *texts, size_t len)
+{
+    if (!texts)
+        return;
+    buf_printf(out, ",\"%s_text\":", image);
+    buf_add(out, texts, len);
 }
 
 void events_add_unavailable(struct buf *out, struct json_span name, size_t *count)

@@ -20,6 +20,7 @@ struct events {
     const char *feed;
     struct position delivered; /* the last commit, or else where the consumer resumed */
     bool has_history;          /* some event came before */
+    bool raw;                  /* values may not be UTF-8: see encoding.h */
     bool open;                 /* a group has events and no commit yet */
 
     struct group group;
@@ -54,6 +55,9 @@ void events_fini(struct events *events);
 
 /* Appends JSON on one line. A json column keeps its line breaks, which can only be white space. */
 void events_add_json(struct buf *out, const char *json, size_t len);
+
+/* Adds the member "`image`_text", whose value is the JSON object `texts`, unless that is NULL. */
+void events_add_texts(struct buf *out, const char *image, const char *texts, size_t len);
 
 /* Adds `name` to the event's "unavailable" list; `count` starts at 0. */
 void events_add_unavailable(struct buf *out, struct json_span name, size_t *count);

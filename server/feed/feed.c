@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "feed/chunks.h"
+#include "feed/encoding.h"
 #include "feed/install.h"
 #include "feed/record.h"
 #include "feed/roster.h"
@@ -121,8 +122,10 @@ static bool start(struct run *run, struct error *err)
         return false;
     struct position from = choose_start(run, &in_file);
     struct tables_plan plan = plan_tables(run, &from);
-    *events = (struct events){
-        .out = &consumer->output.text, .feed = consumer->name, .has_history = from.source};
+    *events = (struct events){.out = &consumer->output.text,
+                              .feed = consumer->name,
+                              .has_history = from.source,
+                              .raw = encoding_is_raw(consumer->db)};
     struct source *source = run->source = new_source(run);
     if (!source->kind->capture(source, err) || !source->kind->open(source, &from, err))
         return false;
@@ -141,7 +144,7 @@ static bool check_tables(struct source *source, struct error *err)
 {
     for (Oid doubted = InvalidOid; tables_check(source->consumer, &doubted, err);) {
         if (!doubted)
-            return true;
+            return chunks_take_all(source, err); /* of tables that a migration has rewritten */
         if (!source_catch_up(source, NULL, 0, err) || !source_store(source, err))
             return false;
         if (!source->arrived)

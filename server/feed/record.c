@@ -1,5 +1,6 @@
 #include "feed/record.h"
 
+#include "base/base64url.h"
 #include "base/text.h"
 
 static const char hint[] = "give the lines that rowcast feed wrote, as UTF-8";
@@ -100,6 +101,9 @@ bool record_parse(struct record *record, const char *line, size_t len, struct er
         {"moved_to", '{', &record->moved_to},
         {"columns", '[', &record->columns},
         {"snapshot", '{', &record->snapshot},
+        {"before_text", '{', &record->before_text},
+        {"after_text", '{', &record->after_text},
+        {"raw", '"', &record->raw},
     };
     const struct wanted_member source_members[] = {
         {"schema", '"', &record->schema},
@@ -113,4 +117,21 @@ bool record_parse(struct record *record, const char *line, size_t len, struct er
     return take_position(&record->position, position, err) &&
            (!previous.len || take_position(&record->previous, previous, err)) &&
            check_parts(record, err);
+}
+
+bool record_parse_raw(struct record *record, struct buf *storage, struct error *err)
+{
+    buf_truncate(storage, 0);
+    if (record->raw.len <= 2 || !base64url_decode(storage, record->raw.at + 1, record->raw.len - 2))
+        return refuse("the event's \"raw\" is not base64url", err);
+    return record_parse(record, buf_str(storage), storage->len, err);
+}
+
+struct json_span record_find_text(struct json_span texts, struct json_span name)
+{
+    struct json_cursor cursor = json_span_enter(texts);
+    for (struct json_span found, text; json_cursor_next_member(&cursor, &found, &text);)
+        if (json_span_equals(found, name) && *text.at == '"')
+            return text;
+    return (struct json_span){0};
 }

@@ -21,6 +21,8 @@ struct record {
     struct position position;
     struct json_span schema, table, transaction_id;
     struct json_span key, before, after, unavailable, moved_from, moved_to;
+    struct json_span before_text, after_text;
+    struct json_span raw;            /* the line as it was, if that was not UTF-8 */
     struct json_span columns;        /* of a schema event */
     struct json_span feed, snapshot; /* of a commit */
     struct position previous;        /* the same */
@@ -28,3 +30,9 @@ struct record {
 
 MUST_CHECK bool record_parse(struct record *record, const char *line, size_t len,
                              struct error *err);
+
+/* Parses the record anew from its `raw` member. Its spans then point into `storage`. */
+MUST_CHECK bool record_parse_raw(struct record *record, struct buf *storage, struct error *err);
+
+/* The text form of column `name` in a "before_text" or "after_text", if it is there. */
+struct json_span record_find_text(struct json_span texts, struct json_span name);

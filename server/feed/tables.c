@@ -45,6 +45,7 @@ bool tables_resolve(struct consumer *consumer, const struct table_patterns *patt
 {
     PGresult *tables = resolve(consumer->db, patterns, err);
     bool ok = tables != NULL;
+    consumer->asked = patterns;
     buf_add_str(&consumer->table_oids, "{}");
     for (int row = 0; ok && row < PQntuples(tables); row++)
         ok = add_table(consumer, tables, row, err);
@@ -80,12 +81,18 @@ static bool store_tables(struct consumer *consumer, const struct tables_plan *pl
     buf_add_str(&labels, "{}");
     VEC_EACH (table, &consumer->tables)
         quote_array_append(&labels, table->label);
+    struct table_list asked;
+    table_list_init(&asked, consumer->asked);
+
     PGresult *stored =
         session_query(consumer->db, asset_text("server/feed/sql/tables_register.sql"),
                       PARAMS(consumer->name, consumer->table_oids.data, labels.data, consumer->slot,
-                             plan->snapshot_new ? "t" : "f", again, plan->skip_gap ? "t" : "f"),
+                             plan->snapshot_new ? "t" : "f", again, plan->skip_gap ? "t" : "f",
+                             asked.schemas.data, asked.names.data),
                       err);
+    table_list_fini(&asked);
     buf_fini(&labels);
+
     for (int row = 0; row < PQntuples(stored); row++) {
         struct feed_table *table = consumer_table(consumer, db_oid(stored, row, OID));
         table->snapshot_due = db_flag(stored, row, SNAPSHOT_DUE);
@@ -103,6 +110,14 @@ bool tables_register(struct consumer *consumer, const struct tables_plan *plan, 
     return ok;
 }
 
+static bool is_followed(const struct consumer *consumer, const char *label)
+{
+    VEC_EACH (table, &consumer->tables)
+        if (strcmp(table->label, label) == 0)
+            return true;
+    return false;
+}
+
 static bool refuse_table(const struct consumer *consumer, const char *label, bool broken,
                          struct error *err)
 {
@@ -114,6 +129,13 @@ static bool refuse_table(const struct consumer *consumer, const char *label, boo
         "those changes",
         may_be_retention ? "if old partitions expire, run with --skip-partition-drops; else " : "",
         label);
+    if (!is_followed(consumer, label))
+        return error_set(
+            err, ERR_FEED_GAP,
+            "pass --skip-gap to go on without it; if it comes back, it gets a snapshot",
+            "feed %s has a gap: %s was dropped, renamed or moved, or has lost its primary key",
+            consumer->name, label);
+
     const char *capture = consumer->slot ? "was taken out of its publication"
                                          : "had its journal triggers disabled or removed";
     if (broken)
@@ -140,8 +162,31 @@ static bool judge(const struct consumer *consumer, const PGresult *found, Oid *d
     return true;
 }
 
+static bool snapshot_rewritten(struct consumer *consumer, struct error *err)
+{
+    enum { OID, SNAPSHOT_AFTER };
+    PGresult *rewritten =
+        session_query(consumer->db, asset_text("server/feed/sql/tables_rewritten.sql"),
+                      PARAMS(consumer->name, SNAPSHOT_AFTER_TRUNCATION), err);
+    for (int row = 0; row < PQntuples(rewritten); row++) {
+        struct feed_table *table = consumer_table(consumer, db_oid(rewritten, row, OID));
+        if (!table)
+            continue;
+        log_info("the rows of %s were rewritten without events, so it gets a snapshot again",
+                 table->label);
+        table->snapshot_due = true;
+        buf_truncate(&table->read_again, 0);
+        buf_truncate(&table->snapshot_after, 0);
+        buf_add_str(&table->snapshot_after, PQgetvalue(rewritten, row, SNAPSHOT_AFTER));
+    }
+    return db_ok(rewritten);
+}
+
 bool tables_check(struct consumer *consumer, Oid *doubted, struct error *err)
 {
+    if (!snapshot_rewritten(consumer, err))
+        return false;
+
     Oid may_lose = consumer->skip_partition_drops ? *doubted : InvalidOid;
     PGresult *found =
         session_query(consumer->db, asset_text("server/feed/sql/tables_check.sql"),

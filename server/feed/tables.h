@@ -25,5 +25,7 @@ MUST_CHECK bool tables_register(struct consumer *consumer, const struct tables_p
  * Fails with ERR_FEED_GAP if capture was interrupted. Partitions that moved may be explained by a
  * truncate event that is still to come, so at first their table only becomes `*doubted`: catch up,
  * and check again until that is 0.
+ *
+ * A table whose rows a migration has rewritten is no gap: its snapshot becomes due again.
  */
 MUST_CHECK bool tables_check(struct consumer *consumer, Oid *doubted, struct error *err);

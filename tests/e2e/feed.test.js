@@ -184,7 +184,8 @@ for (const source of SOURCES) {
         await writer.query(`ALTER TABLE ${table} ${change}`);
         await writer.query(`INSERT INTO ${table} VALUES (${change.length * 10 + ++made})`);
       }
-      const events = (await feed.events()).filter(({ op }) => op !== 'commit');
+      // The key's new type also brings a snapshot, after these.
+      const events = (await feed.events()).filter(({ op, source }) => op !== 'commit' && source.txId);
       const spelled = ({ columns, key, after }) =>
         columns?.map(({ name, type }) => `${name} ${type}`).join() ??
         `${Object.keys(key)} of ${Object.keys(after)}`;

@@ -117,7 +117,8 @@ for (const release of ['0.1.0', '0.2.0']) {
       const installed = () =>
         db.query(`SELECT oid::regprocedure::text, CASE WHEN proname !~ '^journal_record' THEN prosrc END
                   FROM pg_proc WHERE pronamespace = 'rowcast'::regnamespace OR proname ~ '^rowcast_capture'
-                  UNION ALL SELECT pg_get_triggerdef(oid), tgenabled::text FROM pg_trigger
+                  UNION ALL SELECT regexp_replace(pg_get_triggerdef(oid), '[0-9a-f]{8}\\M', 'TAG', 'g'),
+                                   tgenabled::text FROM pg_trigger
                   WHERE NOT tgisinternal ORDER BY 1`);
       const upgraded = await installed();
       assert.equal((await runRowcast(['uninstall', '--purge'], { env: feed.env })).code, 0);

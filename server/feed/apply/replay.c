@@ -152,7 +152,7 @@ static bool take_commit(struct replay *replay, const struct record *commit, stru
 static bool take_line(struct replay *replay, const struct line *line, struct error *err)
 {
     struct record record;
-    if (!record_parse(&record, line->text, line->len, err))
+    if (!target_parse(&replay->target, &record, line->text, line->len, err))
         return false;
     if (record.op == OP_NONE)
         return true;
@@ -202,8 +202,8 @@ static bool check_table_of(struct replay *replay, const struct line *line, struc
     static const char sign[] = "\"columns\"";
     struct record record;
     return !memmem(line->text, line->len, sign, strlen(sign)) ||
-           !record_parse(&record, line->text, line->len, err) || record.op != OP_SCHEMA ||
-           target_table(&replay->target, &record, err);
+           !target_parse(&replay->target, &record, line->text, line->len, err) ||
+           record.op != OP_SCHEMA || target_table(&replay->target, &record, err);
 }
 
 /* A file can be read twice, so a table that will not do is refused before anything is written. */

@@ -38,12 +38,13 @@ static bool take_line(struct revert *revert, const struct line *line, struct err
     struct record record;
     struct target *target = &revert->target;
     target->pipeline.origin = (struct origin){0};
-    if (!record_parse(&record, line->text, line->len, err))
+    if (!target_parse(target, &record, line->text, line->len, err))
         return error_set(err, err->code, err->hint, "at byte %lld: %s", (long long)line->offset,
                          err->message);
     if (record.op == OP_COMMIT)
         revert->commit = record.position;
-    if (record.op < OP_CREATE || record.op > OP_TRUNCATE || !in_range(revert->range, &record) ||
+    if (record.op < OP_CREATE || record.op > OP_TRUNCATE || record.position.chunk ||
+        !in_range(revert->range, &record) ||
         (position_same_history(&record.position, &revert->earliest) &&
          position_compare(&record.position, &revert->earliest) >= 0))
         return true;

@@ -27,37 +27,60 @@ static void fail(struct statement *statement, const char *problem, struct json_s
     statement->failed = true;
 }
 
+/* `text` is the value's text form, which wins if it is there. */
 static void add_param(struct statement *statement, const struct target_column *column,
-                      struct json_span value)
+                      struct json_span value, struct json_span text)
 {
-    bool null = json_span_is_null(value) && !column->takes_json_null;
+    struct json_span given = text.len ? text : value;
+    bool null = json_span_is_null(given) && !column->takes_json_null;
     VEC_PUSH(&statement->offsets, null ? SIZE_MAX : statement->values.len);
-    if (*value.at != '"' || column->takes_json)
-        buf_add(&statement->values, value.at, value.len);
-    else if (!json_span_decode(&statement->values, value))
+    if (*given.at != '"' || (column->takes_json && !text.len))
+        buf_add(&statement->values, given.at, given.len);
+    else if (!json_span_decode(&statement->values, given))
         fail(statement, "has a malformed string", column->json_name, "save the file as UTF-8");
     buf_add_char(&statement->values, '\0');
 
-    buf_add_str(&statement->sql, column->before_param);
+    buf_add_str(&statement->sql, text.len ? "" : column->before_param);
     buf_add_char(&statement->sql, '$');
     buf_add_uint(&statement->sql, statement->offsets.count);
-    buf_add_str(&statement->sql, column->after_param);
+    buf_add_str(&statement->sql, text.len ? column->cast : column->after_param);
+}
+
+/*
+ * Not every type has an equality, so both sides are spelled alike: as text where the event has
+ * that, and else as JSON. jsonb cannot hold every json value, so those lose their white space
+ * instead.
+ */
+static void add_same_value(struct statement *statement, const struct target_column *column,
+                           struct json_span value, struct json_span text)
+{
+    const char *before = "coalesce(pg_catalog.to_jsonb(";
+    const char *after = "), 'null')";
+    if (text.len) {
+        before = "pg_catalog.format('%L', ";
+        after = ")";
+    } else if (column->is_json) {
+        before = "pg_catalog.translate(coalesce((";
+        after = ")::text, 'null'), E' \\t\\r\\n', '')";
+    }
+
+    buf_printf(&statement->sql, "%s%s%s = %s", before, column->sql_name, after, before);
+    add_param(statement, column, value, text);
+    buf_add_str(&statement->sql, after);
 }
 
 static bool is_condition(enum clause clause)
 {
-    return clause == CLAUSE_EQUAL || clause == CLAUSE_SAME_IDENTITY || clause == CLAUSE_SAME_JSON;
+    return clause == CLAUSE_EQUAL || clause == CLAUSE_SAME_IDENTITY || clause == CLAUSE_SAME_VALUE;
 }
 
 static void add_member(struct statement *statement, enum clause clause,
-                       const struct target_column *column, struct json_span value)
+                       const struct target_column *column, struct json_span value,
+                       struct json_span text)
 {
     struct buf *sql = &statement->sql;
-    if (clause == CLAUSE_SAME_JSON) {
-        buf_printf(sql, "coalesce(pg_catalog.to_jsonb(%s), 'null') = coalesce(pg_catalog.to_jsonb(",
-                   column->sql_name);
-        add_param(statement, column, value);
-        buf_add_str(sql, "), 'null')");
+    if (clause == CLAUSE_SAME_VALUE) {
+        add_same_value(statement, column, value, text);
         return;
     }
     if (clause != CLAUSE_VALUES)
@@ -68,7 +91,7 @@ static void add_member(struct statement *statement, enum clause clause,
     } else if (clause != CLAUSE_NAMES && clause != CLAUSE_KEY_NAMES) {
         if (clause != CLAUSE_VALUES)
             buf_add_str(sql, is_condition(clause) ? column->equals : " = ");
-        add_param(statement, column, value);
+        add_param(statement, column, value, text);
     }
 }
 
@@ -82,18 +105,18 @@ static bool belongs_in(enum clause clause, const struct target_column *column)
 }
 
 bool statement_add(struct statement *statement, const char *text, enum clause clause,
-                   struct json_span row)
+                   struct image row)
 {
     const char *separator = is_condition(clause) ? " AND " : ", ";
     const struct target_column *column = NULL;
     bool any = false;
-    struct json_cursor cursor = json_span_enter(row);
+    struct json_cursor cursor = json_span_enter(row.values);
     for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
         if (!(column = target_column(statement->table, name, column))) {
             fail(statement, "is not in the target", name, "add it there");
         } else if (belongs_in(clause, column)) {
             buf_add_str(&statement->sql, any ? separator : text);
-            add_member(statement, clause, column, value);
+            add_member(statement, clause, column, value, record_find_text(row.texts, name));
             any = true;
         }
     }
@@ -104,7 +127,7 @@ bool statement_add(struct statement *statement, const char *text, enum clause cl
 }
 
 void statement_begin_insert(struct statement *statement, const struct target_table *table,
-                            struct json_span row, struct json_span key)
+                            struct image row, struct image key)
 {
     begin(statement, "INSERT INTO ", "", table);
     statement_add(statement, " (", CLAUSE_NAMES, row);

@@ -16,6 +16,11 @@ struct statement {
     struct error failure;
 };
 
+/* A JSON object of values by column, and one of the text forms that stand in for some of them. */
+struct image {
+    struct json_span values, texts;
+};
+
 /* How each member of a row is spelled. Generated columns are only ever named or compared. */
 enum clause {
     CLAUSE_KEY_NAMES,     /* a, b */
@@ -25,20 +30,20 @@ enum clause {
     CLAUSE_SET_EXCLUDED,  /* a = excluded.a, b = excluded.b */
     CLAUSE_EQUAL,         /* a = $1 AND b = $2 */
     CLAUSE_SAME_IDENTITY, /* the same, of GENERATED ALWAYS identity columns alone */
-    CLAUSE_SAME_JSON,     /* the same for any type, and NULL */
+    CLAUSE_SAME_VALUE,    /* the same for any type, and NULL */
 };
 
 /* Starts with `verb` and the table. */
 void statement_begin(struct statement *statement, const char *verb,
                      const struct target_table *table);
 
-/* Adds `text`, then the clause for the JSON object `row`. Returns whether that has a member. */
+/* Adds `text`, then the clause for `row`. Returns whether that has a member. */
 bool statement_add(struct statement *statement, const char *text, enum clause clause,
-                   struct json_span row);
+                   struct image row);
 
 /* INSERT … VALUES (…) ON CONFLICT (key), for the caller to finish. */
 void statement_begin_insert(struct statement *statement, const struct target_table *table,
-                            struct json_span row, struct json_span key);
+                            struct image row, struct image key);
 
 MUST_CHECK bool statement_send(struct statement *statement, struct pipeline *pipeline,
                                enum expectation expectation, struct error *err);

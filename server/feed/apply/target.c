@@ -1,7 +1,9 @@
 #include "feed/apply/target.h"
 
 #include "base/asset.h"
+#include "base/log.h"
 #include "base/quote.h"
+#include "feed/encoding.h"
 #include "feed/install.h"
 #include "feed/session.h"
 
@@ -10,7 +12,7 @@ bool target_open(struct target *target, const char *url, struct error *err)
     PGconn *conn = target->pipeline.conn = db_connect(url, "rowcast apply", DB_LINK_PLAIN, err);
     /* A send that blocked could not notice a link that has gone silent. */
     return conn && (PQsetnonblocking(conn, true) == 0 || db_error(err, conn, NULL)) &&
-           feed_install(conn, err) &&
+           feed_install(conn, err) && encoding_allow_raw(conn, err) &&
            session_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
 }
 
@@ -25,6 +27,26 @@ void target_close(struct target *target)
     target_forget_tables(target);
     pipeline_fini(&target->pipeline);
     buf_fini(&target->scratch);
+    buf_fini(&target->raw_line);
+}
+
+bool target_parse(struct target *target, struct record *record, const char *line, size_t len,
+                  struct error *err)
+{
+    if (!record_parse(record, line, len, err))
+        return false;
+    if (!record->raw.len)
+        return true;
+    if (encoding_is_raw(target->pipeline.conn))
+        return record_parse_raw(record, &target->raw_line, err);
+
+    struct buf position = {0};
+    position_add(&position, &record->position);
+    log_warning("the event at %s has bytes that are not UTF-8, which only a SQL_ASCII target can "
+                "hold; they become U+FFFD",
+                position.data);
+    buf_fini(&position);
+    return true;
 }
 
 PGresult *target_query(struct target *target, const char *sql, int param_count,
@@ -52,6 +74,8 @@ static bool load_columns(struct target *target, struct target_table *table, stru
         EQUALS,
         BEFORE,
         AFTER,
+        CAST,
+        IS_JSON,
         TAKES_JSON,
         TAKES_JSON_NULL,
         GENERATED,
@@ -71,6 +95,8 @@ static bool load_columns(struct target *target, struct target_table *table, stru
             .equals = arena_strdup(arena, PQgetvalue(rows, row, EQUALS)),
             .before_param = arena_strdup(arena, PQgetvalue(rows, row, BEFORE)),
             .after_param = arena_strdup(arena, PQgetvalue(rows, row, AFTER)),
+            .cast = arena_strdup(arena, PQgetvalue(rows, row, CAST)),
+            .is_json = db_flag(rows, row, IS_JSON),
             .takes_json = db_flag(rows, row, TAKES_JSON),
             .takes_json_null = db_flag(rows, row, TAKES_JSON_NULL),
             .generated = db_flag(rows, row, GENERATED),

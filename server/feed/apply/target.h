@@ -11,6 +11,8 @@ struct target_column {
     const char *sql_name;
     const char *equals;                     /* SQL that compares it with a value, as a key does */
     const char *before_param, *after_param; /* SQL that makes a parameter its value */
+    const char *cast;                       /* the same, for a value's text form */
+    bool is_json;                           /* json, and not jsonb */
     bool takes_json;                        /* its parameter is JSON, not a string's text */
     bool takes_json_null;                   /* null cannot mean NULL */
     bool generated, always_identity;
@@ -33,11 +35,16 @@ struct target {
     struct target_table *tables; /* by their names as events spell them */
     struct arena arena;
     struct buf scratch;
+    struct buf raw_line; /* of the latest event that had one */
 };
 
 /* Close it after a failure too. */
 MUST_CHECK bool target_open(struct target *target, const char *url, struct error *err);
 void target_close(struct target *target);
+
+/* Parses a line, with the source's own bytes if they are not UTF-8 and the target can hold them. */
+MUST_CHECK bool target_parse(struct target *target, struct record *record, const char *line,
+                             size_t len, struct error *err);
 
 /* Fails for a table that is missing, or that would not end up as the events say. */
 MUST_CHECK struct target_table *target_table(struct target *target, const struct record *record,

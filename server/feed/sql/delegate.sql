@@ -11,11 +11,12 @@ BEGIN
         'SELECT, INSERT, DELETE ON rowcast.journal_commits',
         'SELECT, UPDATE ON rowcast.journal_state',
         'SELECT, INSERT, UPDATE, DELETE ON rowcast.consumers, rowcast.consumer_tables',
-        'EXECUTE ON ROUTINE rowcast.journal_install, rowcast.journal_function_sql,
+        'EXECUTE ON ROUTINE rowcast.journal_install, rowcast.journal_drop_unused,
             rowcast.journal_triggers, rowcast.journal_sequence, rowcast.journal_number,
             rowcast.journal_settle_steps, rowcast.journal_begin_history, rowcast.journal_trim,
             rowcast.feed_capture, rowcast.feed_partitions, rowcast.feed_partitions_came,
-            rowcast.feed_partitions_moved, rowcast.feed_brought_rows']
+            rowcast.feed_partitions_moved, rowcast.feed_brought_rows, rowcast.feed_storage,
+            rowcast.feed_rewritten']
     LOOP
         EXECUTE format('GRANT %s TO %s', privilege, current_setting('rowcast.login')::regrole);
     END LOOP;

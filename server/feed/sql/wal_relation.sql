@@ -19,12 +19,13 @@ listed AS (
            type, modifier, false, generated, fill
     FROM now WHERE generated <> '' AND number NOT IN (SELECT coalesce(number, 0) FROM sent))
 SELECT rowcast.feed_column_json(name, type, modifier, is_key, generated, fill), number = 0, base.oid,
-       CASE WHEN element.typtype = 'e' THEN 'text[]' -- which outlives a renamed label
-            WHEN base.typtype IN ('c', 'r', 'm') OR base.typelem <> 0 AND base.typlen = -1
-              OR base.oid >= 16384 AND EXISTS (
-                     SELECT FROM pg_cast WHERE castsource = base.oid AND casttarget = 'json'::regtype)
-            THEN format_type(base.oid, -1) END
+       spelling,
+       -- An array of scalars is read as its base type, which outlives a renamed label or a new CHECK.
+       CASE WHEN spelling = 'array' AND element.typtype IN ('e', 'r', 'm') THEN 'text[]'
+            WHEN spelling = 'array' THEN format_type(element.typarray, -1)
+            WHEN spelling = 'opaque' THEN format_type(base.oid, -1) END
 FROM listed
+CROSS JOIN rowcast.feed_spelling(type) spelling
 LEFT JOIN pg_type base ON base.oid = rowcast.feed_base_type(type)
-LEFT JOIN pg_type element ON element.oid = base.typelem
+LEFT JOIN pg_type element ON element.oid = rowcast.feed_base_type(base.typelem)
 ORDER BY n, number

@@ -8,6 +8,9 @@ SET idle_session_timeout = 0;
 SET plan_cache_mode = force_generic_plan;
 SET enable_seqscan = off; -- a plan made while a table is empty lasts while it fills
 SET jit = off;
+SET extra_float_digits = 1; -- a revert compares values as text
+SET xmloption = content;
+SET array_nulls = on;
 DO $$
 BEGIN
     SET session_replication_role = replica;

@@ -73,27 +73,41 @@ static void list_unavailable(struct buf *out, const struct shape *shape, bool ha
             events_add_unavailable(out, column->name, &count);
 }
 
+/* A row before or after a change. Without its image, `texts` has those of its key alone. */
+struct stored_row {
+    struct copy_field image, texts;
+};
+
 static void write_event(struct events *events, const struct event *event, struct copy_field key,
-                        struct copy_field before, struct copy_field after)
+                        struct stored_row before, struct stored_row after)
 {
     if (!event_open(events, event))
         return;
+
     add_image(events->out, "", event->shape, key);
-    add_image(events->out, ",\"before\":", event->shape, before);
-    add_image(events->out, ",\"after\":", event->shape, after);
-    bool has_image = (event->op == 'd' ? before : after).data != NULL;
+    add_image(events->out, ",\"before\":", event->shape, before.image);
+    add_image(events->out, ",\"after\":", event->shape, after.image);
+    if (before.image.data || event->op == 'd')
+        events_add_texts(events->out, "before", before.texts.data, before.texts.len);
+    events_add_texts(events->out, "after", after.texts.data, after.texts.len);
+
+    bool has_image = (event->op == 'd' ? before : after).image.data != NULL;
     if (!has_image || event->shape->has_virtual)
         list_unavailable(events->out, event->shape, has_image);
     event_close(events, event);
 }
 
+/* An update that changed the key becomes a delete and an insert. */
 static void write_change(struct events *events, struct event event, struct copy_row *row)
 {
-    static const struct copy_field none;
+    static const struct stored_row none;
     struct copy_field key = copy_row_field(row);
     struct copy_field old_key = copy_row_field(row);
-    struct copy_field before = copy_row_field(row);
-    struct copy_field after = copy_row_field(row);
+    struct stored_row before = {.image = copy_row_field(row)};
+    struct stored_row after = {.image = copy_row_field(row)};
+    before.texts = copy_row_field(row);
+    after.texts = copy_row_field(row);
+
     if (old_key.data) {
         struct event removal = event;
         removal.op = 'd';
@@ -102,7 +116,8 @@ static void write_change(struct events *events, struct event event, struct copy_
         event.op = 'c';
         before = none;
     }
-    write_event(events, &event, key, before, after);
+    write_event(events, &event, key, event.op == 'c' ? none : before,
+                event.op == 'd' ? none : after);
 }
 
 static void enter_transaction(struct journal_events *events, struct copy_row *row)

@@ -82,11 +82,11 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
     if (visit == JOURNAL_AT_START && !(feed_install(conn, err) && journal_number(conn, err)))
         return advise_owner(err);
     const struct table_list *list = &setup->tables;
-    PGresult *tables = session_query(
-        conn,
-        "SELECT relation, label, option, problem, remedy FROM rowcast.feed_resolve($1, $2, $3)",
-        PARAMS(list->schemas.data, list->names.data, list->options.data), err);
-    bool ok = tables && provision_tables(conn, tables, visit, err);
+    PGresult *tables =
+        session_query(conn, asset_text("server/feed/sql/journal_tables.sql"),
+                      PARAMS(list->schemas.data, list->names.data, list->options.data), err);
+    bool ok = tables && provision_tables(conn, tables, visit, err) &&
+              db_ok(session_provision(conn, "CALL rowcast.journal_drop_unused()", NO_PARAMS, err));
     PQclear(tables);
     return ok || advise_owner(err);
 }

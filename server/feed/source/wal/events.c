@@ -1,6 +1,7 @@
 #include "feed/source/wal/events.h"
 
 #include "base/quote.h"
+#include "base/utf8.h"
 #include "feed/chunks.h"
 
 enum { MOST_UNCONVERTED_BYTES = 1024 * 1024 };
@@ -61,15 +62,53 @@ static void add_row(struct wal_events *events, const char *member,
     buf_add_char(out, '}');
 }
 
-static void write_event(struct wal_events *events, const struct row_change *change, char op,
-                        enum event_slot slot, bool with_before)
+/* The text forms that the row needs beside its JSON. */
+static void add_texts(struct buf *out, const struct wal_relation *relation, enum side side,
+                      enum part part)
+{
+    bool any = false;
+    VEC_EACH (column, &relation->columns) {
+        const struct pgoutput_value *value = value_of(column, side);
+        if (value->kind != PGOUTPUT_TEXT || (part == KEY_ONLY && !column->shape->is_key) ||
+            !value_needs_text(column->type, value->text, value->len))
+            continue;
+        if (any)
+            buf_add_char(out, ',');
+        else
+            buf_add_str(out, side == OLD ? ",\"before_text\":{" : ",\"after_text\":{");
+        buf_add(out, column->shape->name.at, column->shape->name.len);
+        buf_add_char(out, ':');
+        quote_json(out, value->text, value->len);
+        any = true;
+    }
+    if (any)
+        buf_add_char(out, '}');
+}
+
+/* Closing an event mends bytes that are not UTF-8, which must not happen around holes. */
+static bool fill_if_raw(struct wal_events *events, size_t line_at, size_t texts_at,
+                        struct error *err)
+{
+    const struct events *writer = &events->consumer->events;
+    const struct buf *texts = &events->values.texts;
+    return !writer->raw ||
+           (utf8_is_valid(writer->out->data + line_at, writer->out->len - line_at) &&
+            utf8_is_valid(buf_str(texts) + texts_at, texts->len - texts_at)) ||
+           wal_events_finish(events, err);
+}
+
+static bool write_event(struct wal_events *events, const struct row_change *change, char op,
+                        enum event_slot slot, bool with_before, struct error *err)
 {
     const struct wal_relation *relation = change->relation;
     struct events *writer = &events->consumer->events;
     struct event event = {op, events->change, slot, &relation->shape, &change->table->announced};
     enum side side = op == 'd' ? OLD : NEW;
     if (!event_open(writer, &event))
-        return;
+        return true;
+
+    size_t line_at = writer->out->len;
+    size_t texts_at = events->values.texts.len;
     add_row(events, "", relation, side, KEY_ONLY);
     if (with_before)
         add_row(events, ",\"before\":", relation, OLD, WHOLE_ROW);
@@ -80,6 +119,11 @@ static void write_event(struct wal_events *events, const struct row_change *chan
     else
         buf_add_str(writer->out, ",\"after\":null");
 
+    if (with_before)
+        add_texts(writer->out, relation, OLD, WHOLE_ROW);
+    if (side == NEW || change->moved_without_toast)
+        add_texts(writer->out, relation, NEW, side == NEW ? WHOLE_ROW : KEY_ONLY);
+
     size_t unavailable = 0;
     VEC_EACH (column, &relation->columns)
         if (value_of(column, side)->kind == PGOUTPUT_UNCHANGED)
@@ -87,7 +131,11 @@ static void write_event(struct wal_events *events, const struct row_change *chan
     if (change->moved_without_toast)
         add_row(events, side == OLD ? ",\"moved_to\":" : ",\"moved_from\":", relation,
                 side == OLD ? NEW : OLD, KEY_ONLY);
+
+    if (!fill_if_raw(events, line_at, texts_at, err))
+        return false;
     event_close(writer, &event);
+    return true;
 }
 
 static bool has_key(const struct wal_relation *relation, enum side side)
@@ -125,25 +173,27 @@ static void read_new_row_again(const struct row_change *change)
             continue;
         buf_printf(&key, "%c%.*s:", key.len ? ',' : '{', (int)column->shape->name.len,
                    column->shape->name.at);
-        quote_json(&key, column->new_value.text, column->new_value.len);
+        if (column->type.spelling == SPELLING_JSON)
+            buf_add(&key, column->new_value.text, column->new_value.len);
+        else
+            quote_json(&key, column->new_value.text, column->new_value.len);
     }
     buf_add_char(&key, '}');
     chunks_read_again(change->table, key.data);
     buf_fini(&key);
 }
 
-static void write_update(struct wal_events *events, struct row_change *change,
-                         enum pgoutput_old old)
+static bool write_update(struct wal_events *events, struct row_change *change,
+                         enum pgoutput_old old, struct error *err)
 {
-    if (old == PGOUTPUT_OLD_NONE || !key_changed(change->relation)) {
-        write_event(events, change, 'u', SLOT_CHANGE, old == PGOUTPUT_OLD_ROW);
-        return;
-    }
+    if (old == PGOUTPUT_OLD_NONE || !key_changed(change->relation))
+        return write_event(events, change, 'u', SLOT_CHANGE, old == PGOUTPUT_OLD_ROW, err);
+
     change->moved_without_toast = lacks_toast(change->relation);
     if (change->moved_without_toast)
         read_new_row_again(change);
-    write_event(events, change, 'd', SLOT_OLD_KEY, true);
-    write_event(events, change, 'c', SLOT_CHANGE, false);
+    return write_event(events, change, 'd', SLOT_OLD_KEY, true, err) &&
+           write_event(events, change, 'c', SLOT_CHANGE, false, err);
 }
 
 static bool write_change(struct wal_events *events, const struct pgoutput_message *message,
@@ -162,14 +212,12 @@ static bool write_change(struct wal_events *events, const struct pgoutput_messag
                                          "the WAL has a change to %s without its primary key",
                                          table->label),
                             err);
+
     struct row_change change = {.table = table, .relation = relation};
     if (message->kind == PGOUTPUT_UPDATE)
-        write_update(events, &change, wal_relation_old(relation, &message->change));
-    else if (message->kind == PGOUTPUT_INSERT)
-        write_event(events, &change, 'c', SLOT_CHANGE, false);
-    else
-        write_event(events, &change, 'd', SLOT_CHANGE, true);
-    return true;
+        return write_update(events, &change, wal_relation_old(relation, &message->change), err);
+    bool deletes = message->kind == PGOUTPUT_DELETE;
+    return write_event(events, &change, deletes ? 'd' : 'c', SLOT_CHANGE, deletes, err);
 }
 
 static void write_truncate(struct wal_events *events, struct pgoutput_list oids)

@@ -4,7 +4,7 @@
 #include "base/quote.h"
 #include "feed/session.h"
 
-enum { JSON, SENT, BASE_TYPE, CAST };
+enum { JSON, SENT, BASE_TYPE, SPELLING, CAST };
 
 static PGresult *describe(PGconn *conn, const struct pgoutput_relation *described,
                           struct error *err)
@@ -56,7 +56,8 @@ bool wal_relation_load(struct wal_relation *relation, PGconn *conn, struct value
     for (int row = 0; row < PQntuples(rows); row++) {
         struct wal_column column = {
             .shape = &relation->shape.columns.items[row],
-            .type = values_type(values, db_oid(rows, row, BASE_TYPE), db_text(rows, row, CAST)),
+            .type = values_type(values, db_oid(rows, row, BASE_TYPE),
+                                PQgetvalue(rows, row, SPELLING), db_text(rows, row, CAST)),
             .sent = db_flag(rows, row, SENT),
         };
         VEC_PUSH(&relation->columns, column);

@@ -2,22 +2,46 @@
 
 #include "base/log.h"
 #include "base/quote.h"
+#include "base/text.h"
 #include "db/types.h"
 #include "feed/events.h"
 #include "feed/session.h"
 
 #include <ctype.h>
 
-struct value_type values_type(struct values *values, Oid base, const char *cast)
+/* A jsonb value's text has no line breaks or outer spaces, so the rule for json serves it too. */
+static enum spelling spelling_named(const char *name)
+{
+    if (strcmp(name, "scalar") == 0)
+        return SPELLING_SCALAR;
+    if (strcmp(name, "json") == 0 || strcmp(name, "jsonb") == 0)
+        return SPELLING_JSON;
+    return strcmp(name, "array") == 0 ? SPELLING_ARRAY : SPELLING_OPAQUE;
+}
+
+bool value_needs_text(struct value_type type, const char *text, size_t len)
+{
+    if (type.spelling == SPELLING_ARRAY)
+        return len && *text == '[';
+    if (type.spelling == SPELLING_JSON && len)
+        return json_span_is_null((struct json_span){text, len}) || isspace((unsigned char)*text) ||
+               isspace((unsigned char)text[len - 1]) || memchr(text, '\n', len) ||
+               memchr(text, '\r', len);
+    return type.spelling == SPELLING_OPAQUE;
+}
+
+struct value_type values_type(struct values *values, Oid base, const char *spelling,
+                              const char *cast)
 {
     if (!cast)
-        return (struct value_type){base, -1};
+        return (struct value_type){base, spelling_named(spelling), -1};
+
     size_t i = 0;
     while (i < values->casts.count && strcmp(values->casts.items[i], cast) != 0)
         i++;
     if (i == values->casts.count)
         VEC_PUSH(&values->casts, mem_strdup(cast));
-    return (struct value_type){base, (int)i};
+    return (struct value_type){base, spelling_named(spelling), (int)i};
 }
 
 /* JSON has no number for NaN and Infinity. */
@@ -53,7 +77,8 @@ void values_add(struct values *values, struct buf *out, struct value_type type, 
                 size_t len)
 {
     if (type.conversion >= 0) {
-        VEC_PUSH(&values->holes, (struct hole){out->len, values->texts.len, type.conversion});
+        VEC_PUSH(&values->holes, (struct hole){out->len, values->texts.len, type.conversion,
+                                               type.spelling == SPELLING_OPAQUE});
         buf_add(&values->texts, text, len);
         buf_add_char(&values->texts, '\0');
         return;
@@ -88,9 +113,11 @@ static PGresult *ask(const struct values *values, PGconn *conn, struct hole *con
 {
     struct buf sql = {0};
     struct buf texts = {0};
+    bool guarded = holes[0]->opaque;
     buf_printf(&sql,
-               "SELECT to_json(text::%s) FROM unnest($1::text[]) WITH ORDINALITY v (text, n)"
-               " ORDER BY n",
+               "SELECT %s(text::%s) FROM rowcast.feed_pin_spelling(),"
+               " unnest($1::text[]) WITH ORDINALITY v (text, n) ORDER BY n",
+               guarded ? "rowcast.feed_json" : "to_json",
                values->casts.items[holes[0]->conversion]);
     buf_add_str(&texts, "{}");
     for (size_t i = 0; i < count; i++)
@@ -101,13 +128,15 @@ static PGresult *ask(const struct values *values, PGconn *conn, struct hole *con
     return result;
 }
 
+/* A domain's CHECK can raise any error, so this lists the ones that are not the value's fault. */
 static bool no_longer_fits(const struct error *err)
 {
-    static const char *const classes[] = {"22", "23", "42"}; /* bad data, constraint, no type */
-    for (size_t i = 0; i < COUNT_OF(classes); i++)
-        if (strncmp(err->sqlstate, classes[i], 2) == 0)
-            return true;
-    return false;
+    /* Connection, rollback, resources, locks, operator intervention, system. */
+    static const char *const passing[] = {"08", "40", "53", "55P03", "57", "58"};
+    for (size_t i = 0; i < COUNT_OF(passing); i++)
+        if (text_starts_with(err->sqlstate, passing[i]))
+            return false;
+    return *err->sqlstate != '\0';
 }
 
 /*

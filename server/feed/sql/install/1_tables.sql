@@ -37,22 +37,45 @@ BEGIN
 END
 $$;
 
--- `fill` is the JSON value that ADD COLUMN gave to the rows of its time.
+-- A column's name as statements see it now, or NULL if there is none. A REPEATABLE READ transaction
+-- that began before a migration still finds the old columns in pg_attribute.
+CREATE OR REPLACE FUNCTION rowcast.feed_column_name(root oid, number integer) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_column_privilege(root, number::smallint, 'SELECT') IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (pg_identify_object_as_address('pg_class'::regclass, root, number)).object_names[3];
+END
+$$;
+
+-- The columns that were added after this transaction's snapshot, among the next 100.
+CREATE OR REPLACE FUNCTION rowcast.feed_unseen_columns(root oid) RETURNS TABLE (number integer, name text)
+LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT n, found_name
+    FROM pg_class, generate_series(relnatts + 1, relnatts + 100) n, rowcast.feed_column_name(root, n) found_name
+    WHERE oid = root AND xmax <> 0 AND found_name IS NOT NULL;
+END
+$$;
+
+-- `fill` is from feed_fill(), if ADD COLUMN gave a value to the rows of its time.
 CREATE OR REPLACE FUNCTION rowcast.feed_columns(root oid)
 RETURNS TABLE (number integer, name text, type oid, modifier integer, key_order integer,
                generated "char", fill text)
 LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY WITH fills AS MATERIALIZED (
-        SELECT a.attname, min(left(substr(to_json(a.attmissingval)::text, 2), -1)) AS fill
+        SELECT a.attname, min(rowcast.feed_fill(a.attrelid, a.attnum)) AS fill
         FROM rowcast.feed_family(root) f JOIN pg_attribute a ON a.attrelid = f.oid
         WHERE a.atthasmissing GROUP BY a.attname)
-    SELECT a.attnum::integer, a.attname::text, a.atttypid, a.atttypmod,
+    SELECT a.attnum::integer, present_name, a.atttypid, a.atttypmod,
            array_position(k.conkey, a.attnum), a.attgenerated, fills.fill
     FROM pg_attribute a
     LEFT JOIN pg_constraint k ON k.conrelid = root AND k.contype = 'p'
     LEFT JOIN fills USING (attname)
-    WHERE a.attrelid = root AND a.attnum > 0 AND NOT a.attisdropped;
+    CROSS JOIN rowcast.feed_column_name(root, a.attnum) present_name
+    WHERE a.attrelid = root AND a.attnum > 0 AND present_name IS NOT NULL;
 END
 $$;
 
@@ -65,7 +88,7 @@ BEGIN
                   ',"key":', to_json(is_key),
                   CASE generated WHEN 's' THEN ',"generated":"stored"'
                                  WHEN 'v' THEN ',"generated":"virtual"' END,
-                  ',"fill":' || translate(fill, E'\r\n', '  '), '}');
+                  fill, '}');
 END
 $$;
 
@@ -85,7 +108,8 @@ BEGIN
 END
 $$;
 
--- The tables of a list such as ROWCAST_JOURNAL, in which a NULL name is a wildcard.
+-- The tables of a list such as ROWCAST_JOURNAL, in which a NULL name is a wildcard. That passes over
+-- what an extension has put in the schema for another owner, such as PostGIS's spatial_ref_sys.
 CREATE OR REPLACE FUNCTION rowcast.feed_resolve(schemas text[], names text[], options text[])
 RETURNS TABLE (relation oid, label text, option text, named boolean, problem text, remedy text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -93,7 +117,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(schemas, names, options) WITH ORDINALITY p (schema, name, option, n)
     LEFT JOIN pg_namespace s ON s.nspname = p.schema
     LEFT JOIN pg_class c ON c.relnamespace = s.oid AND CASE
-        WHEN p.name IS NULL THEN c.relkind IN ('r', 'p') AND NOT c.relispartition
+        WHEN p.name IS NULL THEN c.relkind IN ('r', 'p') AND NOT c.relispartition AND (
+            pg_has_role(c.relowner, 'USAGE') OR NOT EXISTS (
+                SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'))
         ELSE c.relname = p.name END
     LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
     CROSS JOIN concat(quote_ident(p.schema), '.',
@@ -111,4 +137,5 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 GRANT EXECUTE ON FUNCTION rowcast.feed_base_type, rowcast.feed_comparison, rowcast.feed_family,
-    rowcast.feed_columns, rowcast.feed_column_json, rowcast.feed_shape, rowcast.feed_resolve TO PUBLIC;
+    rowcast.feed_column_name, rowcast.feed_unseen_columns, rowcast.feed_columns,
+    rowcast.feed_column_json, rowcast.feed_shape, rowcast.feed_resolve TO PUBLIC;

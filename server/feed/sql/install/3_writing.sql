@@ -1,58 +1,52 @@
--- What writers run.
---
--- AFTER triggers fire late: a statement that the application's triggers or a cascade nest inside
--- another is journaled before the outer one's rows. A trigger's WHEN clause, though, is evaluated
--- the moment the row changes, so journal_step() notes the order there. While the changes that wait
--- for their trigger are all alike they share one place. Once others join them, each gets its own.
--- The state is {shared place, changes waiting, their kind or 0 once mixed}. Whoever forges it can
--- reorder their own transaction, but neither add a change nor hide one.
-CREATE OR REPLACE FUNCTION rowcast.journal_step(op text, relation oid, version tid, again boolean)
-RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    state bigint[] := nullif(current_setting('rowcast.journal_order', true), '')::bigint[];
-BEGIN
-    IF coalesce(state[2], 0) <= 0 THEN
-        state := ARRAY[nextval('rowcast.journal_ids'), 1, pg_trigger_depth() * 256 + ascii(op)];
-    ELSIF state[3] = pg_trigger_depth() * 256 + ascii(op) AND NOT again THEN
-        state[2] := state[2] + 1;
-    ELSE
-        state := ARRAY[state[1], state[2] + 1, 0];
-        INSERT INTO rowcast.journal_steps
-        VALUES (pg_current_xact_id(), concat(state[1], op, relation, version),
-                nextval('rowcast.journal_ids'));
-    END IF;
-    RETURN set_config('rowcast.journal_order', state::text, true) IS NOT NULL;
-END
-$$;
+-- What a journaled table's own functions (see 4_triggers.sql) call, and what writers may ask for.
 
--- SQL for a row's key, and for the names of the columns that differ between two rows.
-CREATE OR REPLACE FUNCTION rowcast.journal_expressions(
-    root oid, old_row text, new_row text, OUT old_key text, OUT new_key text, OUT changed text)
+-- SQL for the names of the columns that differ between two rows.
+CREATE OR REPLACE FUNCTION rowcast.journal_changed_sql(root oid, old_row text, new_row text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT format(template.key, old_row), format(template.key, new_row), template.changed
-    INTO old_key, new_key, changed
-    FROM (
-        SELECT $k$('{' || $k$ || coalesce(string_agg(
-                   format('%L || coalesce(to_json(%%1$s.%I)::text, ''null'')',
-                          replace(to_json(name) || ':', '%', '%%'), replace(name, '%', '%%')),
-                   $k$ || ',' || $k$ ORDER BY number) FILTER (WHERE key_order IS NOT NULL), $k$''$k$)
-               || $k$ || '}')$k$ AS key,
-               'array_remove(ARRAY[' || string_agg(
-                   format('CASE WHEN record_image_ne(ROW(%1$s.%3$I), ROW(%2$s.%3$I)) THEN %3$L END',
-                          old_row, new_row, name), ', ' ORDER BY number) || '], NULL)' AS changed
-        FROM rowcast.feed_columns(root)) template;
+    RETURN (SELECT 'array_remove(ARRAY[' || string_agg(
+                format('CASE WHEN record_image_ne(ROW(%1$s.%3$I), ROW(%2$s.%3$I)) THEN %3$L END',
+                       old_row, new_row, name), ', ' ORDER BY number) || '], NULL)'
+            FROM (SELECT number, name FROM rowcast.feed_columns(root)
+                  UNION ALL SELECT * FROM rowcast.feed_unseen_columns(root)) columns);
 END
 $$;
 
--- The table's {shape id, schema, name, columns, a query for those expressions of rows $1 and $2}.
+-- A statement that journals every row of the transition table `inserted`. `arguments` are SQL for
+-- the place, shape, relation, schema name and table name, for whether to store the image, and for the
+-- number of rows that share the place. Without that last one all do; the others get steps.
+CREATE OR REPLACE FUNCTION rowcast.journal_inserts_sql(root oid, VARIADIC arguments text[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parts record := rowcast.feed_row_sql(root, 'inserted');
+BEGIN
+    RETURN format($s$INSERT INTO rowcast.journal
+            (at, txid, place, shape, relation, op, schema_name, table_name, key, after, after_text, step)
+        SELECT clock_timestamp(), pg_current_xact_id(), %1$s, %2$s, %3$s, 'c', %4$s, %5$s, %7$s,
+               CASE WHEN %6$s THEN %8$s END, CASE WHEN %6$s THEN %9$s ELSE %10$s END, %11$s
+        FROM inserted$s$, VARIADIC arguments[1:6] || ARRAY[
+            parts.key, parts.image, parts.texts, parts.key_texts,
+            CASE WHEN arguments[7] IS NULL THEN 'NULL' ELSE format(
+                $s$%1$s::text || 'i' || nullif(greatest(row_number() OVER () - %2$s, 0), 0)::text$s$,
+                arguments[1], arguments[7]) END]);
+END
+$$;
+
+-- What it takes to journal a table whose function is out of date:
+--   1 to 4  its shape's id, schema, name and columns
+--   5       a query for the parts of a change from row $1 to row $2
+--   6       journal_inserts_sql(), with its arguments as parameters
 -- Volatile, so that it reads the catalog in a fresh snapshot.
 CREATE OR REPLACE FUNCTION rowcast.journal_facts(root regclass) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT ARRAY[s.id::text, s.schema_name, s.table_name, s.columns,
-                         format('SELECT %s, %s, %s', e.old_key, e.new_key, e.changed)]
-            FROM rowcast.feed_shape(root) s, rowcast.journal_expressions(root, '($1)', '($2)') e);
+    RETURN (SELECT ARRAY[
+                s.id::text, s.schema_name, s.table_name, s.columns,
+                'SELECT ' || concat_ws(', ', o.key, n.key, rowcast.journal_changed_sql(root, '($1)', '($2)'),
+                                       o.image, n.image, o.texts, n.texts, o.key_texts, n.key_texts),
+                rowcast.journal_inserts_sql(root, '$1', '$2', '$3', '$4', '$5', '$6', '$7')]
+            FROM rowcast.feed_shape(root) s, rowcast.feed_row_sql(root, '($1)') o,
+                 rowcast.feed_row_sql(root, '($2)') n);
 END
 $$;
 
@@ -110,21 +104,23 @@ $$;
 
 -- Runs with the writer's rights. Changes made under other rights, inside a SECURITY DEFINER
 -- function say, are left out: the copy's own triggers would run with those rights.
-CREATE OR REPLACE FUNCTION rowcast.journal_copy() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION rowcast.journal_copy(op text, relation oid, old_row anyelement, new_row anyelement)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    root regclass := coalesce(pg_partition_root(TG_RELID), TG_RELID);
+    root regclass := coalesce(pg_partition_root(relation), relation);
     asked record;
     old_key text;
     new_key text;
     changed text[];
+    before json;
+    after json;
 BEGIN
     IF current_user <> coalesce(nullif(current_setting('role'), 'none'), session_user) THEN
-        RETURN NULL;
+        RETURN;
     END IF;
     SELECT * INTO asked FROM rowcast.journal_status(root);
-    IF asked.copy_to = root THEN
-        RETURN NULL;
+    IF asked.copy_to = root OR asked.mode IS NULL THEN
+        RETURN;
     END IF;
     IF NOT has_table_privilege(root, 'SELECT') OR row_security_active(root) THEN
         RAISE insufficient_privilege USING
@@ -132,21 +128,22 @@ BEGIN
                              current_user, root),
             HINT = 'End the copying with rowcast.journal_request(NULL).';
     END IF;
-    IF TG_LEVEL = 'ROW' THEN
-        EXECUTE (rowcast.journal_facts(root))[5] INTO old_key, new_key, changed USING OLD, NEW;
+
+    IF op <> 't' THEN
+        EXECUTE (rowcast.journal_facts(root))[5] INTO old_key, new_key, changed, before, after
+        USING old_row, new_row;
     END IF;
     EXECUTE format('INSERT INTO %s (at, txid, op, schema_name, table_name, key, before, after, '
                    'changed) SELECT clock_timestamp(), pg_current_xact_id(), $1, nspname, relname, '
                    '$2, $3, $4, $5 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace '
                    'WHERE c.oid = $6', asked.copy_to)
-    USING translate(left(TG_OP, 1), 'IUDT', 'cudt'),
-          CASE TG_OP WHEN 'DELETE' THEN old_key ELSE new_key END::json,
-          CASE WHEN asked.mode IN ('before', 'full') THEN to_json(OLD) END,
-          CASE WHEN asked.mode IN ('after', 'full') THEN to_json(NEW) END,
-          CASE TG_OP WHEN 'UPDATE' THEN changed END, root;
-    RETURN NULL;
+    USING op, CASE op WHEN 'd' THEN old_key ELSE new_key END::json,
+          CASE WHEN op <> 'c' AND asked.mode IN ('before', 'full') THEN before END,
+          CASE WHEN op <> 'd' AND asked.mode IN ('after', 'full') THEN after END,
+          CASE op WHEN 'u' THEN changed END, root;
 END
 $$;
 
-GRANT EXECUTE ON FUNCTION rowcast.journal_step, rowcast.journal_expressions, rowcast.journal_facts,
-    rowcast.journal_request, rowcast.journal_status, rowcast.journal_copy TO PUBLIC;
+GRANT EXECUTE ON FUNCTION rowcast.journal_changed_sql, rowcast.journal_inserts_sql, rowcast.journal_facts,
+    rowcast.journal_request, rowcast.journal_status,
+    rowcast.journal_copy(text, oid, anyelement, anyelement) TO PUBLIC;

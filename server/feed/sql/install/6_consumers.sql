@@ -6,6 +6,7 @@ CREATE OR REPLACE FUNCTION rowcast.feed_capture(root oid, slot name) RETURNS tex
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT since::text FROM rowcast.journal_tables
     WHERE slot IS NULL AND relation = root AND triggers = rowcast.journal_triggers(root)
+      AND coalesce(pg_partition_root(root), root) = root
     UNION ALL
     SELECT concat(p.xmin, ':', r.oid) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
     WHERE pubname = slot AND prrelid = root AND pubinsert AND pubupdate AND pubdelete AND pubtruncate
@@ -22,11 +23,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Whether `leaf` may have held rows when that command of transaction `link` attached it. If the same
--- transaction made it, nobody else could write to it before.
+-- transaction made it, nobody else could write to it before. Rows written under a savepoint have a
+-- later transaction id, which SQL cannot trace to `link`. They show by coming first in the file, from
+-- a command that lies between CREATE and ATTACH and was not one that changed the catalog or built an index.
 CREATE OR REPLACE FUNCTION rowcast.feed_brought_rows(leaf regclass, link xid, command cid) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     brought boolean := pg_relation_size(leaf) > 0;
+    first record;
 BEGIN
     IF brought AND EXISTS (
         SELECT FROM pg_type WHERE typrelid = leaf AND xmin = link AND has_schema_privilege(typnamespace, 'USAGE')
@@ -34,6 +38,14 @@ BEGIN
     THEN
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE xmin = $1 AND cmin::text::bigint < $2)', leaf)
         INTO brought USING link, command::text::bigint;
+        EXECUTE format('SELECT xmin, cmin::text::bigint AS cmin FROM ONLY %s ORDER BY ctid LIMIT 1', leaf)
+        INTO first;
+        brought := brought OR (
+            age(first.xmin) < age(link) AND first.cmin < command::text::bigint
+            AND first.cmin > (SELECT cmin::text::bigint FROM pg_type WHERE typrelid = leaf)
+            AND first.cmin NOT IN (SELECT cmin::text::bigint FROM pg_depend WHERE xmin = link UNION ALL
+                                   SELECT cmin::text::bigint FROM pg_class WHERE xmin = link UNION ALL
+                                   SELECT cmin::text::bigint + 1 FROM pg_index WHERE xmin = link)) IS TRUE;
     END IF;
     RETURN brought;
 END
@@ -65,6 +77,38 @@ LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
                  split_part(p, ':', 3) AS link FROM unnest(known) p) was
     LEFT JOIN (rowcast.feed_family(root) f JOIN pg_inherits i ON i.inhrelid = f.oid JOIN pg_class c ON c.oid = f.oid)
            ON f.oid = was.oid AND was.file IN ('', f.relfilenode::text) AND was.link IN ('', i.xmin::text)
+$$;
+
+-- How the table is stored: its files, the versions of its columns and of its key's columns in the
+-- catalog, and each column's number. A crash empties an unlogged table, and resets the statistics.
+CREATE OR REPLACE FUNCTION rowcast.feed_storage(root oid) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object('files', files, 'columns', columns, 'key', key, 'numbers', numbers, 'crash', crash)
+    FROM (SELECT jsonb_object_agg(oid, relfilenode) AS files,
+                 CASE WHEN bool_or(relpersistence = 'u')
+                      THEN (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver) END AS crash
+          FROM rowcast.feed_family(root) WHERE relkind = 'r') family,
+         (SELECT jsonb_agg(version ORDER BY attnum) AS columns, jsonb_object_agg(attname, attnum) AS numbers,
+                 jsonb_agg(version ORDER BY attnum) FILTER (WHERE attnum = ANY (conkey)) AS key
+          FROM pg_attribute a LEFT JOIN pg_constraint ON conrelid = root AND contype = 'p',
+               concat(attnum, ':', a.xmin) version
+          WHERE attrelid = root AND attnum > 0 AND NOT attisdropped) attributes
+$$;
+
+-- What has changed without events between two results of feed_storage(): 'values', 'rows' if keys may
+-- have too, or NULL. ALTER COLUMN TYPE and a volatile default replace every file and change a column,
+-- whereas TRUNCATE and VACUUM FULL do only the first, and other migrations only the second. A name that
+-- has passed to another column leaves copies with the earlier column's values.
+CREATE OR REPLACE FUNCTION rowcast.feed_rewritten(was jsonb, now jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE
+        WHEN was ->> 'crash' <> now ->> 'crash' THEN 'rows'
+        WHEN new_files AND NOT was -> 'key' @> (now -> 'key') THEN 'rows'
+        WHEN new_files AND NOT was -> 'columns' @> (now -> 'columns') THEN 'values'
+        WHEN EXISTS (SELECT FROM jsonb_each(nullif(now -> 'numbers', 'null')) n
+                     WHERE was -> 'numbers' -> n.key <> n.value) THEN 'values' END
+    FROM (SELECT bool_and(was -> 'files' -> key <> value) AS new_files
+          FROM jsonb_each(nullif(now -> 'files', 'null'))) files
 $$;
 
 -- Makes the publication hold `roots` and no other table.

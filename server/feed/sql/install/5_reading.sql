@@ -19,7 +19,8 @@ BEGIN
     FROM (
         SELECT txid, min(id) AS first_id, max(id) AS last_id, max(at) AS at,
                sum(160 + coalesce(pg_column_size(key), 0) + coalesce(pg_column_size(before), 0)
-                       + coalesce(pg_column_size(after), 0)) AS bytes
+                       + coalesce(pg_column_size(after), 0) + coalesce(pg_column_size(before_text), 0)
+                       + coalesce(pg_column_size(after_text), 0)) AS bytes
         FROM rowcast.journal
         WHERE (txid = ANY (txids) OR txid >= from_txid AND txid < to_txid) AND id > after_id
         GROUP BY txid HAVING seen IS NULL OR pg_visible_in_snapshot(txid, seen)

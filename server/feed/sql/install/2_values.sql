@@ -1,0 +1,134 @@
+-- How the feed spells values.
+--
+-- A row's image is what to_json gives. That loses something of some values (the M of a geometry, an
+-- array's bounds, whether a null is JSON's or SQL's), so their text form goes beside the image, and
+-- `apply` prefers it. Snapshots and the journal build both with feed_row_sql(). The WAL brings text,
+-- and source/wal/values.c follows the same rules from there.
+
+-- Overrides, for this transaction, the settings under which a value would not read back as itself.
+CREATE OR REPLACE FUNCTION rowcast.feed_pin_spelling() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SET LOCAL extra_float_digits = 1;
+    SET LOCAL DateStyle = ISO;
+    IF current_setting('IntervalStyle') = 'sql_standard' THEN
+        SET LOCAL IntervalStyle = postgres;
+    END IF;
+END
+$$;
+
+-- What to_json does to values of a type:
+--   scalar       nothing is lost
+--   json, jsonb  a null looks like SQL's, and json loses its line breaks and outer white space
+--   array        of scalars, which loses bounds other than 1
+--   opaque       anything may be lost, and it may raise: it can reach a cast that is not PostgreSQL's.
+--                Composite types count, because their fields change without the table changing.
+CREATE OR REPLACE FUNCTION rowcast.feed_spelling(declared oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    base record;
+BEGIN
+    SELECT oid, typname, typtype, typelem, typlen INTO base
+    FROM pg_type WHERE oid = (SELECT rowcast.feed_base_type(declared));
+    IF base.oid IN ('json'::regtype, 'jsonb'::regtype) THEN
+        RETURN base.typname;
+    ELSIF base.typelem <> 0 AND base.typlen = -1 THEN
+        RETURN CASE WHEN base.oid NOT IN ('int2vector'::regtype, 'oidvector'::regtype)
+                     AND rowcast.feed_spelling(base.typelem) = 'scalar' THEN 'array' ELSE 'opaque' END;
+    END IF;
+    RETURN CASE WHEN base.typtype <> 'c' AND NOT EXISTS (
+                    SELECT FROM pg_cast WHERE castsource = base.oid AND casttarget = 'json'::regtype)
+                THEN 'scalar' ELSE 'opaque' END;
+END
+$$;
+
+-- to_json for an opaque value. Where that raises or gives no JSON, as PostGIS does for a curve and
+-- for NaN, the result is the value's text as a string.
+CREATE OR REPLACE FUNCTION rowcast.feed_json(value anyelement) RETURNS json
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_json(value)::text::json;
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    RETURN to_json(concat(value));
+END
+$$;
+
+-- SQL for whether the expression `value` needs its text form. It is valid for any type, in case the
+-- column has just been given another. concat() calls the output function, and never a cast.
+CREATE OR REPLACE FUNCTION rowcast.feed_needs_text_sql(spelling text, value text) RETURNS text
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format(CASE spelling
+        WHEN 'json' THEN $c$concat(%1$s) ~ E'^null$|^[ \t]|[ \t]$|[\r\n]'$c$
+        WHEN 'jsonb' THEN $c$pg_column_size(%1$s) < 16 AND concat(%1$s) = 'null'$c$
+        WHEN 'array' THEN $c$starts_with(concat(%1$s), '[')$c$
+        WHEN 'opaque' THEN 'num_nonnulls(%1$s) = 1' END, value)
+$$;
+
+-- The members "fill" and "fill_text" of a column in a schema event, each after a comma.
+CREATE OR REPLACE FUNCTION rowcast.feed_fill(relation oid, number smallint) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+SET extra_float_digits = 1 SET DateStyle = ISO AS $$
+DECLARE
+    spelling text;
+    exact text;
+    fill text;
+    needs_text boolean;
+BEGIN
+    SELECT rowcast.feed_spelling(atttypid), array_to_string(attmissingval, '') INTO spelling, exact
+    FROM pg_attribute WHERE attrelid = relation AND attnum = number;
+    EXECUTE 'SELECT ' || coalesce(rowcast.feed_needs_text_sql(spelling, '$1'), 'false')
+    INTO needs_text USING exact;
+
+    -- feed_json() cannot take an anyarray.
+    BEGIN
+        SELECT left(substr(to_json(attmissingval)::text, 2), -1)::json INTO fill
+        FROM pg_attribute WHERE attrelid = relation AND attnum = number;
+    EXCEPTION WHEN OTHERS OR assert_failure THEN
+        fill := to_json(exact);
+    END;
+    RETURN concat(',"fill":', translate(fill, E'\r\n', '  '),
+                  CASE WHEN needs_text THEN ',"fill_text":' || to_json(exact) END);
+END
+$$;
+
+-- SQL for the parts of an event, from the row of table `root` that is called `row_name`: a table
+-- alias, a record variable or a parameter in parentheses. All give json. The texts are objects of the
+-- columns that need their text form, or NULL if none does.
+CREATE OR REPLACE FUNCTION rowcast.feed_row_sql(
+    root oid, row_name text, OUT key text, OUT key_texts text, OUT image text, OUT texts text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    object CONSTANT text := $o$nullif('{' || array_to_string(ARRAY[%s], ',') || '}', '{}')::json$o$;
+BEGIN
+    WITH columns AS MATERIALIZED (
+        SELECT number, name, key_order IS NOT NULL AS is_key, rowcast.feed_spelling(type) AS spelling
+        FROM rowcast.feed_columns(root)
+        UNION ALL
+        SELECT number, name, false, 'opaque' FROM rowcast.feed_unseen_columns(root)),
+    parts AS (
+        SELECT number, name, is_key, spelling, value, label,
+               format(CASE spelling WHEN 'opaque' THEN 'rowcast.feed_json(%s)' ELSE 'to_json(%s)' END,
+                      value) AS json,
+               'CASE WHEN ' || rowcast.feed_needs_text_sql(spelling, value)
+                   || format(' THEN %s || to_json(concat(%s))::text END', label, value) AS member
+        FROM columns, format('%s.%I', row_name, name) value, quote_literal(to_json(name) || ':') label)
+    SELECT format($k$('{' || %s || '}')::json$k$, coalesce(
+               string_agg(format($k$%s || coalesce(%s::text, 'null')$k$, label, json), $k$ || ',' || $k$
+                          ORDER BY number) FILTER (WHERE is_key), $k$''$k$)),
+           string_agg(member, ', ' ORDER BY number) FILTER (WHERE is_key),
+           CASE WHEN bool_or(spelling = 'opaque')
+                THEN format('(SELECT to_json(image.*) FROM (SELECT %s) image)', string_agg(
+                    format('%s AS %I', CASE spelling WHEN 'opaque' THEN json ELSE value END, name),
+                    ', ' ORDER BY number))
+                WHEN starts_with(row_name, '(') THEN format('to_json(%s)', row_name)
+                ELSE format('to_json(%s.*)', row_name) END,
+           string_agg(member, ', ' ORDER BY number)
+    INTO key, key_texts, image, texts FROM parts;
+
+    key_texts := CASE WHEN key_texts IS NULL THEN 'NULL::json' ELSE format(object, key_texts) END;
+    texts := CASE WHEN texts IS NULL THEN 'NULL::json' ELSE format(object, texts) END;
+END
+$$;
+
+GRANT EXECUTE ON FUNCTION rowcast.feed_pin_spelling, rowcast.feed_spelling, rowcast.feed_json,
+    rowcast.feed_needs_text_sql, rowcast.feed_fill, rowcast.feed_row_sql TO PUBLIC;

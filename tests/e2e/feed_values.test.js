@@ -1,0 +1,212 @@
+// Whatever PostgreSQL can store, a copy holds exactly, and a revert restores exactly.
+// ROWCAST_SEED picks other values, and ROWCAST_ROWS more of them.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import { describe, test } from 'node:test';
+import { Random } from '../model/random.js';
+import { arrayOf, recordOf, valueMakers } from '../model/values.js';
+import { Feed, SOURCES, apply, applyFails, caughtUpFeed, changesIn, newFile, parseEvents } from '../support/feed.js';
+import { createDatabase, runRowcast } from '../support/index.js';
+
+const ROWS = Number(process.env.ROWCAST_ROWS || 8);
+const random = new Random(Number(process.env.ROWCAST_SEED || 1));
+const next = () => random.fraction();
+const { builtin, postgis, vector, ...contrib } = valueMakers(next);
+
+/** Every value's own text form, which to_json is not. */
+async function texts(db, table) {
+  const rows = await db.superuser(`
+    SET LOCAL extra_float_digits = 1; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres;
+    SELECT encode(textsend(t::text), 'escape') AS text FROM ${table} t`);
+  return rows.map(({ text }) => text).sort();
+}
+
+async function databases(t, count, { extensions = [], schema, options }) {
+  const all = [];
+  for (let i = 0; i < count; i++) {
+    const db = await createDatabase({ options });
+    t.after(() => db.close());
+    for (const name of extensions) {
+      if (!(await db.value('SELECT true FROM pg_available_extensions WHERE name = $1', [name]))) {
+        t.skip(`this PostgreSQL has no extension ${name}`);
+        return [];
+      }
+      await db.superuser(`CREATE EXTENSION ${name}`);
+    }
+    await db.query(schema);
+    all.push(db);
+  }
+  return all;
+}
+
+/** For each type: itself, an array, a domain, an array of that, a composite and an array of that. */
+function columnsOver(makers) {
+  const orNull = (make) => () => (next() < 0.15 ? null : make());
+  const types = [];
+  const columns = Object.entries(makers).flatMap(([type, maker], i) => {
+    types.push(`CREATE DOMAIN d${i} AS ${type}; CREATE TYPE r${i} AS (one ${type}, many ${type}[]);`);
+    const one = orNull(maker);
+    const many = orNull(() => arrayOf(one, next, { box: ';', geometry: ':', geography: ':' }[type]));
+    const record = orNull(() => recordOf(one(), many()));
+    return [
+      [type, one],
+      [`${type}[]`, many],
+      [`d${i}`, one],
+      [`d${i}[]`, many],
+      [`r${i}`, record],
+      [`r${i}[]`, orNull(() => arrayOf(record, next))],
+    ];
+  });
+  return { types: types.join('\n'), columns };
+}
+
+for (const [kind, extensions, makers] of [
+  ['built-in', [], { ...builtin, mood: () => (next() < 0.5 ? 'so "so"' : 'NULL') }],
+  ['contrib', Object.keys(contrib), Object.assign({}, ...Object.values(contrib))],
+  ['PostGIS', ['postgis'], postgis],
+  ['pgvector', ['vector'], vector],
+]) {
+  test(`random values of ${kind} types survive the snapshot, the journal, the WAL and a revert`, async (t) => {
+    const { types, columns } = columnsOver(makers);
+    const tables = [];
+    while (columns.length) tables.push({ name: `t${tables.length}`, columns: columns.splice(0, 60) });
+    const definitions = tables.map(
+      ({ name, columns }) => `CREATE TABLE ${name} (id int PRIMARY KEY, ${columns.map(([type], i) => `c${i} ${type}`)});
+                              ALTER TABLE ${name} REPLICA IDENTITY FULL;`,
+    );
+    const schema = `CREATE TYPE mood AS ENUM ('so "so"', 'NULL'); ${types} ${definitions.join('')}`;
+    const [db, ...copies] = await databases(t, 3, { extensions, schema });
+    if (!db) return;
+
+    // Defaults under which PostgreSQL's own output does not read back.
+    await db.query(`ALTER DATABASE ${db.name} SET extra_float_digits = 0;
+                    ALTER DATABASE ${db.name} SET DateStyle = 'SQL, DMY';
+                    ALTER DATABASE ${db.name} SET IntervalStyle = sql_standard`);
+    const all = (side) => Promise.all(tables.map(({ name }) => texts(side, name)));
+    async function write(from) {
+      for (const { name, columns } of tables) {
+        const excluded = columns.map((_, i) => `c${i} = excluded.c${i}`);
+        const sql = `INSERT INTO ${name} VALUES ($1, ${columns.map((_, i) => `$${i + 2}`)})
+                     ON CONFLICT (id) DO UPDATE SET ${excluded}`;
+        for (let id = from; id < from + ROWS; id++) await db.query(sql, [id, ...columns.map(([, make]) => make())]);
+      }
+    }
+
+    await write(0);
+    const original = await all(db);
+    const feeds = SOURCES.map((source) => new Feed(db, source, 'public.*'));
+    for (const [i, feed] of feeds.entries()) {
+      await apply(copies[i].url, await feed.text());
+      assert.deepEqual(await all(copies[i]), original);
+    }
+
+    await write(ROWS >> 1);
+    for (const { name } of tables) await db.query(`DELETE FROM ${name} WHERE id = 0; UPDATE ${name} SET id = -1 WHERE id = 1`);
+    const outputs = [];
+    for (const [i, feed] of feeds.entries()) {
+      outputs.push(await feed.text());
+      await apply(copies[i].url, outputs[i]);
+      assert.deepEqual(await all(copies[i]), await all(db));
+      await apply(copies[i].url, outputs[i], '--revert');
+      assert.deepEqual(await all(copies[i]), original);
+      await feed.drop();
+    }
+
+    const [journal, wal] = outputs.map((text) =>
+      changesIn(parseEvents(text)).map((event) => ({ ...event, source: null, position: null })),
+    );
+    assert.deepEqual(wal, journal);
+  });
+}
+
+for (const source of SOURCES) {
+  describe(`values in the ${source} feed`, () => {
+    test('have their text beside them only where JSON loses something', async (t) => {
+      const schema = 'CREATE TABLE docs (id int PRIMARY KEY, doc jsonb, list int[], docs jsonb[]); ALTER TABLE docs REPLICA IDENTITY FULL';
+      const [db] = await databases(t, 1, { schema });
+      const feed = await caughtUpFeed(db, source, 'docs');
+      await db.query(`INSERT INTO docs VALUES (1, '{}', '{1}', NULL), (2, 'null', '[0:0]={1}', '{"[1,2]","[3,4]"}')`);
+      const text = await feed.text();
+      const [plain, lossy] = changesIn(parseEvents(text));
+      assert.equal(plain.after_text, undefined);
+      assert.deepEqual(lossy.after, { id: 2, doc: null, list: [1], docs: [[1, 2], [3, 4]] });
+      assert.deepEqual(lossy.after_text, { doc: 'null', list: '[0:0]={1}', docs: '{"[1, 2]","[3, 4]"}' });
+
+      await db.query('UPDATE docs SET doc = NULL WHERE id = 2');
+      await applyFails(/changed since/, db.url, text, '--revert');
+    });
+
+    test('go on past a cast that raises, in rows, keys and defaults, before and after a migration', async (t) => {
+      const schema = `
+        CREATE TYPE odd AS ENUM ('a', 'b');
+        CREATE FUNCTION refuse(odd) RETURNS json LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
+        CREATE CAST (odd AS json) WITH FUNCTION refuse;
+        CREATE TABLE items (id odd PRIMARY KEY)`;
+      const [db, copy] = await databases(t, 2, { schema });
+      const feed = await caughtUpFeed(db, source, 'items');
+      await db.query(`INSERT INTO items VALUES ('a')`);
+      await db.query(`ALTER TABLE items ADD more odd[] DEFAULT '[2:2]={b}', ADD doc jsonb DEFAULT 'null';
+                      INSERT INTO items VALUES ('b', '{a}')`);
+      const text = await feed.text();
+      assert.deepEqual(changesIn(parseEvents(text))[0].after, { id: 'a' });
+      await apply(copy.url, text);
+      assert.deepEqual(await texts(copy, 'items'), await texts(db, 'items'));
+    });
+
+    test('find their rows by keys that JSON does not tell apart', async (t) => {
+      const schema = 'CREATE TABLE items (id int[] PRIMARY KEY, n int)';
+      const [db, copy] = await databases(t, 2, { schema });
+      await db.query(`INSERT INTO items SELECT array_fill(1, '{1}', ARRAY[n]), n FROM generate_series(1, 1200) n`);
+      const feed = new Feed(db, source, 'items', source === 'journal' ? { ROWCAST_JOURNAL: 'items=after' } : {});
+      const snapshot = await feed.text();
+      assert.equal(changesIn(parseEvents(snapshot)).length, 1200);
+      await db.query(`DELETE FROM items WHERE n = 5; UPDATE items SET id = '[0:0]={1}' WHERE n = 6`);
+      await apply(copy.url, snapshot + (await feed.text()));
+      assert.deepEqual(await texts(copy, 'items'), await texts(db, 'items'));
+    });
+
+    test('outlive a CHECK that their domain has since got', async (t) => {
+      const schema = `CREATE DOMAIN amount AS int; CREATE TYPE entry AS (n amount);
+                      CREATE TABLE items (id int PRIMARY KEY, list amount[], entry entry)`;
+      const [db, copy] = await databases(t, 2, { schema });
+      const feed = await caughtUpFeed(db, source, 'items');
+      await db.query(`INSERT INTO items VALUES (1, '{-1}', '(-1)')`);
+      const stored = await texts(db, 'items');
+      await db.query(`ALTER TABLE items DROP list, DROP entry;
+                      CREATE FUNCTION positive(int) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
+                      ALTER DOMAIN amount ADD CHECK (positive(VALUE))`);
+      const text = await feed.text();
+      assert.deepEqual(changesIn(parseEvents(text))[0].after.list, [-1]);
+      await apply(copy.url, text);
+      assert.deepEqual(await texts(copy, 'items'), stored);
+    });
+
+    test('keep bytes that are not UTF-8, in lines that are', async (t) => {
+      const schema = 'CREATE TABLE notes (id text PRIMARY KEY, words text[]); ALTER TABLE notes REPLICA IDENTITY FULL';
+      const [db, copy] = await databases(t, 2, { schema, options: "ENCODING SQL_ASCII LOCALE 'C'" });
+      const [unicode] = await databases(t, 1, { schema });
+      const bytes = (side) => side.query('SELECT md5(n::text) FROM notes n ORDER BY 1');
+      await db.query(`INSERT INTO notes SELECT E'\\xe9' || n, '{é}' FROM generate_series(1, 1001) n`);
+      const original = await bytes(db);
+      const feed = new Feed(db, source, 'notes');
+      const file = newFile();
+      await feed.text('--out', file);
+      await db.query(`INSERT INTO notes VALUES ('ok', '{fine}'), ('bad', ARRAY[E'caf\\xe9', 'é']);
+                      DELETE FROM notes WHERE id = E'\\xe97'`);
+      await feed.text('--out', file);
+
+      const text = new TextDecoder('utf-8', { fatal: true }).decode(fs.readFileSync(file));
+      const [fine, bad] = changesIn(parseEvents(text)).slice(1001);
+      assert.equal(fine.raw, undefined);
+      assert.deepEqual(bad.after.words, ['caf\ufffd', 'é']);
+      await apply(copy.url, text);
+      assert.deepEqual(await bytes(copy), await bytes(db));
+      await apply(copy.url, text, '--revert');
+      assert.deepEqual(await bytes(copy), original);
+
+      const { code, stderr } = await runRowcast(['apply', '--to', unicode.url, file]);
+      assert.match(stderr, /not UTF-8.*U\+FFFD/);
+      assert.equal(code, 0);
+    });
+  });
+}
