@@ -89,14 +89,15 @@ static bool renew_coverage(struct survey *survey, struct survey_memory *memory, 
         coverage_unref(coverage);
         return false;
     }
-    if (!previous || fingerprint != memory->fingerprint || survey->doubts.count ||
+    if (!previous || fingerprint != memory->fingerprint ||
+        coverage->catalog->fingerprint != memory->fingerprint || survey->doubts.count ||
         coverage->mode != previous->mode) {
         coverage_unref(survey->coverage);
         survey->coverage = coverage_ref(coverage);
     }
     coverage_unref(previous);
     memory->coverage = coverage;
-    memory->fingerprint = fingerprint;
+    memory->fingerprint = coverage->catalog->fingerprint;
     return true;
 }
 

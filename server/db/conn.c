@@ -47,6 +47,8 @@ struct db_conn {
     size_t prepared_bytes;
     uint64_t last_name; /* starts at random, since a pooler's backend may hold others' statements */
     bool plans_are_stale;
+    uint64_t plans_tag; /* what all of the backend's plans were made under, if they are trusted */
+    bool plans_are_trusted;
 
     bool pooled, broken, loss_reported, closed, dispatching;
 };
@@ -119,6 +121,7 @@ static void end_batch(struct db_conn *conn, struct reply reply)
 {
     bool failed = conn->batch_failed || conn->broken;
     conn->batch_failed = false;
+    conn->plans_are_trusted &= !failed;
     if (!reply.on_done)
         return;
     if (failed) {
@@ -373,6 +376,7 @@ void db_begin(struct db_conn *conn, const char *begin_sql)
     if (is_due || conn->pooled)
         clear_prepared(conn);
     conn->plans_are_stale = false;
+    conn->plans_are_trusted &= !conn->pooled;
 }
 
 /* Not at the next BEGIN: PgBouncer would also forget what is prepared before it has the reply. */
@@ -402,6 +406,20 @@ void db_conn_forget_plans(struct db_conn *conn)
 {
     clear_prepared(conn);
     conn->plans_are_stale = true;
+    conn->plans_are_trusted = false;
+}
+
+void db_use_plans(struct db_conn *conn, uint64_t tag)
+{
+    if (!conn->plans_are_trusted || conn->plans_tag != tag)
+        db_send_sql(conn, "discard plans");
+    conn->plans_tag = tag;
+    conn->plans_are_trusted = true;
+}
+
+void db_conn_distrust_plans(struct db_conn *conn)
+{
+    conn->plans_are_trusted = false;
 }
 
 void db_conn_set_patience(struct db_conn *conn, long patience_ms)

@@ -12,6 +12,7 @@
 
 #include <ev.h>
 #include <libpq-fe.h>
+#include <stdint.h>
 
 struct db_conn;
 
@@ -76,3 +77,13 @@ bool db_conn_is_lost(const struct db_conn *conn);
 
 /* A prepared statement keeps its parameters' and results' types, which a migration can outdate. */
 void db_conn_forget_plans(struct db_conn *conn);
+
+/*
+ * Has the backend plan everything anew, inside functions too, unless its plans were made since a
+ * call with the same `tag`. They are not kept past a failed batch, which may have skipped a check,
+ * nor past a transaction behind a pooler, where the next backend holds others' plans.
+ */
+void db_use_plans(struct db_conn *conn, uint64_t tag);
+
+/* Makes the next db_use_plans() drop them whatever its tag. */
+void db_conn_distrust_plans(struct db_conn *conn);

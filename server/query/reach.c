@@ -19,7 +19,7 @@ struct table_reach {
     struct reads *by_role; /* NULL unless it is listed */
     const struct hidden_table *hidden;
     bool is_captured;
-    struct rules for_reads, for_writes;
+    struct rules rules;
 };
 
 struct builder {
@@ -38,14 +38,10 @@ static struct table_reach *reach_of_table(const struct catalog *catalog, const s
     return (struct table_reach *)&catalog->reachings[table - catalog->tables];
 }
 
-static void prepare_table(struct catalog *catalog, const struct table *table,
-                          bool some_function_folds)
+static void prepare_table(struct catalog *catalog, const struct table *table)
 {
     struct table_reach *reach = reach_of_table(catalog, table);
-    reach->for_reads = rules_of(catalog, table, false);
-    reach->for_writes = rules_of(catalog, table, true);
-    reach->for_reads.fold_identity |= some_function_folds && reach->for_reads.may_call_any;
-    reach->for_writes.fold_identity |= some_function_folds && reach->for_writes.may_call_any;
+    reach->rules = rules_of(catalog, table);
     reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
     for (size_t role = 0; role < catalog->role_count; role++) {
         struct reads reads = reach->by_role[role] = reads_of(catalog, table, (int)role);
@@ -56,13 +52,10 @@ static void prepare_table(struct catalog *catalog, const struct table *table,
 
 void reach_prepare(struct catalog *catalog)
 {
-    bool some_function_folds = false;
-    for (size_t i = 0; i < catalog->function_count && !some_function_folds; i++)
-        some_function_folds = function_folds_identity(catalog, &catalog->functions[i]);
     catalog->reachings = ARENA_NEW(&catalog->arena, struct table_reach, catalog->table_count);
     for (size_t i = 0; i < catalog->table_count; i++)
         if (catalog->tables[i].listed)
-            prepare_table(catalog, &catalog->tables[i], some_function_folds);
+            prepare_table(catalog, &catalog->tables[i]);
 }
 
 void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
@@ -72,7 +65,7 @@ void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
     if (!reader || !reader->listed || !table)
         return;
     struct table_reach *reach = reach_of_table(catalog, reader);
-    struct hidden_table hidden = {reach->hidden, table, rules_of(catalog, table, false)};
+    struct hidden_table hidden = {reach->hidden, table, rules_of(catalog, table)};
     reach->hidden = arena_copy(&catalog->arena, &hidden, sizeof hidden);
     reach_of_table(catalog, table_partition_root(table))->is_captured = true;
 }
@@ -82,10 +75,9 @@ bool reach_needs_capture(const struct catalog *catalog, const struct table *tabl
     return reach_of_table(catalog, table)->is_captured;
 }
 
-struct rules reach_rules(const struct catalog *catalog, const struct table *table, bool for_writes)
+struct rules reach_rules(const struct catalog *catalog, const struct table *table)
 {
-    const struct table_reach *reach = reach_of_table(catalog, table);
-    return for_writes ? reach->for_writes : reach->for_reads;
+    return reach_of_table(catalog, table)->rules;
 }
 
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
@@ -180,7 +172,7 @@ static void add_table(struct builder *builder, const struct table *table, const 
     builder->reach->signature =
         hash_more(builder->reach->signature, &reads->signature, sizeof(uint64_t));
     builder->reach->rules_version += reads->rules_version;
-    add_rules(builder, reach_rules(plan->catalog, table, false));
+    add_rules(builder, reach_rules(plan->catalog, table));
 
     bool by_key = is_captured_by_key(table) && is_captured_by_key(plan->table) &&
                   (link ? link->roots_sql : plan->keyed_sql);
@@ -317,7 +309,8 @@ static void finish(struct builder *builder)
     reach->traps_errors = effects & (TRAPS_ERRORS | OPAQUE);
     reach->lock_sql = reach->traps_errors ? lock_sql(builder) : NULL;
     reach->sets_settings = effects & SETS_SETTINGS;
-    reach->versions.count = reach->shared ? 0 : builder->versions.count;
+    reach->versions.count = builder->versions.count;
+    reach->versions.rights = &builder->plan->catalog->rights;
     reach->versions.items =
         arena_copy(arena, builder->versions.items, reach->versions.count * sizeof(struct version));
 }

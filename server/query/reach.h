@@ -71,7 +71,7 @@ struct reach {
     const char *login_terms_sql;
     int term_count; /* of both */
 
-    struct versions versions; /* to check after a read; none if it is shared */
+    struct versions versions; /* to check after a read */
     uint64_t rules_version;   /* of the policies, views and functions in its routes, or 0 */
     /*
      * With `traps_errors`, for the login role to run first: it locks the watched tables that it
@@ -111,7 +111,7 @@ bool route_is_narrow(const struct route *route);
 bool reach_needs_capture(const struct catalog *catalog, const struct table *table);
 
 /* For a listed table. */
-struct rules reach_rules(const struct catalog *catalog, const struct table *table, bool for_writes);
+struct rules reach_rules(const struct catalog *catalog, const struct table *table);
 
 /* For advice. A policy that has every subscriber asked about every write to `table`, or NULL. */
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,

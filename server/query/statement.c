@@ -152,9 +152,9 @@ static bool compile_write(struct sql *sql, const struct request *request)
     return true;
 }
 
-static void add_rules(struct statement *statement, const struct table *table, bool for_writes)
+static void add_rules(struct statement *statement, const struct table *table)
 {
-    struct rules rules = reach_rules(statement->query.catalog, table, for_writes);
+    struct rules rules = reach_rules(statement->query.catalog, table);
     statement->fresh_plans |= rules.fold_identity;
     version_check_add(&statement->check, rules.versions);
 }
@@ -162,9 +162,9 @@ static void add_rules(struct statement *statement, const struct table *table, bo
 static void add_rules_below(struct statement *statement, const struct node *node)
 {
     for (const struct node *embed = node->children; embed; embed = embed->next) {
-        add_rules(statement, embed->table, false);
+        add_rules(statement, embed->table);
         if (node_junction(embed))
-            add_rules(statement, node_junction(embed), false);
+            add_rules(statement, node_junction(embed));
         add_rules_below(statement, embed);
     }
 }
@@ -190,7 +190,9 @@ bool statement_compile(struct statement *statement, const struct request *reques
         statement->params =
             arena_copy(&query->arena, sql.params.items, sql.params.count * sizeof(const char *));
         statement->param_count = (int)sql.params.count;
-        add_rules(statement, query->root->table, request->action != ACTION_READ);
+        /* Through triggers, cascades, defaults and constraints, a write can run any function. */
+        statement->fresh_plans = request->action != ACTION_READ;
+        add_rules(statement, query->root->table);
         add_rules_below(statement, query->root);
     }
     sql_fini(&sql);

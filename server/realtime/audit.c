@@ -64,35 +64,40 @@ static void send_storage_check(struct audit *audit, struct db_conn *conn)
 static void on_versions(void *context, PGresult *result)
 {
     struct audit *audit = context;
-    if (!db_flag(result, 0, VERSIONS_MATCH))
+    if (audit->rights.failed || !db_flag(result, 0, VERSIONS_MATCH))
         audit->verdict = RULES_MOVED;
     else if (!db_flag(result, 0, VERSIONS_ARE_LATEST))
         audit->verdict = RULES_IN_DOUBT;
     PQclear(result);
 }
 
-static void send_version_check(struct audit *audit, struct db_conn *conn)
-{
-    version_check_fini(&audit->check);
-    for (const struct read *read = audit->reads; read < audit->reads_end; read++)
-        if (read == audit->reads || read->versions.items != read[-1].versions.items)
-            version_check_add(&audit->check, read->versions);
-    if (!audit->check.versions.count)
-        return;
-    struct db_statement check = version_check_statement(&audit->check);
-    check.plan_owner = -1; /* a request's plan may scan the table instead of the index */
-    db_send(conn, &check, on_versions, audit);
-}
-
-void audit_send(struct audit *audit, struct db_conn *conn, struct read *reads, size_t count,
-                bool checks_rules)
+void audit_begin(struct audit *audit, struct db_conn *conn, struct read *reads, size_t count,
+                 bool checks_rules)
 {
     audit->reads = reads;
     audit->reads_end = reads + count;
     audit->verdict = RULES_HOLD;
+
+    version_check_fini(&audit->check);
+    for (const struct read *read = reads; checks_rules && read < audit->reads_end; read++)
+        if (read == reads || read->versions.items != read[-1].versions.items)
+            version_check_add(&audit->check, read->versions);
+    if (audit->check.rights)
+        rights_check_begin(&audit->rights, conn, audit->check.rights);
+    else if (!checks_rules)
+        db_conn_distrust_plans(conn);
+}
+
+void audit_end(struct audit *audit, struct db_conn *conn)
+{
     send_storage_check(audit, conn);
-    if (checks_rules)
-        send_version_check(audit, conn);
+    if (!audit->check.rights)
+        return;
+
+    rights_check_end(&audit->rights, conn);
+    struct db_statement check = version_check_statement(&audit->check);
+    check.plan_owner = -1; /* a request's plan may scan the table instead of the index */
+    db_send(conn, &check, on_versions, audit);
 }
 
 static void on_second_look(struct question *question, bool versions_match)

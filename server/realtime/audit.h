@@ -1,7 +1,8 @@
 /*
  * Whether a batch's answers can be believed. PostgreSQL reads by the latest catalog, whatever the
  * snapshot: a table that was rewritten since looks empty, and a policy that was changed since may
- * have kept one identity's claims in a plan (versions.h).
+ * have kept one identity's claims in a plan (versions.h). The same goes for roles' rights
+ * (rights.h).
  */
 #pragma once
 
@@ -16,16 +17,17 @@ struct audit {
     /* The audit's own. */
     struct read *reads, *reads_end;
     struct version_check check;
+    struct rights_check rights;
     struct question second_look;
     void (*on_settled)(struct audit *audit);
 };
 
-/*
- * Follows the reads in their pipeline, with enable_seqscan off, and fails those of rewritten
- * tables. Unless it `checks_rules`, they are taken to hold.
- */
-void audit_send(struct audit *audit, struct db_conn *conn, struct read *reads, size_t count,
-                bool checks_rules);
+/* Goes before the reads in their pipeline. Unless it `checks_rules`, they are taken to hold. */
+void audit_begin(struct audit *audit, struct db_conn *conn, struct read *reads, size_t count,
+                 bool checks_rules);
+
+/* Follows the reads, with enable_seqscan off, and fails those of rewritten tables. */
+void audit_end(struct audit *audit, struct db_conn *conn);
 
 /* After the batch has succeeded. Calls back, usually at once, when the verdict is not in doubt. */
 void audit_settle(struct audit *audit, struct lookout *lookout,

@@ -163,8 +163,7 @@ static void send_audit(struct reader *reader)
 {
     long timeout_ms = reader->mode.timeout_ms ? reader->mode.timeout_ms : AUDIT_TIMEOUT_MS;
     send_settings(reader, (struct mode){timeout_ms, .one_plan = true});
-    audit_send(&reader->audit, reader->conn, reader->reads.items + reader->batch_start,
-               reader->batch_end - reader->batch_start, !reader->rules_moved);
+    audit_end(&reader->audit, reader->conn);
 }
 
 static void on_batch_done(void *context, const struct error *err);
@@ -175,6 +174,8 @@ static void send_batch(struct reader *reader)
     bool in_isolation = false;
     bool waits_for_locks = false;
     reader->lock_sql = NULL;
+    audit_begin(&reader->audit, reader->conn, reader->reads.items + reader->batch_start,
+                reader->batch_end - reader->batch_start, !reader->rules_moved);
     for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
         struct read *read = &reader->reads.items[i];
         bool opens = !read->sequel || !sent_previous;

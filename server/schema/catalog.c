@@ -26,11 +26,21 @@ static bool check_nothing_vanished(struct loader *loader)
     return is_whole;
 }
 
+static bool fetch_fingerprint(PGconn *conn, uint64_t *fingerprint, struct error *err)
+{
+    PGresult *sum = db_query(conn, asset_text("server/schema/fingerprint.sql"), NO_PARAMS, err);
+    if (sum)
+        *fingerprint = hash_str(PQgetvalue(sum, 0, 0));
+    return db_ok(sum);
+}
+
 static bool run_steps(struct loader *loader)
 {
     bool ok = db_run(loader->conn, asset_text("server/schema/begin.sql"), loader->err) &&
               load_definitions(loader) && load_tables(loader) && load_overloads(loader) &&
-              load_functions(loader) && load_listing(loader) && check_nothing_vanished(loader);
+              load_functions(loader) && load_listing(loader) && load_rights(loader) &&
+              fetch_fingerprint(loader->conn, &loader->catalog->fingerprint, loader->err) &&
+              check_nothing_vanished(loader);
     db_rollback(loader->conn);
     return ok;
 }
@@ -105,17 +115,17 @@ struct catalog *catalog_refresh(PGconn *conn, const struct settings *settings,
 bool catalog_fingerprint(PGconn *conn, const struct catalog *latest, uint64_t *fingerprint,
                          struct error *err)
 {
-    struct buf sql = {0};
-    buf_printf(&sql, "%s%s", asset_text("server/schema/lapses.sql"),
-               asset_text("server/schema/fingerprint.sql"));
-    PGresult *sum = db_query_pinned(conn, sql.data, NO_PARAMS, err);
-    buf_fini(&sql);
-    if (!sum)
+    uint64_t rights = 0;
+    if (!db_run(conn, DB_BEGIN_PINNED_SQL, err) || !fetch_fingerprint(conn, fingerprint, err) ||
+        (latest && !rights_fetch_digest(conn, &latest->rights, &rights, err)) ||
+        !db_run(conn, "COMMIT", err)) {
+        db_rollback(conn);
         return false;
-    /* The lock that kept a text from `latest` may go with no trace in the catalog. */
-    bool try_again = latest && latest->index->incomplete;
-    *fingerprint = try_again ? random_u64() : hash_str(PQgetvalue(sum, 0, 0));
-    PQclear(sum);
+    }
+
+    /* A lock that kept a text from `latest` may go without a trace, as may a right that it saw. */
+    if (latest && (latest->index->incomplete || rights != latest->rights.digest))
+        *fingerprint = random_u64();
     return true;
 }
 

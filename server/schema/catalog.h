@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/settings.h"
+#include "schema/rights.h"
 
 #include <libpq-fe.h>
 #include <stdint.h>
@@ -94,6 +95,7 @@ struct table {
     const struct policy *policies;
     size_t policy_count;
     uint64_t version; /* the sum of the xmin of its policies and rules, a view's query among them */
+    uint64_t children_version; /* the same of the rows that attach its partitions or children */
 
     const char *view_sql; /* NULL if a lock kept it from being read */
     bool security_invoker;
@@ -183,6 +185,8 @@ struct catalog {
 
     const struct client_role *roles; /* as the settings' client_roles */
     size_t role_count;
+    struct rights rights;
+    uint64_t fingerprint; /* in the snapshot that it was read in */
     const struct catalog_note *notes;
     size_t note_count;
 

@@ -1,6 +1,6 @@
 -- A sum over the versions of the catalog's rows. VACUUM and ANALYZE change rows in place, which
 -- keeps their xmin. Objects made by initdb have oids below 16384, so indexes can skip them.
-schemas as (
+with schemas as (
     select oid, xmin, nspname from pg_namespace where nspname !~ '^pg_(temp|toast)'
 ),
 relations as (
@@ -18,7 +18,7 @@ versions (oid, xmin) as (
     union all select indexrelid, xmin from pg_index
               where indisunique and indrelid in (select oid from relations)
     union all select inhrelid, xmin from pg_inherits
-              where inhrelid in (select oid from relations)
+              where inhparent in (select oid from relations)
     union all select oid, xmin from pg_policy where polrelid in (select oid from relations)
     union all select oid, xmin from pg_trigger where tgrelid in (select oid from relations)
     union all select oid, xmin from pg_rewrite
@@ -41,4 +41,3 @@ select (select sum(hashoidextended(oid, xmin::text::int8)) from versions)
      + (select sum(hashtextextended(
                    (oid, rolname, rolsuper, rolinherit, rolbypassrls, rolreplication)::text, 0))
         from pg_roles)
-     + (select coalesce(sum(of_roles + of_children), 0) from lapses)

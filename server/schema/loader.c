@@ -11,8 +11,7 @@ PGresult *loader_query(struct loader *loader, const char *name)
 {
     struct buf path = {0}, sql = {0};
     buf_printf(&path, "server/schema/%s.sql", name);
-    buf_printf(&sql, "%s%s%s", asset_text("server/schema/lapses.sql"),
-               asset_text("server/schema/scope.sql"), asset_text(path.data));
+    buf_printf(&sql, "%s%s", asset_text("server/schema/scope.sql"), asset_text(path.data));
     PGresult *result = db_query(loader->conn, sql.data, 1, &loader->role_names, loader->err);
     buf_fini(&path);
     buf_fini(&sql);

@@ -76,3 +76,4 @@ MUST_CHECK bool load_tables(struct loader *loader);
 MUST_CHECK bool load_overloads(struct loader *loader);
 MUST_CHECK bool load_functions(struct loader *loader);
 MUST_CHECK bool load_listing(struct loader *loader);
+MUST_CHECK bool load_rights(struct loader *loader);

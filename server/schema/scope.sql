@@ -1,4 +1,5 @@
 -- Goes before each query that reads the catalog. $1 lists the client roles.
+with recursive
 clients as (
     select r.oid, 1::int8 << (given.position - 1)::int as bit
     from unnest($1::text[]) with ordinality as given (name, position)

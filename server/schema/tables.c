@@ -41,6 +41,7 @@ static void read_table(struct loader *loader, struct row row, struct table *tabl
         .selectable_by = row_number(row, "selectable_by"),
         .sees_every_row = row_bool(row, "sees_every_row"),
         .version = row_number(row, "rules_version"),
+        .children_version = row_number(row, "children_version"),
         .view_sql = loader_definition(loader, DEFINITION_VIEW, row_oid(row, "oid")),
         .security_invoker = row_bool(row, "security_invoker"),
         .has_app_triggers = row_bool(row, "has_app_triggers"),

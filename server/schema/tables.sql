@@ -18,11 +18,9 @@ select c.oid, c.nspname as schema, c.relname as name, c.relkind as kind, c.relow
        (select array_to_string(conkey, ' ') from pg_constraint
         where conrelid = c.oid and contype = 'p') as key,
        (select sum(xmin::text::int8) from pg_rewrite where ev_class = c.oid) as rules_version,
+       (select sum(xmin::text::int8) from pg_inherits where inhparent = c.oid) as children_version,
        -- Only for the signature.
-       c.version, c.relfilenode, c.relacl, case when c.relkind = 'v' then o.rights end as owner_rights,
-       case when c.relrowsecurity then lapses.of_roles end as role_lapses,
-       case when c.relkind = 'p' or c.relhassubclass then lapses.of_children end as child_lapses
+       c.version, c.relfilenode, c.relacl, case when c.relkind = 'v' then o.rights end as owner_rights
 from relations c
 join owners o on o.oid = c.relowner
-left join lapses on true
 order by c.oid

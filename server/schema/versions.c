@@ -7,6 +7,8 @@ void version_check_add(struct version_check *check, struct versions versions)
 {
     for (size_t i = 0; i < versions.count; i++)
         VEC_PUSH(&check->versions, versions.items[i]);
+    if (versions.count)
+        check->rights = versions.rights;
 }
 
 static int compare_versions(const void *left, const void *right)
@@ -24,7 +26,7 @@ static void spell_params(struct version_check *check)
     VEC_SORT(&check->versions, compare_versions);
     buf_add_str(&check->relations, "{}");
     buf_add_str(&check->functions, "{}");
-    uint64_t sum = 0;
+    uint64_t sum = check->rights->bypassing_sum;
     VEC_EACH (version, &check->versions) {
         if (version > check->versions.items && compare_versions(version - 1, version) == 0)
             continue;
@@ -36,6 +38,7 @@ static void spell_params(struct version_check *check)
     check->params[0] = check->relations.data;
     check->params[1] = check->functions.data;
     check->params[2] = check->sum.text;
+    check->params[3] = check->rights->params[0];
 }
 
 struct db_statement version_check_statement(struct version_check *check)

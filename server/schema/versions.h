@@ -1,7 +1,7 @@
 /*
- * Whether the policies, views and functions that a statement runs are still those that the catalog
- * saw. PostgreSQL plans by the latest ones, whatever the snapshot; and a newer one may call a
- * function that is wrongly marked IMMUTABLE, which would keep one identity's claims in a plan.
+ * Whether the policies, views, functions and partitions under a statement are still those that the
+ * catalog saw. PostgreSQL plans by the latest ones, whatever the snapshot; and a newer one may call
+ * a function that is wrongly marked IMMUTABLE, which would keep one identity's claims in a plan.
  */
 #pragma once
 
@@ -9,8 +9,9 @@
 #include "base/vec.h"
 #include "db/conn.h"
 #include "db/values.h"
+#include "schema/rights.h"
 
-/* Of a function, or of a relation's policies and rules together. */
+/* Of a function, or of a relation's policies, rules and list of children together. */
 struct version {
     Oid oid;
     bool is_function;
@@ -20,14 +21,16 @@ struct version {
 struct versions {
     const struct version *items;
     size_t count;
+    const struct rights *rights; /* of the same catalog; NULL only if there are no items */
 };
 
 /* A zeroed one is empty. */
 struct version_check {
     VEC(struct version) versions;
+    const struct rights *rights;
     struct buf relations, functions;
     struct number_text sum;
-    const char *params[3];
+    const char *params[4];
 };
 
 void version_check_add(struct version_check *check, struct versions versions);

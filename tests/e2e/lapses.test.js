@@ -1,60 +1,139 @@
-// Changes that are undone before the server looks, and leave no row behind in the catalog.
+// Changes that are undone before the server looks, and leave no row behind in the catalog. Some
+// minor versions of PostgreSQL keep their cached plans across them.
 import assert from 'node:assert/strict';
-import { test } from 'node:test';
-import { alice, bob, openTable, ownedTable, until, withServer } from '../support/index.js';
+import { after, test } from 'node:test';
+import {
+  alice,
+  bob,
+  guardedTable,
+  openTable,
+  ownedTable,
+  startPgBouncer,
+  until,
+  withServer,
+} from '../support/index.js';
 
 const schema = `
   ${ownedTable('notes')}
   CREATE POLICY staff ON notes TO pg_monitor USING (true);
+  CREATE POLICY landlord ON notes TO pg_database_owner USING (true);
   INSERT INTO notes VALUES (1, '${bob.sub}');
+  CREATE FUNCTION sees_a_note() RETURNS bool STABLE LANGUAGE plpgsql
+    AS 'BEGIN RETURN EXISTS (TABLE notes); END';
+  ${guardedTable('memos', 'id int PRIMARY KEY', 'sees_a_note()')}
+  INSERT INTO memos VALUES (1);
   ${openTable('events', 'id int PRIMARY KEY', 'PARTITION BY RANGE (id)')}
-  CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (100);
-  CREATE TABLE late (id int PRIMARY KEY);
-  INSERT INTO late VALUES (100);`;
+  CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (100);`;
 
-// What is read, the change, and the change back.
+// The change, the change back, and the tables that show a row in between.
 const LAPSES = {
   'a role was a member': [
-    'notes',
     'GRANT pg_monitor TO authenticated',
     'REVOKE pg_monitor FROM authenticated',
+    ['notes', 'memos'],
   ],
   'a role bypassed policies': [
-    'notes',
     'ALTER ROLE authenticated BYPASSRLS',
     'ALTER ROLE authenticated NOBYPASSRLS',
+    ['notes', 'memos'],
+  ],
+  'a role owned the database': [
+    'ALTER DATABASE test_1 OWNER TO authenticated',
+    'ALTER DATABASE test_1 OWNER TO app_owner',
+    ['notes', 'memos'],
   ],
   'a partition was attached': [
-    'events',
-    'ALTER TABLE events ATTACH PARTITION late FOR VALUES FROM (100) TO (200)',
-    'ALTER TABLE events DETACH PARTITION late',
+    `CREATE TABLE late PARTITION OF events FOR VALUES FROM (100) TO (200);
+     INSERT INTO late VALUES (100)`,
+    'DROP TABLE late',
+    ['events'],
   ],
 };
 
-withServer('lapses', { schema, env: { ROWCAST_TABLES: 'notes,events' } }, (app) => {
+let bouncer;
+after(() => bouncer.stop());
+
+const env = { ROWCAST_TABLES: 'notes,memos,events' };
+const SETUPS = {
+  directly: { env },
+  'without statistics, behind a pooler': {
+    postgres: { track_counts: 'off' },
+    async env({ db }) {
+      bouncer = await startPgBouncer(db);
+      return { ...env, DATABASE_URL: bouncer.url, DATABASE_DIRECT_URL: db.url };
+    },
+  },
+};
+
+function defineTests(app) {
   /** Only the server's look at the schema reads this table. A rollback lets it go on. */
   async function blindServer() {
     const session = await app.db.session('postgres');
-    await session.query('BEGIN; LOCK pg_subscription_rel');
+    await session.query('BEGIN; LOCK pg_enum');
+    (await app.connect(alice)).start('missing'); // has the server look now
     const isWaiting = `SELECT count(*) > 0 FROM pg_locks
-                       WHERE relation = 'pg_subscription_rel'::regclass AND NOT granted`;
+                       WHERE relation = 'pg_enum'::regclass AND NOT granted`;
     await until(() => app.db.value(isWaiting), 'a look at the schema');
     return session;
   }
 
-  for (const [lapse, [table, begin, end]] of Object.entries(LAPSES)) {
-    test(`what was read while ${lapse} is put right`, async (t) => {
-      if ((await app.db.value('SHOW server_version_num')) < 150000) return t.skip('needs 15');
+  const get = async (table) =>
+    (await app.server.rest('GET', `${table}?select=id`, { as: alice })).json;
+
+  for (const [lapse, [begin, end, tables]] of Object.entries(LAPSES)) {
+    test(`nothing that was read or planned while ${lapse} lasts`, async () => {
+      const run = (sql) => app.db.superuser(sql.replace('test_1', app.db.name));
       const client = await app.connect(alice);
+      await client.refused('missing'); // the server has seen the changes so far
+      for (const table of tables) assert.deepEqual(await get(table), []);
       const blinding = await blindServer();
-      const admin = await app.db.session('postgres');
-      await admin.query(begin);
-      const result = await client.subscribe(`${table}?select=id`);
-      await admin.query(end);
-      await admin.end(); // which reports its statistics at once
-      assert.equal(result.rows.length, 1);
+
+      await run(begin);
+      const results = [];
+      for (const table of tables) {
+        results.push(await client.subscribe(`${table}?select=id`));
+        assert.equal(results.at(-1).rows.length, 1);
+        assert.equal((await get(table)).length, 1);
+      }
+
+      await run(end);
+      for (const table of tables) assert.deepEqual(await get(table), []);
+      for (const result of results) await result.becomes([]);
       await blinding.query('ROLLBACK');
-      await result.becomes([]);
     });
   }
-});
+
+  test('a right that the server knew of ends as it is revoked', async () => {
+    const client = await app.connect(alice);
+    await app.db.superuser('GRANT pg_monitor TO authenticated');
+    await client.refused('missing');
+    const notes = await client.subscribe('notes?select=id');
+    await app.db.query(`INSERT INTO notes VALUES (2, '${bob.sub}')`);
+    await notes.becomes([{ id: 1 }, { id: 2 }]);
+    assert.equal((await get('memos')).length, 1);
+
+    const blinding = await blindServer();
+    await app.db.superuser('REVOKE pg_monitor FROM authenticated');
+    await app.db.query(`INSERT INTO notes VALUES (3, '${bob.sub}')`);
+    await client.sync();
+    assert.deepEqual(await get('memos'), []);
+    await blinding.query('ROLLBACK');
+    await notes.becomes([]);
+    assert.doesNotMatch(client.raw, /"id":3/);
+  });
+
+  test('altering an unrelated role reads nothing again', async () => {
+    const client = await app.connect(alice);
+    await client.refused('missing');
+    await client.subscribe('notes');
+    const before = await app.server.readsSoFar();
+    await app.db.superuser('CREATE ROLE other IN ROLE pg_monitor; ALTER ROLE other BYPASSRLS');
+    await client.refused('missing');
+    await client.sync();
+    assert.equal(await app.server.readsSoFar(), before);
+  });
+}
+
+for (const [name, setup] of Object.entries(SETUPS)) {
+  withServer(`lapses, ${name}`, { schema, ...setup }, defineTests);
+}

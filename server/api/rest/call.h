@@ -24,6 +24,7 @@ struct rest_call {
     struct db_conn *conn;
     PGresult *result;
     bool rules_moved;
+    struct rights_check rights;
 
     /* What a write tells capture: an upsert can both insert and update. */
     struct api_write writes[2];

@@ -2,8 +2,9 @@
  * A request is one transaction under the caller's identity. A read takes one round trip. A write
  * takes two: before it commits, its result is checked and capture is told which keys it changed.
  *
- * The statement is planned anew each time, but the helpers that it calls keep their plans. If the
- * policies or helpers turn out newer than the catalog, it is run again without those (versions.h).
+ * The statement is planned anew each time, but the helpers that it calls keep their plans. A write
+ * drops those first. A read is run again without them if the policies, helpers or rights turn out
+ * to differ from the catalog's (versions.h, rights.h).
  */
 #include "api/rest/call.h"
 #include "base/asset.h"
@@ -136,7 +137,7 @@ static void execute_with_fresh_plans(struct rest_call *call)
 {
     PQclear(call->result);
     call->result = NULL;
-    call->rules_moved = false;
+    call->rules_moved = call->rights.failed = false;
     call->statement.fresh_plans = true;
     if (db_conn_in_transaction(call->conn))
         db_send_sql(call->conn, "ROLLBACK");
@@ -146,7 +147,7 @@ static void execute_with_fresh_plans(struct rest_call *call)
 static void on_executed(void *context, const struct error *err)
 {
     struct rest_call *call = context;
-    if (call->rules_moved)
+    if (call->rules_moved || call->rights.failed)
         execute_with_fresh_plans(call);
     else if (err)
         refuse_for_database(call, err);
@@ -197,8 +198,12 @@ static void execute(struct rest_call *call)
     struct db_conn *conn = call->conn;
     db_begin(conn, reads ? "BEGIN READ ONLY" : "BEGIN");
     send_settings(call);
-    if (!call->statement.fresh_plans)
+    if (call->statement.fresh_plans) {
+        db_conn_distrust_plans(conn);
+    } else {
+        rights_check_begin(&call->rights, conn, &call->catalog->rights);
         send_version_check(call);
+    }
     identity_assume(conn, call->identity, call->statement.fresh_plans);
     struct db_statement statement = {
         .sql = call->statement.sql,
@@ -206,6 +211,8 @@ static void execute(struct rest_call *call)
         .param_count = call->statement.param_count,
     };
     db_send(conn, &statement, keep_result, call);
+    if (!call->statement.fresh_plans)
+        rights_check_end(&call->rights, conn);
     if (reads)
         db_end(conn, "COMMIT");
     db_flush(conn, on_executed, call);

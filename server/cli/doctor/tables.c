@@ -181,7 +181,7 @@ void examine_tables(struct doctor *doctor)
     bool needs_fresh_plans = false;
     for (size_t i = 0; i < catalog->table_count; i++) {
         listed += catalog->tables[i].listed;
-        needs_fresh_plans |= reach_rules(catalog, &catalog->tables[i], true).fold_identity;
+        needs_fresh_plans |= reach_rules(catalog, &catalog->tables[i]).fold_identity;
     }
     if (listed)
         report(doctor, VERDICT_OK, "table", NULL, "clients may query %zu table%s", listed,

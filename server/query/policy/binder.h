@@ -23,9 +23,8 @@ struct analysis {
     enum meeting *tables, *functions; /* by position in the catalog */
     unsigned scanned_effects;
     bool scans_dormant_policies; /* those of tables whose row security is off */
-    bool skips_write_policies;
-    bool runs_unnamed_code; /* dynamic SQL, or another language */
-    bool missed_a_text;     /* which a lock withheld, or which lay too deep */
+    bool runs_unnamed_code;      /* dynamic SQL, or another language */
+    bool missed_a_text;          /* which a lock withheld, or which lay too deep */
 
     int depth;
     long steps; /* taken so far; past a limit, the rest is given up on */

@@ -13,15 +13,27 @@ bool function_folds_identity(const struct catalog *catalog, const struct functio
     return folds;
 }
 
+/* A leaf partition can gain no children, and its own policies do not apply through its parent. */
+static bool is_under_statement(const struct analysis *analysis, const struct table *table)
+{
+    const struct table *tables = analysis->catalog->tables;
+    bool is_leaf = table->kind != TABLE_PARTITIONED && table != table_partition_root(table);
+    for (; table; table = is_leaf ? NULL : table->parent)
+        if (analysis->tables[table - tables] != NOT_MET)
+            return true;
+    return false;
+}
+
 static struct rules collect(struct catalog *catalog, const struct analysis *analysis)
 {
-    struct rules rules = {.may_call_any = analysis->runs_unnamed_code,
-                          .fold_identity = analysis->missed_a_text};
+    struct rules rules = {.fold_identity = analysis->runs_unnamed_code || analysis->missed_a_text};
     VEC(struct version) versions = {0};
-    for (size_t i = 0; i < catalog->table_count; i++)
-        if (analysis->tables[i] != NOT_MET)
+    for (size_t i = 0; i < catalog->table_count; i++) {
+        const struct table *table = &catalog->tables[i];
+        if (is_under_statement(analysis, table))
             VEC_PUSH(&versions,
-                     (struct version){catalog->tables[i].oid, false, catalog->tables[i].version});
+                     (struct version){table->oid, false, table->version + table->children_version});
+    }
     for (size_t i = 0; i < catalog->function_count; i++) {
         const struct function *function = &catalog->functions[i];
         if (analysis->functions[i] == NOT_MET)
@@ -31,23 +43,18 @@ static struct rules collect(struct catalog *catalog, const struct analysis *anal
     }
     rules.versions = (struct versions){
         arena_copy(&catalog->arena, versions.items, versions.count * sizeof(struct version)),
-        versions.count};
+        versions.count, &catalog->rights};
     VEC_FINI(&versions);
     return rules;
 }
 
-struct rules rules_of(struct catalog *catalog, const struct table *table, bool for_writes)
+struct rules rules_of(struct catalog *catalog, const struct table *table)
 {
     struct analysis analysis;
     analysis_init(&analysis, catalog, 0);
     analysis.scans_dormant_policies = true;
-    analysis.skips_write_policies = !for_writes;
     scan_table(&analysis, table);
-    for (size_t i = 0; for_writes && i < table->column_count; i++)
-        if (table->columns[i].default_sql)
-            scan_text(&analysis, table->columns[i].default_sql);
     struct rules rules = collect(catalog, &analysis);
-    rules.may_call_any |= for_writes && table->has_app_triggers;
     arena_fini(&analysis.arena);
     return rules;
 }

@@ -1,5 +1,5 @@
 /*
- * The policies, views and functions that a statement on a table may run, for any role and with row
+ * The policies, views and functions that a read of a table may run, for any role and with row
  * security on or off: a grant or an ALTER TABLE brings them in before the catalog shows it.
  */
 #pragma once
@@ -9,11 +9,12 @@
 
 struct rules {
     struct versions versions;
-    bool may_call_any;  /* function, through a trigger or dynamic SQL */
-    bool fold_identity; /* a cached plan may keep a value that was computed for another identity */
+    /* A cached plan may keep a value that was computed for another identity: a function is wrongly
+     * IMMUTABLE, or there is code whose calls cannot be listed. */
+    bool fold_identity;
 };
 
 /* The result lives in the catalog's arena. */
-struct rules rules_of(struct catalog *catalog, const struct table *table, bool for_writes);
+struct rules rules_of(struct catalog *catalog, const struct table *table);
 
 bool function_folds_identity(const struct catalog *catalog, const struct function *function);

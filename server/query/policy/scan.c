@@ -49,7 +49,7 @@ static void scan_words(struct analysis *analysis, const char *text, int nesting)
 {
     const struct word *words = words_split(&analysis->arena, text);
     for (const struct word *word = words; word->kind != WORD_END; word++) {
-        if (word_is(word, "execute")) {
+        if (word_is(word, "execute") || (word_is_name(word) && builtin_runs_queries(word->text))) {
             found_unnamed_code(analysis);
             nesting = nesting ? nesting : 1;
         }
@@ -90,7 +90,7 @@ unsigned scan_function(struct analysis *analysis, const struct function *functio
     if (!meet(&analysis->functions[function - analysis->catalog->functions], SCANNED))
         return found(analysis, 0);
     if (function->language == LANGUAGE_COMPILED)
-        return found(analysis, function->immutable ? 0 : anything);
+        return function->immutable ? found(analysis, 0) : found_unnamed_code(analysis);
 
     unsigned effects = scan_text(analysis, function->body);
     if (function->language == LANGUAGE_OTHER) {
@@ -107,12 +107,9 @@ static unsigned scan_policies(struct analysis *analysis, const struct table *tab
     bool apply = table->row_security || analysis->scans_dormant_policies;
     for (size_t i = 0; apply && i < table->policy_count; i++) {
         const struct policy *policy = &table->policies[i];
-        if (analysis->skips_write_policies && !policy_filters_reads(policy, ANY_ROLE))
+        if (!policy_filters_reads(policy, ANY_ROLE))
             continue;
-        if (policy->using_sql || policy->withheld)
-            scan_text(analysis, policy->using_sql);
-        if (policy->check_sql && !analysis->skips_write_policies)
-            scan_text(analysis, policy->check_sql);
+        scan_text(analysis, policy->using_sql);
     }
     return found(analysis, 0);
 }

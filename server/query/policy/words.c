@@ -146,6 +146,13 @@ bool is_among(const char *list, const char *name)
     return false;
 }
 
+#define RUNS_QUERIES "@(*_to_xml*|ts_stat|ts_rewrite)"
+
+bool builtin_runs_queries(const char *name)
+{
+    return fnmatch(RUNS_QUERIES, name, FNM_EXTMATCH) == 0;
+}
+
 unsigned builtin_effects(const char *name)
 {
     /* The first match counts. */
@@ -165,8 +172,7 @@ unsigned builtin_effects(const char *name)
         /* The system catalogs and the session. */
         {"@(pg_*|information_schema|txid_*|has_*_privilege|row_security_active)", UNSTABLE},
         {"@(to_reg*|@(obj|col|shobj)_description|inet_@(client|server)_*|lo_get|loread)", UNSTABLE},
-        /* These run queries. */
-        {"@(*_to_xml*|ts_stat|ts_rewrite)", UNSTABLE | READS_CLAIMS | SETS_SETTINGS},
+        {RUNS_QUERIES, UNSTABLE | READS_CLAIMS | SETS_SETTINGS},
         {"set_config", UNSTABLE | READS_CLAIMS | SETS_SETTINGS},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)

@@ -29,6 +29,9 @@ const char *quote_name(struct arena *arena, const char *name);
 /* `list` has a space before and after each item. */
 bool is_among(const char *list, const char *name);
 
+/* Whether the built-in function `name` runs SQL that it is given as text. */
+bool builtin_runs_queries(const char *name);
+
 /* The effects (tree.h) of the built-in function or keyword `name`. */
 unsigned builtin_effects(const char *name);
 

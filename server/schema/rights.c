@@ -1,0 +1,71 @@
+#include "schema/rights.h"
+
+#include "base/asset.h"
+#include "base/hash.h"
+#include "db/libpq.h"
+#include "schema/loader.h"
+
+static uint64_t digest_of(const PGresult *answer)
+{
+    return hash_str(PQgetvalue(answer, 0, 0));
+}
+
+static void on_answer(void *context, PGresult *answer)
+{
+    struct rights_check *check = context;
+    check->failed |= digest_of(answer) != check->expected->digest;
+    PQclear(answer);
+}
+
+static void send_check(struct rights_check *check, struct db_conn *conn)
+{
+    struct db_statement statement = {.sql = asset_text("server/schema/rights_check.sql"),
+                                     .params = check->expected->params,
+                                     .param_count = COUNT_OF(check->expected->params),
+                                     .prepare = true};
+    if (statement.params[0])
+        db_send(conn, &statement, on_answer, check);
+}
+
+void rights_check_begin(struct rights_check *check, struct db_conn *conn,
+                        const struct rights *rights)
+{
+    check->expected = rights;
+    db_use_plans(conn, rights->digest + rights->bypassing_sum);
+    send_check(check, conn);
+}
+
+void rights_check_end(struct rights_check *check, struct db_conn *conn)
+{
+    send_check(check, conn);
+}
+
+bool rights_fetch_digest(PGconn *conn, const struct rights *rights, uint64_t *digest,
+                         struct error *err)
+{
+    *digest = 0;
+    if (!rights->params[0])
+        return true;
+
+    PGresult *answer = db_query(conn, asset_text("server/schema/rights_check.sql"),
+                                COUNT_OF(rights->params), rights->params, err);
+    if (answer)
+        *digest = digest_of(answer);
+    return db_ok(answer);
+}
+
+bool load_rights(struct loader *loader)
+{
+    PGresult *rows = loader_query(loader, "rights");
+    if (!rows)
+        return false;
+
+    struct rights *rights = &loader->catalog->rights;
+    EACH_ROW (row, rows)
+        *rights = (struct rights){.params = {row_copy(loader, row, "readers"),
+                                             row_copy(loader, row, "witnesses"),
+                                             row_copy(loader, row, "named")},
+                                  .bypassing_sum = row_number(row, "bypassing_sum")};
+    PQclear(rows);
+    return rights_fetch_digest(loader->conn, rights, &rights->digest, loader->err);
+}
