@@ -1,6 +1,6 @@
 #include "base/log.h"
 
-#include "base/quote.h"
+#include "base/json_writer.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -36,11 +36,15 @@ static void add_as_text(struct buf *line, enum log_level level, const char *mess
 
 static void add_as_json(struct buf *line, enum log_level level, const char *message)
 {
-    buf_add_str(line, "{\"time\":\"");
-    add_time(line);
-    buf_printf(line, "\",\"level\":\"%s\",\"message\":", level_names[level]);
-    quote_json_str(line, message);
-    buf_add_char(line, '}');
+    struct buf time = {0};
+    add_time(&time);
+
+    json_begin_object(line, NULL);
+    json_put_text(line, "time", time.data);
+    json_put_text(line, "level", level_names[level]);
+    json_put_text(line, "message", message);
+    json_end_object(line);
+    buf_fini(&time);
 }
 
 void log_write(enum log_level level, const char *format, ...)

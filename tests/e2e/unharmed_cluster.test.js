@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { listenTo, ownDatabase, triggeredTables } from '../support/capture.js';
+import { Feed } from '../support/feed.js';
 import {
   MODES,
   alice,
@@ -219,5 +220,6 @@ describe('other databases than the one that was served', { concurrency: true }, 
     const listening = new Listening(await supabaseAs(t, server, alice), { table: 't' });
     await until(() => listening.reasons.length);
     assert.match(listening.reasons[0], /hypertable/);
+    for (const source of ['journal', 'wal']) await new Feed(db, source, 't').fails(/hypertable/);
   });
 });

@@ -108,6 +108,17 @@ BEGIN
 END
 $$;
 
+-- TimescaleDB keeps a hypertable's rows in chunks, which neither triggers nor a publication follow.
+CREATE OR REPLACE FUNCTION rowcast.feed_is_hypertable(in_schema name, called name) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regnamespace('_timescaledb_catalog') IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM _timescaledb_catalog.hypertable WHERE (schema_name, table_name) = (in_schema, called));
+END
+$$;
+
 -- The tables of a list such as ROWCAST_JOURNAL, in which a NULL name is a wildcard. That passes over
 -- what an extension has put in the schema for another owner, such as PostGIS's spatial_ref_sys.
 CREATE OR REPLACE FUNCTION rowcast.feed_resolve(schemas text[], names text[], options text[])
@@ -130,12 +141,15 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             (2, c.oid IS NULL, 'does not exist', 'check its spelling, schema and letter case'),
             (3, c.relkind NOT IN ('r', 'p'), 'is not a table', 'list the tables that hold its rows'),
             (4, c.relispartition, 'is a partition', 'list the partitioned table'),
-            (5, k.oid IS NULL, 'has no primary key', 'add one'),
-            (6, k.condeferrable, 'has a deferrable primary key', 'make it NOT DEFERRABLE')
+            (5, rowcast.feed_is_hypertable(s.nspname, c.relname), 'is a TimescaleDB hypertable',
+                'leave it out: its changes cannot be captured'),
+            (6, k.oid IS NULL, 'has no primary key', 'add one'),
+            (7, k.condeferrable, 'has a deferrable primary key', 'make it NOT DEFERRABLE')
         ) flaws (rank, found, problem, remedy) WHERE found ORDER BY rank LIMIT 1) flaw ON true
     ORDER BY label, p.name IS NULL, p.n DESC
 $$;
 
 GRANT EXECUTE ON FUNCTION rowcast.feed_base_type, rowcast.feed_comparison, rowcast.feed_family,
     rowcast.feed_column_name, rowcast.feed_unseen_columns, rowcast.feed_columns,
-    rowcast.feed_column_json, rowcast.feed_shape, rowcast.feed_resolve TO PUBLIC;
+    rowcast.feed_column_json, rowcast.feed_shape, rowcast.feed_is_hypertable,
+    rowcast.feed_resolve TO PUBLIC;
