@@ -3,6 +3,7 @@
  * own inside the writing transaction, along with the tables that they may have changed indirectly.
  */
 #include "cdc/state.h"
+#include "cdc/table_key.h"
 
 struct announcer {
     struct db_conn *conn;
@@ -92,7 +93,8 @@ void capture_write_pending(struct capture *capture, struct db_conn *conn,
     struct announcer announcer = {
         .conn = conn, .catalog = capture->coverage->catalog, .transaction = write->transaction};
     Oid relation = table_partition_root(write->table)->oid;
-    if (!has_keys(write) || !announce_keys(&announcer, relation, write))
+    if (!has_keys(write) || !key_may_be_public(write->table) ||
+        !announce_keys(&announcer, relation, write))
         announce_everything(&announcer, relation);
     announce_side_effects(&announcer, write);
     buf_fini(&announcer.payload);

@@ -1,14 +1,7 @@
 #include "cdc/coverage.h"
 
+#include "cdc/table_key.h"
 #include "query/reach.h"
-
-const struct table *key_owner(const struct table *relation)
-{
-    const struct table *owner = relation;
-    while (owner && owner->key.count == 0)
-        owner = owner->parent;
-    return owner ? owner : relation;
-}
 
 static bool have_same_key(const struct table *a, const struct table *b)
 {

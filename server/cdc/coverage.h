@@ -40,9 +40,6 @@ void coverage_finish(struct coverage *coverage, enum capture_mode mode);
 struct source *coverage_first(const struct coverage *coverage, Oid relation);
 struct source *coverage_next(const struct coverage *coverage, struct source *source);
 
-/* Whose primary key a relation announces: inheritance children do not inherit theirs. */
-const struct table *key_owner(const struct table *relation);
-
 /* Adds a write to `relation` to the backlog, once for each table that it changes. */
 void coverage_report(const struct coverage *coverage, struct backlog *backlog, enum origin origin,
                      Oid relation, enum change_kind kind, uint64_t transaction,

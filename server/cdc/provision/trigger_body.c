@@ -4,7 +4,7 @@
 #include "base/quote.h"
 #include "base/text.h"
 #include "cdc/announcement.h"
-#include "db/types.h"
+#include "cdc/table_key.h"
 
 #include <assert.h>
 
@@ -13,29 +13,6 @@ enum { MAX_ROWS_WITH_LONG_KEYS = 50000, MAX_ROWS_ONE_BY_ONE = 10000 };
 
 /* The head of an announcement takes the rest. */
 enum { MAX_BATCH_BYTES = MAX_PAYLOAD_BYTES - 99 };
-
-/* Its text is short, and needs no escaping. */
-static bool is_tame(const struct column *column)
-{
-    return column->type == TYPE_INT2 || column->type == TYPE_INT4 || column->type == TYPE_INT8 ||
-           column->type == TYPE_UUID;
-}
-
-bool key_is_surrogate(const struct table *table)
-{
-    return table->key.count == 1 && is_tame(table->key.items[0]);
-}
-
-bool key_spelling_depends_on_settings(const struct table *table)
-{
-    for (size_t i = 0; i < table->key.count; i++) {
-        const struct column *column = table->key.items[i];
-        bool string_enum_or_boolean = column->category && strchr("SEB", column->category);
-        if (!is_tame(column) && !string_enum_or_boolean && column->type != TYPE_NUMERIC)
-            return true;
-    }
-    return false;
-}
 
 /*
  * One row's line of an announcement. `row` is "new", "old", or "" for a transition table, where a

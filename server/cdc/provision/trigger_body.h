@@ -17,9 +17,3 @@ void trigger_body_write(struct buf *body, const struct trigger_shape *shape);
  * `counter`. PostgreSQL queues a call in memory for each row that it lets through.
  */
 void trigger_add_row_limit(struct buf *sql, const struct trigger_shape *shape, const char *counter);
-
-/* Whether its key is one integer or uuid: short, and with no meaning of its own. */
-bool key_is_surrogate(const struct table *table);
-
-/* Whether a session's settings, such as DateStyle, can change the text of its key. */
-bool key_spelling_depends_on_settings(const struct table *table);

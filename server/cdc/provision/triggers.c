@@ -1,7 +1,7 @@
 #include "cdc/provision/triggers.h"
 
 #include "base/quote.h"
-#include "cdc/coverage.h"
+#include "cdc/table_key.h"
 
 #include <openssl/sha.h>
 #include <stdio.h>
@@ -42,16 +42,6 @@ static void write_digest(char out[DIGEST_DIGITS + 1], const char *text)
         snprintf(out + 2 * i, 3, "%02x", digest[i]);
 }
 
-/* Under policies, a key such as an e-mail address or a pair of ids says more than a login may know.
- */
-static bool keys_are_harmless(const struct table *relation)
-{
-    for (const struct table *table = relation; table; table = table->parent)
-        if (table->row_security)
-            return key_is_surrogate(key_owner(relation));
-    return true;
-}
-
 void trigger_set_init(struct trigger_set *set, const struct table *relation,
                       const struct fitting *fitting, bool listed)
 {
@@ -60,7 +50,7 @@ void trigger_set_init(struct trigger_set *set, const struct table *relation,
         relation->kind == TABLE_PARTITIONED || relation->parent || relation->storage_count > 1;
     *set = (struct trigger_set){.relation = relation,
                                 .shape = {.keyed_by = key_owner(relation),
-                                          .keys_are_public = listed && keys_are_harmless(relation),
+                                          .keys_are_public = listed && key_may_be_public(relation),
                                           .per_row = in_family || fitting->replicated}};
 
     trigger_body_write(&set->body, &set->shape);
