@@ -317,7 +317,8 @@ static bool lock_table(struct reading *reading, struct error *err)
         reading->reader, "SELECT format('LOCK %s IN ACCESS SHARE MODE', $1::oid::regclass)",
         PARAMS(number_text(reading->table->oid).text), err);
     bool ok = lock &&
-              session_run(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
+              session_begin_with(reading->reader, asset_text("server/feed/sql/reader_begin.sql"),
+                                 err) &&
               session_run(reading->reader, PQgetvalue(lock, 0, 0), err);
     PQclear(lock);
     return ok;

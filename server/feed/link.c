@@ -1,6 +1,7 @@
 #include "feed/link.h"
 
 #include "base/asset.h"
+#include "base/buf.h"
 #include "base/log.h"
 #include "base/vec.h"
 
@@ -31,7 +32,8 @@ bool link_poll(PGconn *conn, int timeout_ms)
     return db_has_decrypted_input(conn) || readable(PQsocket(conn), timeout_ms);
 }
 
-static PGconn *connect_like(const PQconninfoOption *options)
+/* Opens a second connection like the first. NULL if that fails; `*refused` says if it was told no. */
+static PGconn *connect_like(const PQconninfoOption *options, bool *refused)
 {
     VEC(const char *) keywords = {0};
     VEC(const char *) values = {0};
@@ -41,29 +43,54 @@ static PGconn *connect_like(const PQconninfoOption *options)
     }
     VEC_PUSH(&keywords, NULL);
     VEC_PUSH(&values, NULL);
-    PGconn *twin = PQconnectdbParams(keywords.items, values.items, false);
+
+    PGconn *probe = PQconnectdbParams(keywords.items, values.items, false);
+    if (PQstatus(probe) != CONNECTION_OK) {
+        PQfinish(probe);
+        probe = NULL;
+        *refused = PQpingParams(keywords.items, values.items, false) == PQPING_OK;
+    }
     VEC_FINI(&keywords);
     VEC_FINI(&values);
-    return twin;
+    return probe;
 }
 
-static bool is_working(const PQconninfoOption *options)
+/*
+ * True only on evidence: the server cannot be reached, or says that nothing of ours is at work. A
+ * refused login, an error or a pooler's queue proves nothing about the first connection.
+ */
+static bool is_surely_idle(const PQconninfoOption *options)
 {
-    PGconn *twin = connect_like(options);
-    bool answered = PQsendQuery(twin, asset_text("server/feed/sql/working.sql"));
-    while (answered && PQisBusy(twin))
-        answered = link_poll(twin, LINK_PATIENCE_MS) && PQconsumeInput(twin);
-    PGresult *answer = answered ? PQgetResult(twin) : NULL;
-    bool working = PQntuples(answer) == 1 && db_flag(answer, 0, 0);
-    PQclear(answer);
-    PQfinish(twin);
-    return working;
+    bool refused = false;
+    PGconn *probe = connect_like(options, &refused);
+    if (!probe)
+        return !refused;
+
+    /* Under a role that the login is set to take, its own sessions' state would be hidden. */
+    struct buf sql = {0};
+    buf_printf(&sql, "SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; %s",
+               asset_text("server/feed/sql/working.sql"));
+    bool idle = false;
+    for (bool more = PQsendQuery(probe, sql.data); more;) {
+        if (PQisBusy(probe)) {
+            more = link_poll(probe, LINK_PATIENCE_MS) && PQconsumeInput(probe);
+            continue;
+        }
+        PGresult *answer = PQgetResult(probe);
+        idle |= PQntuples(answer) == 1 && !db_flag(answer, 0, 0);
+        more = answer != NULL;
+        PQclear(answer);
+    }
+
+    buf_fini(&sql);
+    PQfinish(probe);
+    return idle;
 }
 
 static void cut_if_dead(const PQconninfoOption *options, int fd)
 {
     enum { IN_FLIGHT_MS = 200 };
-    if (is_working(options) || readable(fd, IN_FLIGHT_MS))
+    if (!is_surely_idle(options) || readable(fd, IN_FLIGHT_MS))
         return;
     log_warning("a connection to PostgreSQL has gone silent");
     shutdown(fd, SHUT_RDWR);
@@ -102,6 +129,7 @@ PGresult *link_next_result(PGconn *conn)
 struct link_guard {
     PQconninfoOption *options;
     int socket, stop;
+    int leader; /* for link_guard_tie(), or -1 */
     pthread_t thread;
 };
 
@@ -113,15 +141,40 @@ static void *keep_guard(void *context)
     return NULL;
 }
 
-struct link_guard *link_guard_start(PGconn *conn)
+static void *keep_tie(void *context)
+{
+    const struct link_guard *guard = context;
+    struct pollfd ends[] = {{.fd = guard->leader, .events = POLLRDHUP},
+                            {.fd = guard->stop, .events = POLLIN}};
+    while (poll(ends, COUNT_OF(ends), -1) <= 0)
+        continue;
+    if (ends[0].revents)
+        shutdown(guard->socket, SHUT_RDWR);
+    return NULL;
+}
+
+static struct link_guard *start_guard(PGconn *conn, int leader, void *(*keep)(void *context))
 {
     struct link_guard *guard = mem_alloc(sizeof *guard);
-    guard->options = PQconninfo(conn);
-    guard->socket = dup(PQsocket(conn));
-    guard->stop = eventfd(0, EFD_CLOEXEC);
-    if (guard->stop < 0 || pthread_create(&guard->thread, NULL, keep_guard, guard) != 0)
+    *guard = (struct link_guard){
+        .options = PQconninfo(conn),
+        .socket = dup(PQsocket(conn)),
+        .stop = eventfd(0, EFD_CLOEXEC),
+        .leader = leader,
+    };
+    if (guard->stop < 0 || pthread_create(&guard->thread, NULL, keep, guard) != 0)
         abort();
     return guard;
+}
+
+struct link_guard *link_guard_start(PGconn *conn)
+{
+    return start_guard(conn, -1, keep_guard);
+}
+
+struct link_guard *link_guard_tie(PGconn *conn, PGconn *leader)
+{
+    return start_guard(conn, dup(PQsocket(leader)), keep_tie);
 }
 
 void link_guard_stop(struct link_guard *guard)
@@ -130,6 +183,8 @@ void link_guard_stop(struct link_guard *guard)
     pthread_join(guard->thread, NULL);
     close(guard->stop);
     close(guard->socket);
+    if (guard->leader >= 0)
+        close(guard->leader);
     PQconninfoFree(guard->options);
     free(guard);
 }

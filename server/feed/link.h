@@ -11,7 +11,7 @@ enum { LINK_PATIENCE_MS = 5000 };
 /* Whether input has come by `timeout_ms`. */
 bool link_poll(PGconn *conn, int timeout_ms);
 
-/* Cuts `conn`, which owes an answer, unless PostgreSQL is at work. libpq then reports it lost. */
+/* Cuts `conn`, which owes an answer, if PostgreSQL is gone or idle. libpq then reports it lost. */
 void link_cut_if_dead(PGconn *conn);
 
 /* Waits until it can send or read more, and does. False if the connection is lost. */
@@ -22,4 +22,8 @@ PGresult *link_next_result(PGconn *conn);
 
 /* Keeps the same watch from a thread, around calls that block in libpq itself. */
 struct link_guard *link_guard_start(PGconn *conn);
+
+/* Cuts `conn` as soon as the server closes `leader`, whatever the calling thread is waiting for. */
+struct link_guard *link_guard_tie(PGconn *conn, PGconn *leader);
+
 void link_guard_stop(struct link_guard *guard);

@@ -38,13 +38,26 @@ bool session_run(PGconn *conn, const char *sql, struct error *err)
     return db_ok(await(conn, PQsendQuery(conn, sql), err));
 }
 
+bool session_begin_with(PGconn *conn, const char *begin_sql, struct error *err)
+{
+    struct buf sql = {0};
+    buf_printf(&sql,
+               "%s\n; SET LOCAL statement_timeout = 0"
+               "; SET LOCAL idle_in_transaction_session_timeout = 0%s",
+               begin_sql,
+               session_has_transaction_timeout(conn) ? "; SET LOCAL transaction_timeout = 0" : "");
+    bool begun = session_run(conn, sql.data, err);
+    buf_fini(&sql);
+    return begun;
+}
+
 bool session_begin(PGconn *conn, struct error *err)
 {
-    return session_run(conn,
-                       DB_BEGIN_PINNED_SQL "SET LOCAL statement_timeout = 0;"
-                                           "SELECT set_config('synchronous_commit', 'on', true)"
-                                           " WHERE current_setting('synchronous_commit') = 'off'",
-                       err);
+    return session_begin_with(conn,
+                              DB_BEGIN_PINNED_SQL
+                              "SELECT set_config('synchronous_commit', 'on', true)"
+                              " WHERE current_setting('synchronous_commit') = 'off'",
+                              err);
 }
 
 bool session_end(PGconn *conn, bool ok, struct error *err)
@@ -77,7 +90,7 @@ PGresult *session_query(PGconn *conn, const char *sql, int param_count, const ch
 PGresult *session_provision(PGconn *conn, const char *sql, int param_count,
                             const char *const *params, struct error *err)
 {
-    bool begun = session_run(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
+    bool begun = session_begin_with(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
     return commit_with(conn, begun ? query(conn, sql, param_count, params, err) : NULL, err);
 }
 

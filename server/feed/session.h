@@ -12,6 +12,17 @@
 /* Begins a transaction whose commit is durable, whatever the database's defaults are. */
 MUST_CHECK bool session_begin(PGconn *conn, struct error *err);
 
+/*
+ * Runs `begin_sql`, which begins a transaction, and lifts the role's time limits for it: a feed must
+ * wait for a lock or a slow destination however long that takes.
+ */
+MUST_CHECK bool session_begin_with(PGconn *conn, const char *begin_sql, struct error *err);
+
+static inline bool session_has_transaction_timeout(const PGconn *conn)
+{
+    return PQserverVersion(conn) >= 170000;
+}
+
 /* Commits if `ok`, else rolls back. Returns whether it committed. */
 MUST_CHECK bool session_end(PGconn *conn, bool ok, struct error *err);
 

@@ -161,7 +161,7 @@ static bool read_batch(struct journal *journal, struct error *err)
     struct source *source = &journal->source;
     PGconn *db = source->consumer->db;
     struct number_text after = number_text((int64_t)source->passed);
-    if (!session_run(db, asset_text("server/feed/sql/reader_begin.sql"), err))
+    if (!session_begin_with(db, asset_text("server/feed/sql/reader_begin.sql"), err))
         return false;
     PGresult *end = session_query(
         db, asset_text("server/feed/sql/journal_batch.sql"),
