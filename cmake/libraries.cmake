@@ -3,7 +3,8 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(packaged REQUIRED IMPORTED_TARGET
-                  libpq>=14 libwebsockets jansson libconfuse openssl>=3 libcurl libxxhash)
+                  libpq>=14 libwebsockets jansson libconfuse openssl>=3 libcurl libxxhash
+                  rdkafka>=1.9 libnats>=3.4)
 find_library(EV_LIBRARY ev REQUIRED)
 find_library(PG_QUERY_LIBRARY pg_query REQUIRED)
 find_path(UTHASH_INCLUDE_DIR uthash.h REQUIRED)

@@ -4,7 +4,7 @@
 install_build_packages() {
     install_packages gcc libc6-dev cmake ninja-build pkgconf libpq-dev libwebsockets-dev libev-dev \
         libwebsockets-evlib-ev libjansson-dev uthash-dev libconfuse-dev libssl-dev \
-        libcurl4-openssl-dev libxxhash-dev libpg-query-dev
+        libcurl4-openssl-dev libxxhash-dev libpg-query-dev librdkafka-dev libnats-dev
 }
 
 # configure FOLDER [CMAKE_OPTION...]

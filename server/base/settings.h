@@ -31,6 +31,11 @@ struct table_patterns {
     size_t count;
 };
 
+/* PEM files for a connection that Rowcast opens. Without `ca`, the system's authorities count. */
+struct client_tls {
+    const char *ca, *cert, *key;
+};
+
 enum { MAX_CLIENT_ROLES = 64 };
 
 /* Unset texts are NULL. */
@@ -81,6 +86,18 @@ struct settings {
     struct table_patterns journal;
     long journal_max_age_ms;
     long journal_max_bytes;
+
+    const char *webhook_secret;
+    const char *webhook_authorization;
+    struct client_tls webhook_tls;
+    const char *kafka_properties;
+    const char *target_password;
+
+    const char *nats_user;
+    const char *nats_password;
+    const char *nats_token;
+    const char *nats_credentials;
+    struct client_tls nats_tls;
 
     enum log_level log_level;
     enum log_format log_format;
