@@ -59,6 +59,9 @@ static bool take_option(int option, struct feed_request *request, enum action *a
     case 'o':
         request->out_path = strcmp(optarg, "-") == 0 ? NULL : optarg;
         return true;
+    case 'T':
+        request->to_url = optarg;
+        return true;
     case '1':
         return request->once = true;
     case 'n':
@@ -92,6 +95,7 @@ static bool parse(int argc, char **argv, struct feed_request *request, enum acti
     static const struct option options[] = {
         {"tables", required_argument, NULL, 't'},
         {"out", required_argument, NULL, 'o'},
+        {"to", required_argument, NULL, 'T'},
         {"once", no_argument, NULL, '1'},
         {"no-snapshot", no_argument, NULL, 'n'},
         {"from", required_argument, NULL, 'f'},
@@ -111,6 +115,11 @@ static bool parse(int argc, char **argv, struct feed_request *request, enum acti
     request->name = argv[optind];
     if (*action == RUN && !request->tables.count)
         return error_set(err, ERR_BAD_SETTING, "see rowcast feed --help", "feed needs --tables");
+    if (request->to_url && request->out_path)
+        return error_set(err, ERR_BAD_SETTING, "give each destination a feed of its own",
+                         "--to and --out cannot be combined");
+    if (request->out_path && strstr(request->out_path, "://"))
+        return error_set(err, ERR_BAD_SETTING, "for a URL, use --to", "--out takes a file");
     return *action == LIST || check_name(request->name, err);
 }
 
@@ -141,8 +150,10 @@ static int act(const struct settings *settings, enum action action,
         return list(settings);
     if (action == DROP)
         return roster_drop(settings, request->name, &err) ? EXIT_SUCCESS : fail(&err);
+
+    struct feed_status status = {0};
     stop_on_signals();
-    return feed_run(settings, *request, &err) ? EXIT_SUCCESS : fail(&err);
+    return feed_run(settings, *request, &status, &err) ? EXIT_SUCCESS : fail(&err);
 }
 
 static int run(const struct settings *settings, int argc, char **argv)
@@ -160,14 +171,17 @@ static int run(const struct settings *settings, int argc, char **argv)
 
 const struct command feed_command = {
     .name = "feed",
-    .summary = "Write every change to some tables, in order, as JSON Lines",
+    .summary = "Deliver every change to some tables, in order",
     .usage = "rowcast feed NAME --tables LIST [OPTIONS]\n"
              "       rowcast feed NAME --drop\n"
              "       rowcast feed --list\n\n"
              "A new NAME starts with a snapshot, and reads the WAL if REALTIME_CDC=wal, else the\n"
-             "journal. A known NAME goes on from where it was.\n\n"
+             "journal. A known NAME goes on from where it was. Events are JSON Lines, on\n"
+             "standard output unless --out or --to is given.\n\n"
              "  --tables LIST    Such as orders,app.items or public.*\n"
              "  --out FILE       Append to FILE, which holds each event exactly once.\n"
+             "  --to URL         Send to https://HOST/PATH, kafka://BROKERS/PREFIX,\n"
+             "                   nats://HOST:PORT/PREFIX or postgres://HOST/DATABASE.\n"
              "  --once           Exit on catching up.\n"
              "  --no-snapshot    Give new tables no snapshot.\n"
              "  --from POSITION  Start after the event at POSITION.\n"

@@ -4,10 +4,10 @@
 #include "feed/chunks.h"
 #include "feed/encoding.h"
 #include "feed/install.h"
-#include "feed/record.h"
 #include "feed/roster.h"
 #include "feed/source/journal/journal.h"
 #include "feed/source/journal/keeper.h"
+#include "feed/source/wal/slot.h"
 #include "feed/tables.h"
 
 #include <poll.h>
@@ -18,6 +18,8 @@ enum { STANDBY_POLL_MS = 200, RETRY_MS = 500, CHECK_EVERY_US = 1000 * 1000 };
 struct run {
     const struct settings *settings;
     struct feed_request *request;
+    const struct sink_kind *sink_kind;
+    struct feed_status *status;
     struct consumer consumer;
     struct source *source;
     bool connected, started;
@@ -31,6 +33,7 @@ static bool wait_for_name(struct run *run, bool *locked, struct error *err)
             return false;
         if (*locked)
             break;
+        run->status->state = FEED_STANDBY;
         if (tries == 0)
             log_info("feed %s is running elsewhere; waiting as its standby", run->consumer.name);
         poll(NULL, 0, STANDBY_POLL_MS);
@@ -38,49 +41,64 @@ static bool wait_for_name(struct run *run, bool *locked, struct error *err)
     return true;
 }
 
-/* Going on from another feed's last commit would pass over this one's events before it. */
-static bool check_file_is_own(const struct consumer *consumer, const struct record *commit,
-                              struct error *err)
+static bool name_tables(struct consumer *consumer, struct sink_request *request, struct error *err)
 {
-    struct buf name = {0};
-    bool own =
-        !json_span_decode(&name, commit->feed) || strcmp(buf_str(&name), consumer->name) == 0;
-    buf_fini(&name);
-    return own || error_set(err, ERR_FAILED, "give each feed a file of its own",
-                            "%s was written by feed %.*s", consumer->output.name,
-                            (int)commit->feed.len, commit->feed.at);
+    enum { OID, SCHEMA, NAME };
+    PGresult *rows = session_query(consumer->db,
+                                   "SELECT c.oid, nspname, relname FROM pg_class c"
+                                   " JOIN pg_namespace n ON n.oid = relnamespace"
+                                   " WHERE c.oid = ANY ($1::oid[]) ORDER BY 1",
+                                   PARAMS(consumer->table_oids.data), err);
+    struct arena *arena = &consumer->arena;
+    request->table_count = (size_t)PQntuples(rows);
+    struct sink_table *tables = ARENA_NEW(arena, struct sink_table, request->table_count);
+    for (int row = 0; row < PQntuples(rows); row++)
+        tables[row] = (struct sink_table){
+            .oid = db_oid(rows, row, OID),
+            .schema = arena_strdup(arena, PQgetvalue(rows, row, SCHEMA)),
+            .name = arena_strdup(arena, PQgetvalue(rows, row, NAME)),
+        };
+    request->tables = tables;
+    return db_ok(rows);
 }
 
-static bool open_output(struct run *run, struct position *in_file, struct error *err)
+static bool open_output(struct run *run, struct error *err)
 {
     struct consumer *consumer = &run->consumer;
-    struct buf line = {0};
-    struct record commit;
-    bool ok =
-        output_open(&consumer->output, run->request->out_path, &consumer->stored, &line, err) &&
-        record_parse(&commit, buf_str(&line), line.len, err) &&
-        check_file_is_own(consumer, &commit, err);
-    if (ok) {
-        *in_file = commit.position;
-        if (commit.snapshot.len && position_same_history(in_file, &consumer->stored) &&
-            position_compare(in_file, &consumer->stored) > 0 &&
-            position_compare(in_file, &consumer->last_chunk) > 0)
-            ok = consumer_adopt_chunk(consumer, in_file, commit.snapshot, err);
-    }
-    buf_fini(&line);
-    return ok;
+    struct sink_request request = {
+        .target = run->request->to_url ? run->request->to_url : run->request->out_path,
+        .feed = consumer->name,
+        .holder = consumer->holder.text,
+        .stored = consumer->stored,
+        .settings = run->settings,
+        .status = run->status,
+        .stopping = run->request->stopping,
+        .lock_socket = PQsocket(consumer->direct),
+    };
+    if (!name_tables(consumer, &request, err) ||
+        !output_open(&consumer->output, run->sink_kind, &request, err))
+        return false;
+
+    /* The destination may have a snapshot chunk that the last run did not live to store. */
+    const struct sink *sink = consumer->output.sink;
+    struct json_span progress = {sink->held_snapshot.data, sink->held_snapshot.len};
+    bool unstored = progress.len && position_same_history(&sink->held, &consumer->stored) &&
+                    position_compare(&sink->held, &consumer->stored) > 0 &&
+                    position_compare(&sink->held, &consumer->last_chunk) > 0;
+    return !unstored || consumer_adopt_chunk(consumer, &sink->held, progress, err);
 }
 
 /*
- * The file wins over an earlier --from, so that a restart with the same arguments repeats nothing.
+ * What the destination holds wins over an earlier --from, so that a restart with the same arguments
+ * repeats nothing.
  */
-static struct position choose_start(const struct run *run, const struct position *in_file)
+static struct position choose_start(const struct run *run)
 {
     const struct position *asked = &run->request->from;
-    if (asked->source &&
-        (!position_same_history(asked, in_file) || position_compare(asked, in_file) > 0))
+    const struct position *held = &run->consumer.output.sink->held;
+    if (asked->source && (!position_same_history(asked, held) || position_compare(asked, held) > 0))
         return *asked;
-    return in_file->source ? *in_file : run->consumer.stored;
+    return held->source ? *held : run->consumer.stored;
 }
 
 static struct tables_plan plan_tables(const struct run *run, const struct position *start)
@@ -114,13 +132,12 @@ static bool start(struct run *run, struct error *err)
 {
     struct consumer *consumer = &run->consumer;
     struct events *events = &consumer->events;
-    struct position in_file;
     if (!tables_resolve(consumer, &run->request->tables, err) ||
         !consumer_load(consumer, run->settings->cdc == CDC_WAL ? SOURCE_WAL : SOURCE_JOURNAL,
                        err) ||
-        !open_output(run, &in_file, err))
+        !open_output(run, err))
         return false;
-    struct position from = choose_start(run, &in_file);
+    struct position from = choose_start(run);
     struct tables_plan plan = plan_tables(run, &from);
     *events = (struct events){.out = &consumer->output.text,
                               .feed = consumer->name,
@@ -161,7 +178,7 @@ static bool follow(struct source *source, struct error *err)
             return false;
         if (clock_us() - checked_us < CHECK_EVERY_US)
             continue;
-        if (!session_run(direct, "", err) || !check_tables(source, err))
+        if (!session_run(direct, "", err) || !source_check(source, err) || !check_tables(source, err))
             return false;
         checked_us = clock_us();
     }
@@ -192,10 +209,34 @@ static bool deliver(struct run *run, struct error *err)
 
     struct source *source = run->source;
     struct journal_keeper *keeper = run->request->once ? NULL : journal_keeper_start(run->settings);
-    bool ok = chunks_take_all(source, err) &&
-              (run->request->once ? finish_once : follow)(source, err) && source_store(source, err);
+    run->status->state = FEED_SNAPSHOT;
+    run->status->retrying = false;
+    bool ok = chunks_take_all(source, err);
+
+    run->status->state = FEED_STREAMING;
+    ok = ok && (run->request->once ? finish_once : follow)(source, err) && source_store(source, err);
     journal_keeper_stop(keeper);
     return ok;
+}
+
+/*
+ * A WAL feed that would count as a synchronous standby is refused before it writes anything: with no
+ * real standby, its first commit would wait for ever.
+ */
+static bool check_may_stream(struct run *run, struct error *err)
+{
+    PGconn *db = run->consumer.db;
+    if (slot_check_not_synchronous(db, err))
+        return true;
+    if (err->code != ERR_UNSUPPORTED)
+        return false;
+
+    struct error uninstalled;
+    PGresult *known = session_query(db, "SELECT source = 'wal' FROM rowcast.consumers WHERE name = $1",
+                                    PARAMS(run->consumer.name), &uninstalled);
+    bool reads_wal = PQntuples(known) ? db_flag(known, 0, 0) : run->settings->cdc == CDC_WAL;
+    PQclear(known);
+    return !reads_wal;
 }
 
 static bool try_run(struct run *run, struct error *err)
@@ -203,7 +244,7 @@ static bool try_run(struct run *run, struct error *err)
     struct consumer *consumer = &run->consumer;
     bool locked = false;
     run->connected = consumer_connect(consumer, run->settings, err);
-    bool ok = run->connected && feed_install(consumer->db, err) &&
+    bool ok = run->connected && check_may_stream(run, err) && feed_install(consumer->db, err) &&
               wait_for_name(run, &locked, err) &&
               (!locked || (start(run, err) && deliver(run, err)));
     if (run->source)
@@ -216,24 +257,39 @@ static bool try_run(struct run *run, struct error *err)
     return ok;
 }
 
-bool feed_run(const struct settings *settings, struct feed_request request, struct error *err)
+static bool keep_running(struct run first, struct error *err)
 {
+    const struct feed_request *request = first.request;
     struct error logged = {0};
-    for (bool patient = false; !*request.stopping; poll(NULL, 0, RETRY_MS)) {
-        struct run run = {
-            .settings = settings,
-            .request = &request,
-            .consumer = {.name = request.name,
-                         .skip_partition_drops = request.skip_partition_drops},
-        };
+    for (bool has_connected = false; !*request->stopping; poll(NULL, 0, RETRY_MS)) {
+        struct run run = first;
         if (try_run(&run, err))
             return true;
-        patient |= run.connected && !request.once;
+
+        has_connected |= run.connected;
+        bool patient = run.consumer.output.failed || (has_connected && !request->once);
         if (err->code != ERR_TABLE_LOCKED && !(patient && err->code == ERR_UNAVAILABLE))
             return false;
-        if (run.started || strcmp(err->message, logged.message) != 0)
-            log_warning("feed %s will try again: %s", request.name, err->message);
+
+        run.status->state = FEED_CONNECTING;
+        run.status->retries++;
+        if ((run.started && !run.consumer.output.failed) || strcmp(err->message, logged.message) != 0)
+            log_warning("feed %s will try again: %s", request->name, err->message);
         logged = *err;
     }
     return true;
+}
+
+bool feed_run(const struct settings *settings, struct feed_request request,
+              struct feed_status *status, struct error *err)
+{
+    struct run run = {
+        .settings = settings,
+        .request = &request,
+        .sink_kind = request.to_url ? sink_kind_for_url(request.to_url, settings, err)
+                                    : sink_kind_for_path(request.out_path),
+        .status = status,
+        .consumer = {.name = request.name, .skip_partition_drops = request.skip_partition_drops},
+    };
+    return run.sink_kind && keep_running(run, err);
 }

@@ -1,26 +1,23 @@
-/* Where events go: standard output, or a file that ends with a commit whenever it is opened. */
+/*
+ * The buffer between a feed's sources and its sink. Sources append events to `text`, and flush it
+ * when it is full or they have nothing more for now, so a sink gets large batches from a backlog and
+ * small ones without delay from a quiet database. `text` holds whole lines whenever it is flushed.
+ */
 #pragma once
 
-#include "feed/position.h"
+#include "feed/sink/sink.h"
 
 struct output {
     struct buf text; /* not yet written */
-    int fd;
-    const char *name;
-    bool regular;     /* it cannot stall, and can be made durable */
-    bool recoverable; /* a regular file that this process has to itself */
-    bool holding;     /* a lock is held: keep the text sooner than wait for a reader */
+    struct sink *sink;
+    bool holding; /* a lock is held: keep the text sooner than wait for the destination */
+    bool failed;  /* the latest error is the sink's, not the source's */
 };
 
-/*
- * `path` is NULL for standard output. A file is cut back to its last commit, whose line is added to
- * `last_commit`; what follows `synced` may not have reached the disk. Close the output after a
- * failure too.
- */
-MUST_CHECK bool output_open(struct output *output, const char *path, const struct position *synced,
-                            struct buf *last_commit, struct error *err);
+MUST_CHECK bool output_open(struct output *output, const struct sink_kind *kind,
+                            const struct sink_request *request, struct error *err);
 
-/* Drops what was not flushed. */
+/* Drops what was not flushed. Accepts an output that was never opened. */
 void output_close(struct output *output);
 
 bool output_is_full(const struct output *output);
@@ -31,5 +28,5 @@ static inline MUST_CHECK bool output_flush_if_full(struct output *output, struct
     return !output_is_full(output) || output_flush(output, err);
 }
 
-/* Flushes, and makes a file durable. */
+/* Flushes, and waits until the destination has acknowledged everything. */
 MUST_CHECK bool output_sync(struct output *output, struct error *err);

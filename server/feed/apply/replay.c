@@ -136,6 +136,9 @@ static bool take_commit(struct replay *replay, const struct record *commit, stru
                                        replay->feed_name.data, err);
     if (!feed || !check_no_hole(feed, commit, err))
         return false;
+
+    /* Even a repeat must be synced: the run that applied it may have ended before it did that. */
+    replay->unsynced = true;
     replay->applied += replay->begun;
     if (position_compare(&commit->position, &feed->applied) > 0)
         memory_touch(&replay->memory, feed);
@@ -145,7 +148,6 @@ static bool take_commit(struct replay *replay, const struct record *commit, stru
               memory_advance(&replay->memory, &replay->target, &commit->position, err) &&
               send_command(replay, "COMMIT", err);
     replay->begun = false;
-    replay->unsynced = true;
     return ok;
 }
 
@@ -156,6 +158,7 @@ static bool take_line(struct replay *replay, const struct line *line, struct err
         return false;
     if (record.op == OP_NONE)
         return true;
+    replay->target.pipeline.origin.position = record.position;
     if (!follow_group(replay, &record.position, err))
         return false;
     replay->latest = record.op == OP_COMMIT ? (struct position){0} : record.position;
@@ -231,19 +234,59 @@ static bool finish(struct replay *replay, bool ok, struct error *err)
     return ok || pipeline_blame(pipeline, err);
 }
 
+struct replay *replay_open(const char *url, struct error *err)
+{
+    struct replay *replay = mem_alloc(sizeof *replay);
+    if (target_open(&replay->target, url, err)) {
+        PGconn *conn = replay->target.pipeline.conn;
+        if (session_run(conn, "SET synchronous_commit = off", err) &&
+            (!session_has_transaction_timeout(conn) ||
+             session_run(conn, "SET transaction_timeout = 0", err)))
+            return replay;
+    }
+    replay_close(replay);
+    return NULL;
+}
+
+bool replay_take(struct replay *replay, const char *line, size_t len, struct error *err)
+{
+    return take_line(replay, &(struct line){.text = line, .len = len, .complete = true}, err) ||
+           pipeline_blame(&replay->target.pipeline, err);
+}
+
+bool replay_settle(struct replay *replay, struct error *err)
+{
+    return settle(replay, err) || pipeline_blame(&replay->target.pipeline, err);
+}
+
+bool replay_finds_holder(struct replay *replay, const char *holder, bool *found, struct error *err)
+{
+    PGresult *rows = target_query(&replay->target, "SELECT FROM rowcast.consumers WHERE holder = $1",
+                                  PARAMS(holder), err);
+    *found = PQntuples(rows) > 0;
+    return db_ok(rows) || err->code == ERR_PERMISSION_DENIED;
+}
+
+void replay_close(struct replay *replay)
+{
+    if (!replay)
+        return;
+    target_close(&replay->target);
+    statement_fini(&replay->statement);
+    memory_fini(&replay->memory);
+    buf_fini(&replay->feed_name);
+    free(replay);
+}
+
 bool apply_replay(const char *url, int input, struct error *err)
 {
-    struct replay replay = {0};
-    bool ok =
-        target_open(&replay.target, url, err) &&
-        session_run(replay.target.pipeline.conn, "SET synchronous_commit = off", err) &&
-        finish(&replay,
-               check_tables(&replay, input, err) && each_line(&replay, input, take_line, err), err);
+    struct replay *replay = replay_open(url, err);
+    bool ok = replay && finish(replay,
+                               check_tables(replay, input, err) &&
+                                   each_line(replay, input, take_line, err),
+                               err);
     if (ok)
-        log_info("applied %zu transactions", replay.applied);
-    target_close(&replay.target);
-    statement_fini(&replay.statement);
-    memory_fini(&replay.memory);
-    buf_fini(&replay.feed_name);
+        log_info("applied %zu transactions", replay->applied);
+    replay_close(replay);
     return ok;
 }

@@ -2,14 +2,27 @@
 
 #include "base/clock.h"
 
+#include <assert.h>
+
 enum { STORE_EVERY_US = 250 * 1000 };
+
+bool source_check(struct source *source, struct error *err)
+{
+    return !source->kind->check || source->kind->check(source, err);
+}
 
 bool source_store(struct source *source, struct error *err)
 {
-    if (!source->resumed || !consumer_can_store(source->consumer))
-        return output_flush(&source->consumer->output, err);
-    if (!consumer_store(source->consumer, source->passed, err))
+    struct consumer *consumer = source->consumer;
+    assert(!consumer->output.holding);
+    if (!source->resumed || !consumer_can_store(consumer))
+        return output_flush(&consumer->output, err);
+
+    /* The wait for the destination may be long, so it comes before the check. */
+    if (!output_sync(&consumer->output, err) || !source_check(source, err) ||
+        !consumer_store(consumer, source->passed, err))
         return false;
+
     source->stored_us = clock_us();
     return !source->kind->confirm || source->kind->confirm(source, err);
 }

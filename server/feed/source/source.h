@@ -1,4 +1,12 @@
-/* Where a consumer's transactions come from: the journal or the WAL. Everything here blocks. */
+/*
+ * Where a consumer's transactions come from: the journal or the WAL. Everything here blocks.
+ *
+ * Three positions trail each other, and a crash between any two repeats events but loses none:
+ *
+ *   delivered   The last commit that the source has written to the output.
+ *   stored      What the destination has acknowledged, in the consumer's row. A start goes on here.
+ *   confirmed   What the source may discard. It is told only after the store.
+ */
 #pragma once
 
 #include "base/settings.h"
@@ -44,6 +52,9 @@ struct source_kind {
     /* Writes some of what has come, or waits a moment for more. */
     bool (*step)(struct source *source, struct error *err);
 
+    /* Fails if the source must not go on. It precedes each store. May be NULL. */
+    bool (*check)(struct source *source, struct error *err);
+
     /* The consumer has stored its position. May be NULL. */
     bool (*confirm)(struct source *source, struct error *err);
 
@@ -51,6 +62,8 @@ struct source_kind {
 };
 
 extern const struct source_kind journal_source, wal_source;
+
+MUST_CHECK bool source_check(struct source *source, struct error *err);
 
 /* Stores the consumer's position, unless this is a bad moment to. */
 MUST_CHECK bool source_store(struct source *source, struct error *err);

@@ -34,6 +34,13 @@ bool slot_publish(struct consumer *consumer, const struct settings *settings, st
                                    PARAMS(consumer->slot, consumer->table_oids.data), err));
 }
 
+bool slot_check_not_synchronous(PGconn *db, struct error *err)
+{
+    PGresult *row = session_query(db, "SELECT " REPLICATION_IS_SYNCHRONOUS_SQL, NO_PARAMS, err);
+    bool synchronous = row && db_flag(row, 0, 0);
+    return db_ok(row) && (!synchronous || replication_refuse_synchronous(err));
+}
+
 /* This process holds the consumer's name, so whoever holds its slot is left from an earlier one. */
 static bool release(struct consumer *consumer, struct error *err)
 {
@@ -73,13 +80,26 @@ bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
         return false;
     const char *gap = NULL;
     if (!PQntuples(slot))
-        gap = "its slot is gone: it was dropped, or the database was restored or failed over";
+        gap = "its slot is gone: it was dropped, the database was restored, or it failed over to a standby that had no copy of the slot";
     else if (db_flag(slot, 0, LOST))
         gap = "PostgreSQL has invalidated its slot (see max_slot_wal_keep_size)";
     else if ((uint64_t)db_number(slot, 0, CONFIRMED) > start)
         gap = "its slot was advanced or made anew by something else";
     PQclear(slot);
     return !gap || consumer_gap(consumer, gap, err);
+}
+
+/* This also covers a slot that an earlier release made. */
+static bool enable_failover(const struct consumer *consumer, PGconn *stream, struct error *err)
+{
+    if (PQserverVersion(stream) < 170000)
+        return true;
+
+    struct buf command = {0};
+    buf_printf(&command, "ALTER_REPLICATION_SLOT %s (FAILOVER true)", consumer->slot);
+    bool ok = session_run(stream, command.data, err);
+    buf_fini(&command);
+    return ok;
 }
 
 static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t start,
@@ -93,7 +113,9 @@ static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t 
     PGresult *settings = session_query(
         consumer->db, asset_text("server/feed/sql/stream_settings.sql"), NO_PARAMS, err);
     bool ok = settings && session_run(stream, PQgetvalue(settings, 0, 0), err) &&
-              release(consumer, err) && session_run(stream, command.data, err);
+              (!session_has_transaction_timeout(stream) ||
+               session_run(stream, "SET transaction_timeout = 0", err)) &&
+              release(consumer, err) && enable_failover(consumer, stream, err) && session_run(stream, command.data, err);
     PQclear(settings);
     buf_fini(&command);
     return ok;

@@ -102,13 +102,17 @@ static bool open_wal(struct source *source, struct position *from, struct error 
     if (!find_start(wal, from, err))
         return false;
     wal->resumed_from = *from;
-    wal->stream.stored = &consumer->stored_passed;
     wal_events_init(&wal->events, consumer);
     PGresult *xid = session_query(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
                                   NO_PARAMS, err);
     wal->latest_xid = xid ? (uint64_t)db_number(xid, 0, 0) : 0;
-    return db_ok(xid) &&
-           (wal->stream.conn = slot_connect(consumer, source->settings, source->passed, err));
+    if (!db_ok(xid))
+        return false;
+
+    PGconn *conn = slot_connect(consumer, source->settings, source->passed, err);
+    if (conn)
+        slot_stream_init(&wal->stream, conn, consumer->direct);
+    return conn != NULL;
 }
 
 static bool begin(struct wal *wal, const struct pgoutput_begin *message, struct error *err)
@@ -198,9 +202,14 @@ static bool take_held(struct wal *wal, struct error *err)
     return true;
 }
 
+static bool check(struct source *source, struct error *err)
+{
+    return slot_check_not_synchronous(source->consumer->db, err);
+}
+
 static bool confirm(struct source *source, struct error *err)
 {
-    return slot_stream_confirm(&wal_of(source)->stream, err);
+    return slot_stream_confirm(&wal_of(source)->stream, source->consumer->stored_passed, err);
 }
 
 static bool take_frame(struct wal *wal, const struct replication_frame *frame, struct error *err)
@@ -297,6 +306,7 @@ const struct source_kind wal_source = {
     .open = open_wal,
     .aim = aim,
     .step = step,
+    .check = check,
     .confirm = confirm,
     .close = close_wal,
 };

@@ -10,18 +10,22 @@ enum {
     GATHER_MS = 1, /* waking for each message would cost the sender more than the message */
 };
 
-static bool send_status(struct slot_stream *stream, bool wants_reply, struct error *err)
+void slot_stream_init(struct slot_stream *stream, PGconn *conn, PGconn *session)
 {
-    char status[REPLICATION_STATUS_BYTES];
-    replication_status_encode(status, stream->received, *stream->stored, wants_reply);
-    return (PQputCopyData(stream->conn, status, sizeof status) == 1 &&
-            PQflush(stream->conn) == 0) ||
-           db_error(err, stream->conn, NULL);
+    *stream = (struct slot_stream){.conn = conn, .tie = link_guard_tie(conn, session)};
 }
 
-bool slot_stream_confirm(struct slot_stream *stream, struct error *err)
+/* With `confirmed` at 0 it only shows that the feed is alive. */
+static bool send_status(struct slot_stream *stream, uint64_t confirmed, bool wants_reply,
+                        struct error *err)
 {
-    return send_status(stream, false, err);
+    return replication_put_status(stream->conn, stream->received, confirmed, wants_reply, err) &&
+           (PQflush(stream->conn) == 0 || db_error(err, stream->conn, NULL));
+}
+
+bool slot_stream_confirm(struct slot_stream *stream, uint64_t stored, struct error *err)
+{
+    return send_status(stream, stored, false, err);
 }
 
 static bool ended(PGconn *conn, int outcome, struct error *err)
@@ -54,7 +58,7 @@ bool slot_stream_next(struct slot_stream *stream, struct replication_frame *fram
         return error_set(err, ERR_FAILED, NULL, "a replication message cannot be decoded");
     if (frame->lsn > stream->received)
         stream->received = frame->lsn;
-    return !frame->wants_reply || slot_stream_confirm(stream, err);
+    return !frame->wants_reply || send_status(stream, 0, false, err);
 }
 
 /* A stream that is quiet is asked for a reply, and must then give one. */
@@ -63,7 +67,7 @@ bool slot_stream_wait(struct slot_stream *stream, struct error *err)
     poll(NULL, 0, GATHER_MS);
     stream->quiet_ms = link_poll(stream->conn, IDLE_WAIT_MS) ? 0 : stream->quiet_ms + IDLE_WAIT_MS;
     if (stream->quiet_ms == ASK_AFTER_MS)
-        return send_status(stream, true, err);
+        return send_status(stream, 0, true, err);
     if (stream->quiet_ms == ASK_AFTER_MS + LINK_PATIENCE_MS) {
         link_cut_if_dead(stream->conn);
         stream->quiet_ms = 0;
@@ -83,8 +87,12 @@ static void end_copy(struct slot_stream *stream)
 
 void slot_stream_close(struct slot_stream *stream, bool gently)
 {
-    if (stream->conn && gently)
+    if (!stream->conn)
+        return;
+    if (gently)
         end_copy(stream);
+
+    link_guard_stop(stream->tie);
     PQfreemem(stream->data);
     PQfinish(stream->conn);
 }

@@ -1,0 +1,182 @@
+#include "feed/sink/sink.h"
+
+#include <assert.h>
+#include <poll.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+const struct sink_kind *sink_kind_for_url(const char *url, const struct settings *settings,
+                                          struct error *err)
+{
+    static const struct {
+        const char *scheme;
+        const struct sink_kind *kind;
+    } known[] = {
+        {"http://", &webhook_sink},      {"https://", &webhook_sink},       {"kafka://", &kafka_sink},
+        {"nats://", &nats_sink},         {"tls://", &nats_sink},
+        {"postgres://", &postgres_sink}, {"postgresql://", &postgres_sink},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strncasecmp(url, known[i].scheme, strlen(known[i].scheme)) != 0)
+            continue;
+        if (known[i].kind != &webhook_sink || settings->webhook_secret)
+            return known[i].kind;
+
+        error_fill(err, ERR_BAD_SETTING, "make one with: echo whsec_$(openssl rand -base64 32)",
+                   "a webhook needs ROWCAST_WEBHOOK_SECRET");
+        return NULL;
+    }
+
+    error_fill(err, ERR_BAD_SETTING, "for a file, use --out",
+               "--to takes a URL that starts with http://, https://, kafka://, nats:// or "
+               "postgres://");
+    return NULL;
+}
+
+const struct sink_kind *sink_kind_for_path(const char *path)
+{
+    struct stat status;
+    bool is_stream = !path || (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
+    return is_stream ? &pipe_sink : &file_sink;
+}
+
+struct sink *sink_open(const struct sink_kind *kind, const struct sink_request *request,
+                       struct error *err)
+{
+    struct sink *sink = mem_alloc(kind->size);
+    *sink = (struct sink){.kind = kind, .request = *request};
+    if (kind->open(sink, err)) {
+        assert(sink->name);
+        return sink;
+    }
+    sink_close(sink);
+    return NULL;
+}
+
+void sink_close(struct sink *sink)
+{
+    if (!sink)
+        return;
+    sink->kind->close(sink);
+    buf_fini(&sink->held_snapshot);
+    buf_fini(&sink->logged);
+    arena_fini(&sink->arena);
+    free(sink);
+}
+
+bool sink_check_lock(const struct sink *sink, struct error *err)
+{
+    struct pollfd session = {.fd = sink->request.lock_socket, .events = POLLRDHUP};
+    return poll(&session, 1, 0) <= 0 ||
+           error_set(err, ERR_UNAVAILABLE, NULL,
+                     "the connection to PostgreSQL ended while waiting for %s", sink->name);
+}
+
+void sink_note_retry(struct sink *sink, const char *reason)
+{
+    sink->request.status->retries++;
+    sink->request.status->retrying = true;
+    if (strcmp(reason, buf_str(&sink->logged)) == 0)
+        return;
+
+    log_warning("feed %s will try again: %s: %s", sink->request.feed, sink->name, reason);
+    buf_truncate(&sink->logged, 0);
+    buf_add_str(&sink->logged, reason);
+}
+
+void sink_note_delivery(struct sink *sink)
+{
+    if (sink->logged.len)
+        log_info("feed %s delivers to %s again", sink->request.feed, sink->name);
+    buf_truncate(&sink->logged, 0);
+    sink->request.status->retrying = false;
+}
+
+bool sink_parse_broker_url(struct sink *sink, struct broker_url *url, struct error *err)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+    const char *target = sink->request.target;
+    const char *hosts = strstr(target, "://") + strlen("://");
+    const char *at_sign = strrchr(hosts, '@');
+    if (at_sign)
+        hosts = at_sign + 1;
+
+    size_t hosts_len = strcspn(hosts, "/");
+    const char *prefix = hosts + hosts_len + (hosts[hosts_len] == '/');
+    size_t prefix_len = strspn(prefix, plain);
+    bool ends_there = !prefix[prefix_len] || strcmp(prefix + prefix_len, "/") == 0;
+    if (!hosts_len || !prefix_len || !ends_there || *prefix == '.' ||
+        prefix[prefix_len - 1] == '.' || strstr(prefix, ".."))
+        return error_set(err, ERR_BAD_SETTING,
+                         "a prefix is words of letters, digits, _ and -, with dots between them",
+                         "--to needs the form %.*s://HOST:PORT/PREFIX",
+                         (int)strcspn(target, ":"), target);
+
+    *url = (struct broker_url){
+        .servers = arena_strndup(&sink->arena, target, (size_t)(hosts - target) + hosts_len),
+        .hosts = arena_strndup(&sink->arena, hosts, hosts_len),
+        .prefix = arena_strndup(&sink->arena, prefix, prefix_len),
+    };
+    return true;
+}
+
+struct json_span sink_take_line(struct json_span *text)
+{
+    const char *end = memchr(text->at, '\n', text->len);
+    assert(end);
+    struct json_span line = {text->at, (size_t)(end - text->at)};
+    *text = (struct json_span){end + 1, text->len - line.len - 1};
+    return line;
+}
+
+void sink_table_key_of(struct buf *key, const struct sink_table *table)
+{
+    buf_truncate(key, 0);
+    buf_add(key, table->schema, strlen(table->schema) + 1);
+    buf_add_str(key, table->name);
+}
+
+bool sink_table_key(struct buf *key, const struct record *event, struct error *err)
+{
+    buf_truncate(key, 0);
+    bool valid = json_span_decode(key, event->schema);
+    buf_add_char(key, '\0');
+    return (valid && json_span_decode(key, event->table)) ||
+           error_set(err, ERR_FAILED, NULL, "an event does not name its table");
+}
+
+bool sink_refuse_event(const struct sink *sink, struct json_span line, const char *reason,
+                       const char *remedy, bool can_skip, struct error *err)
+{
+    enum { LONGEST_KEY_BYTES = 160 };
+    struct record event;
+    if (!record_parse(&event, line.at, line.len, err))
+        return false;
+
+    struct buf subject = {0};
+    if (json_span_decode(&subject, event.schema))
+        buf_add_char(&subject, '.');
+    if (!json_span_decode(&subject, event.table))
+        buf_add_str(&subject, "a commit");
+    if (event.key.len)
+        buf_printf(&subject, " with key %.*s",
+                   (int)(event.key.len < LONGEST_KEY_BYTES ? event.key.len : LONGEST_KEY_BYTES),
+                   event.key.at);
+
+    /* A snapshot reads the row anew at each start, so no position leads past it. */
+    struct buf hint = {0};
+    buf_printf(&hint, "nothing is lost: %s, and start the feed again", remedy);
+    if (event.op == OP_READ) {
+        buf_add_str(&hint, "; or change the row");
+    } else if (can_skip) {
+        buf_add_str(&hint, "; or go on without this event: start once with --from ");
+        position_add(&hint, &event.position);
+    }
+
+    error_fill(err, ERR_FAILED, hint.data, "%s does not take the event of %zu bytes for %s: %s",
+               sink->name, line.len, subject.data, reason);
+    buf_fini(&subject);
+    buf_fini(&hint);
+    return false;
+}
