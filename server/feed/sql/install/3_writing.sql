@@ -13,8 +13,8 @@ END
 $$;
 
 -- A statement that journals every row of the transition table `inserted`. `arguments` are SQL for
--- the place, shape, relation, schema name and table name, for whether to store the image, and for the
--- number of rows that share the place. Without that last one all do; the others get steps.
+-- the place, shape, relation, schema name, table name and time, for whether to store the image, and for
+-- the number of rows that share the place. Without that last one all do; the others get steps.
 CREATE OR REPLACE FUNCTION rowcast.journal_inserts_sql(root oid, VARIADIC arguments text[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -22,13 +22,13 @@ DECLARE
 BEGIN
     RETURN format($s$INSERT INTO rowcast.journal
             (at, txid, place, shape, relation, op, schema_name, table_name, key, after, after_text, step)
-        SELECT clock_timestamp(), pg_current_xact_id(), %1$s, %2$s, %3$s, 'c', %4$s, %5$s, %7$s,
-               CASE WHEN %6$s THEN %8$s END, CASE WHEN %6$s THEN %9$s ELSE %10$s END, %11$s
-        FROM inserted$s$, VARIADIC arguments[1:6] || ARRAY[
+        SELECT %6$s, pg_current_xact_id(), %1$s, %2$s, %3$s, 'c', %4$s, %5$s, %8$s,
+               CASE WHEN %7$s THEN %9$s END, CASE WHEN %7$s THEN %10$s ELSE %11$s END, %12$s
+        FROM inserted$s$, VARIADIC arguments[1:7] || ARRAY[
             parts.key, parts.image, parts.texts, parts.key_texts,
-            CASE WHEN arguments[7] IS NULL THEN 'NULL' ELSE format(
+            CASE WHEN arguments[8] IS NULL THEN 'NULL' ELSE format(
                 $s$%1$s::text || 'i' || nullif(greatest(row_number() OVER () - %2$s, 0), 0)::text$s$,
-                arguments[1], arguments[7]) END]);
+                arguments[1], arguments[8]) END]);
 END
 $$;
 
@@ -44,9 +44,23 @@ BEGIN
                 s.id::text, s.schema_name, s.table_name, s.columns,
                 'SELECT ' || concat_ws(', ', o.key, n.key, rowcast.journal_changed_sql(root, '($1)', '($2)'),
                                        o.image, n.image, o.texts, n.texts, o.key_texts, n.key_texts),
-                rowcast.journal_inserts_sql(root, '$1', '$2', '$3', '$4', '$5', '$6', '$7')]
+                rowcast.journal_inserts_sql(root, '$1', '$2', '$3', '$4', '$5', '$6', '$7', '$8')]
             FROM rowcast.feed_shape(root) s, rowcast.feed_row_sql(root, '($1)') o,
                  rowcast.feed_row_sql(root, '($2)') n);
+END
+$$;
+
+-- Sets {name, value, name, value, ...} for this transaction, and gives what they were.
+CREATE OR REPLACE FUNCTION rowcast.journal_swap_settings(settings text[]) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    were text[] := settings;
+BEGIN
+    FOR i IN 1..cardinality(settings) BY 2 LOOP
+        were[i + 1] := current_setting(settings[i]);
+        settings[i + 1] := set_config(settings[i], settings[i + 1], true);
+    END LOOP;
+    RETURN were;
 END
 $$;
 

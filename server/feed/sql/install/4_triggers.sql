@@ -1,8 +1,17 @@
 -- A journaled table's triggers and functions.
 --
--- Each table has three functions, rowcast_journal_{order,record,copy}_TAG. They live in the table's
--- own schema and do nothing where Rowcast is not installed, so a dump of that schema restores and takes
--- writes anywhere. The tag is random: no other role can have made a function of that name beforehand.
+-- Each table has five functions, rowcast_journal_KIND_TAG. They live in the table's own schema and do
+-- nothing where Rowcast is not installed, so a dump of that schema restores and takes writes anywhere.
+-- The tag is random: no other role can have made a function of that name beforehand.
+--
+--   order   notes where a row's change stands among the others, from a trigger's WHEN clause
+--   begin   does the same before an INSERT statement
+--   insert  records an INSERT statement's rows
+--   record  records one row's change, or a truncation
+--   copy    serves connections that asked for a copy of their changes
+--
+-- PL/pgSQL prepares each expression anew in each transaction, so a one-row write pays for every one that
+-- it meets. That is why these are separate, and why what is known of the table is written into them.
 --
 -- Updates and deletes are recorded row by row. Inserts are recorded once for each statement, from its
 -- transition table, which is several times faster. They too go row by row where PostgreSQL may fire
@@ -21,15 +30,11 @@
 --
 -- Whoever forges them can reorder their own transaction, but neither add a change nor hide one.
 
--- The order function. It is called with op 'b' before an INSERT statement, and with c, u or d for a
--- row, and says whether the row's trigger is to fire. Its parameters have no names, which keeps it out
--- of the APIs that publish a schema's functions.
-CREATE OR REPLACE FUNCTION rowcast.journal_order_sql(home regnamespace, tag text) RETURNS text
+-- The order function, which says whether the row's trigger is to fire. Its parameters have no names,
+-- which keeps it out of the APIs that publish a schema's functions.
+CREATE OR REPLACE FUNCTION rowcast.journal_order_body(tag text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
-    SELECT format(
-        'CREATE OR REPLACE FUNCTION %s.rowcast_journal_order_%s(text, oid, tid, boolean) RETURNS boolean '
-        'LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %L',
-        home, tag, format($body$
+    SELECT format($body$
 DECLARE
     op ALIAS FOR $1;
     relation ALIAS FOR $2;
@@ -37,72 +42,156 @@ DECLARE
     again ALIAS FOR $4; -- this transaction may have changed the row before
     state bigint[] := nullif(current_setting('rowcast.journal_order', true), '')::bigint[];
     inserts bigint[];
-    run text := '';
-    step text;
-    by_row boolean := op IN ('u', 'd') OR current_setting('session_replication_role') = 'replica'
-                      OR pg_partition_root(relation) IS NOT NULL;
 BEGIN
-    IF to_regproc('rowcast.feed_json') IS NULL OR op = 'b' AND by_row THEN
+    IF to_regproc('rowcast.feed_json') IS NULL THEN
         RETURN false;
     END IF;
 
-    IF NOT by_row THEN
-        inserts := nullif(current_setting('rowcast.journal_inserts_%1$s', true), '')::bigint[];
-        IF op = 'b' THEN
-            inserts := ARRAY[nextval('rowcast.journal_ids'), 0] || inserts;
-            run := '%1$s';
-        ELSE
+    IF op = 'c' THEN
+        IF pg_partition_root(relation) IS NULL AND current_setting('session_replication_role') <> 'replica' THEN
+            inserts := nullif(current_setting('rowcast.journal_inserts_%1$s', true), '')::bigint[];
             inserts[2] := inserts[2] + 1;
-            step := concat(inserts[1], 'i', inserts[2]);
+            INSERT INTO rowcast.journal_steps
+            VALUES (pg_current_xact_id(), concat(inserts[1], 'i', inserts[2]), nextval('rowcast.journal_ids'));
+            RETURN set_config('rowcast.journal_inserts_%1$s', inserts::text, true)
+                || set_config('rowcast.journal_order', ARRAY[state[1], state[2], 0]::text, true)
+                || set_config('rowcast.journal_run', '', true) IS NULL;
         END IF;
-        state := CASE WHEN state[2] > 0 THEN ARRAY[state[1], state[2], 0] END;
-    ELSIF coalesce(state[2], 0) <= 0 THEN
+    END IF;
+
+    IF coalesce(state[2], 0) <= 0 THEN
         state := ARRAY[nextval('rowcast.journal_ids'), 1, pg_trigger_depth() * 256 + ascii(op)];
     ELSIF state[3] = pg_trigger_depth() * 256 + ascii(op) AND NOT again THEN
         state[2] := state[2] + 1;
     ELSE
         state := ARRAY[state[1], state[2] + 1, 0];
-        step := concat(state[1], op, relation, version);
+        INSERT INTO rowcast.journal_steps
+        VALUES (pg_current_xact_id(), concat(state[1], op, relation, version), nextval('rowcast.journal_ids'));
     END IF;
-
-    IF step IS NOT NULL THEN
-        INSERT INTO rowcast.journal_steps VALUES (pg_current_xact_id(), step, nextval('rowcast.journal_ids'));
-    END IF;
-    RETURN (state IS NULL OR set_config('rowcast.journal_order', state::text, true) IS NOT NULL)
-       AND (inserts IS NULL OR set_config('rowcast.journal_inserts_%1$s', inserts::text, true) IS NOT NULL)
-       AND set_config('rowcast.journal_run', run, true) IS NOT NULL AND by_row;
+    RETURN set_config('rowcast.journal_order', state::text, true)
+        || set_config('rowcast.journal_run', '', true) IS NOT NULL;
 END
-$body$, tag))
+$body$, tag)
 $outer$;
 
--- The record function. It names columns, which is fast, for as long as the table keeps its shape, and
--- otherwise runs what journal_facts() gives. It pins the settings that spell values to those of the
--- session that generates it. JIT is off because a plan made for a bulk insert serves single rows too.
-CREATE OR REPLACE FUNCTION rowcast.journal_record_sql(home regnamespace, tag text, root oid, mode text)
-RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
-    SELECT format(
-        'CREATE OR REPLACE FUNCTION %s.rowcast_journal_record_%s() RETURNS trigger LANGUAGE plpgsql '
-        'SECURITY DEFINER %s SET jit = off SET search_path = pg_catalog, pg_temp AS %L',
-        home, tag,
-        (SELECT string_agg(format('SET %s = %L', setting, value), ' ')
-         FROM unnest('{TimeZone,DateStyle,IntervalStyle,extra_float_digits,bytea_output,'
-                     'lc_monetary}'::text[]) setting, split_part(current_setting(setting), ',', 1) value),
-        format($body$
+CREATE OR REPLACE FUNCTION rowcast.journal_begin_body(tag text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
+    SELECT format($body$
+DECLARE
+    state text := current_setting('rowcast.journal_order', true);
+BEGIN
+    IF to_regproc('rowcast.feed_json') IS NULL OR current_setting('session_replication_role') = 'replica' THEN
+        RETURN NULL;
+    END IF;
+
+    IF state <> '' THEN
+        state := set_config('rowcast.journal_order', ((state::bigint[])[1:2] || 0::bigint)::text, true);
+    END IF;
+    state := set_config('rowcast.journal_run', '%1$s', true)
+          || set_config('rowcast.journal_inserts_%1$s', (ARRAY[nextval('rowcast.journal_ids'), 0]
+                 || nullif(current_setting('rowcast.journal_inserts_%1$s', true), '')::bigint[])::text, true);
+    RETURN NULL;
+END
+$body$, tag)
+$outer$;
+
+-- The settings that spell values, as this session has them, and whether the table's columns need them.
+CREATE OR REPLACE FUNCTION rowcast.journal_settings(root oid)
+RETURNS TABLE (name text, value text, needed boolean)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT setting, split_part(current_setting(setting), ',', 1), EXISTS (
+        SELECT FROM rowcast.feed_columns(root) c JOIN pg_type t ON t.oid = c.type
+        WHERE t.oid = ANY (spelled::regtype[]) OR NOT (
+            t.typtype = 'e' AND rowcast.feed_spelling(t.oid) = 'scalar'
+            OR t.oid = ANY ('{bool,int2,int4,int8,numeric,text,text[],varchar,bpchar,uuid,json,jsonb,date,'
+                            'timestamp,timestamptz,interval,float4,float8,bytea,money}'::regtype[])))
+    FROM (VALUES ('TimeZone', '{timestamptz}'), ('DateStyle', '{}'), ('IntervalStyle', '{interval}'),
+                 ('extra_float_digits', '{float4,float8}'), ('bytea_output', '{bytea}'),
+                 ('lc_monetary', '{money}')) settings (setting, spelled)
+$$;
+
+-- The insert and record functions name columns, which is fast, for as long as the table keeps its
+-- shape. This is their test of that. Where it fails they set `facts`, and run those instead, under all
+-- the settings.
+CREATE OR REPLACE FUNCTION rowcast.journal_shape_test(root oid) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
+    SELECT format($body$
+    IF TG_RELID <> %1$s AND pg_partition_root(TG_RELID) IS DISTINCT FROM %1$s::oid
+       OR (rowcast.journal_facts_planned('%1$s'::regclass))[1] IS DISTINCT FROM '%2$s'
+    THEN
+        root := coalesce(pg_partition_root(TG_RELID), TG_RELID);
+        IF %1$s IN (root, TG_RELID) THEN
+            root := %1$s;
+            facts := coalesce(rowcast.journal_facts_planned('%1$s'::regclass), rowcast.journal_facts(root));
+        ELSIF EXISTS (SELECT FROM rowcast.journal_tables t WHERE t.relation IN (root, TG_RELID)) THEN
+            facts := rowcast.journal_facts(root); -- restored from a dump
+        ELSE
+            RETURN NULL; -- restored without the journal that knew it
+        END IF;
+        shape := rowcast.journal_note_shape(root, facts);
+        settings := rowcast.journal_swap_settings(%3$L);
+    END IF;
+$body$, root, id, ARRAY(SELECT unnest(ARRAY[name, value]) FROM rowcast.journal_settings(root)))
+    FROM rowcast.feed_shape(root)
+$outer$;
+
+-- SQL for whether to store the image `side`, which is 'before' or 'after'.
+CREATE OR REPLACE FUNCTION rowcast.journal_keeps_sql(mode text, side text) RETURNS text
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN mode IN (side, 'full') THEN 'true'
+                ELSE format($k$current_setting('rowcast.journal_mode', true) IN (%L, 'full')$k$, side) END
+$$;
+
+CREATE OR REPLACE FUNCTION rowcast.journal_insert_body(tag text, root oid, mode text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
+    SELECT format($body$
 #variable_conflict use_variable
 DECLARE
-    op text := translate(left(TG_OP, 1), 'IUDT', 'cudt');
-    keeps_before boolean;
-    keeps_after boolean := op IN ('c', 'u')
-        AND (%7$L OR current_setting('rowcast.journal_mode', true) IN ('after', 'full'));
-    root oid := %2$s;
-    shape bigint := %3$s;
-    schema_name text := %4$L;
-    table_name text := %5$L;
-    facts text[];
-    state bigint[];
-    place bigint;
+    inserts bigint[] := nullif(current_setting('rowcast.journal_inserts_%1$s', true), '')::bigint[];
+    place bigint := inserts[1];
+    at timestamptz := clock_timestamp();
     sharing bigint;
+    root oid; shape bigint; facts text[]; settings text[];
+BEGIN
+    IF to_regproc('rowcast.feed_json') IS NULL OR current_setting('session_replication_role') = 'replica'
+       OR set_config('rowcast.journal_inserts_%1$s', inserts[3:]::text, true)
+          || set_config('rowcast.journal_run', '', true) IS NULL
+       OR pg_partition_root(TG_RELID) IS NOT NULL
+    THEN
+        RETURN NULL;
+    END IF;
+%2$s
+    IF facts IS NULL AND inserts[2] = 0 THEN
+        %4$s;
+        RETURN NULL;
+    END IF;
+
+    place := coalesce(place, nextval('rowcast.journal_ids'));
+    sharing := (SELECT count(*) FROM inserted) - coalesce(inserts[2], 0);
+    IF facts IS NULL THEN
+        %5$s;
+    ELSE
+        EXECUTE facts[6] USING place, shape, root, facts[2], facts[3], at, %3$s, sharing;
+        settings := rowcast.journal_swap_settings(settings);
+    END IF;
+    RETURN NULL;
+END
+$body$, tag, rowcast.journal_shape_test(root), keeps, rowcast.journal_inserts_sql(root, VARIADIC arguments),
+        rowcast.journal_inserts_sql(root, VARIADIC arguments || 'sharing'::text))
+    FROM rowcast.feed_shape(root) s, rowcast.journal_keeps_sql(mode, 'after') keeps,
+         CAST(ARRAY['place', s.id::text, root::text, quote_literal(s.schema_name), quote_literal(s.table_name),
+                    'at', keeps] AS text[]) arguments
+$outer$;
+
+CREATE OR REPLACE FUNCTION rowcast.journal_record_body(root oid, mode text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
+    SELECT format($body$
+#variable_conflict use_variable
+DECLARE
+    state bigint[] := nullif(current_setting('rowcast.journal_order', true), '')::bigint[];
+    op text := translate(left(TG_OP, 1), 'IUDT', 'cudt');
     step text;
+    root oid; shape bigint; facts text[]; settings text[];
     old_key json; new_key json; changed text[]; before json; after json;
     before_text json; after_text json; old_key_text json; new_key_text json;
 BEGIN
@@ -110,106 +199,91 @@ BEGIN
         RETURN NULL;
     END IF;
 
-    IF TG_LEVEL = 'ROW' THEN
-        state := nullif(current_setting('rowcast.journal_order', true), '')::bigint[];
-        IF set_config('rowcast.journal_order', ARRAY[state[1], state[2] - 1, state[3]]::text, true)
-           IS NOT NULL AND state[3] = 0 THEN
-            step := concat(state[1], op, TG_RELID, CASE op WHEN 'd' THEN OLD.ctid ELSE NEW.ctid END);
-        END IF;
-    ELSIF op = 'c' THEN
-        IF current_setting('session_replication_role') = 'replica' THEN
-            RETURN NULL;
-        END IF;
-        state := nullif(current_setting('rowcast.journal_inserts_%1$s', true), '')::bigint[];
-        IF set_config('rowcast.journal_inserts_%1$s', state[3:]::text, true)
-           || set_config('rowcast.journal_run', '', true) IS NOT NULL
-           AND pg_partition_root(TG_RELID) IS NOT NULL THEN
-            RETURN NULL;
-        END IF;
+    IF op = 't' OR state[1] IS NULL THEN
+        state := ARRAY[nextval('rowcast.journal_ids')];
+    ELSIF set_config('rowcast.journal_order', ARRAY[state[1], state[2] - 1, state[3]]::text, true)
+          IS NOT NULL AND state[3] = 0 THEN
+        step := concat(state[1], op, TG_RELID, CASE op WHEN 'd' THEN OLD.ctid ELSE NEW.ctid END);
     END IF;
-    place := coalesce(state[1], nextval('rowcast.journal_ids'));
-
-    IF TG_RELID <> root AND pg_partition_root(TG_RELID) IS DISTINCT FROM root THEN
-        -- It was restored from a dump, perhaps without the journal that knew it.
-        root := coalesce(pg_partition_root(TG_RELID), TG_RELID);
-        IF NOT EXISTS (SELECT FROM rowcast.journal_tables t WHERE t.relation IN (root, TG_RELID)) THEN
-            RETURN NULL;
-        END IF;
-        facts := rowcast.journal_facts(root);
-    ELSIF (rowcast.journal_facts_planned('%2$s'::regclass))[1] IS DISTINCT FROM '%3$s' THEN
-        facts := coalesce(rowcast.journal_facts_planned('%2$s'::regclass), rowcast.journal_facts(root));
-    END IF;
-    IF facts IS NOT NULL THEN
-        shape := rowcast.journal_note_shape(root, facts);
-        schema_name := facts[2];
-        table_name := facts[3];
-    END IF;
-
-    IF op = 'c' AND TG_LEVEL = 'STATEMENT' THEN
-        IF facts IS NULL AND state[2] = 0 THEN
-            %8$s;
-            RETURN NULL;
-        END IF;
-        sharing := (SELECT count(*) FROM inserted) - coalesce(state[2], 0);
-        IF facts IS NULL THEN
-            %9$s;
+%1$s
+    IF facts IS NULL AND op <> 't' THEN
+        IF op = 'u' THEN
+            %4$s
+        ELSIF op = 'c' THEN
+            %5$s
         ELSE
-            EXECUTE facts[6] USING place, shape, root, schema_name, table_name, keeps_after, sharing;
+            %6$s
         END IF;
         RETURN NULL;
     END IF;
 
-    keeps_before := op IN ('u', 'd')
-        AND (%6$L OR current_setting('rowcast.journal_mode', true) IN ('before', 'full'));
-    IF facts IS NULL THEN
-        IF op IN ('u', 'd') THEN
-            old_key := %10$s;
-            old_key_text := %13$s;
-            IF keeps_before THEN before := %11$s; before_text := %12$s; END IF;
-        END IF;
-        IF op IN ('c', 'u') THEN
-            new_key := %14$s;
-            new_key_text := %17$s;
-            IF keeps_after THEN after := %15$s; after_text := %16$s; END IF;
-        END IF;
-        IF op = 'u' THEN changed := %18$s; END IF;
-    ELSIF op <> 't' THEN
+    facts := coalesce(facts, rowcast.journal_facts(%7$s));
+    IF op <> 't' THEN
         EXECUTE facts[5] USING OLD, NEW
         INTO old_key, new_key, changed, before, after, before_text, after_text, old_key_text, new_key_text;
     END IF;
+    IF (op IN ('u', 'd') AND %2$s) IS NOT TRUE THEN
+        before := NULL;
+        before_text := old_key_text;
+    END IF;
+    IF (op IN ('c', 'u') AND %3$s) IS NOT TRUE THEN
+        after := NULL;
+        after_text := new_key_text;
+    END IF;
     INSERT INTO rowcast.journal VALUES (
-        DEFAULT, clock_timestamp(), pg_current_xact_id(), place, shape, root, op::"char",
-        schema_name, table_name, CASE op WHEN 'd' THEN old_key ELSE new_key END,
-        CASE WHEN op = 'u' AND (old_key::text <> new_key::text
-                                OR old_key_text::text IS DISTINCT FROM new_key_text::text) THEN old_key END,
-        CASE WHEN keeps_before THEN before END, CASE WHEN keeps_after THEN after END,
-        CASE op WHEN 'u' THEN changed END, step,
-        CASE WHEN keeps_before THEN before_text ELSE old_key_text END,
-        CASE WHEN keeps_after THEN after_text ELSE new_key_text END);
+        DEFAULT, clock_timestamp(), pg_current_xact_id(), state[1], coalesce(shape, %8$s), coalesce(root, %7$s),
+        op::"char", facts[2], facts[3], CASE op WHEN 'd' THEN old_key ELSE new_key END,
+        CASE WHEN op = 'u' AND concat(old_key, old_key_text) <> concat(new_key, new_key_text) THEN old_key END,
+        before, after, CASE op WHEN 'u' THEN changed END, step, before_text, after_text);
+    IF settings IS NOT NULL THEN
+        settings := rowcast.journal_swap_settings(settings);
+    END IF;
     RETURN NULL;
 END
-$body$, tag, root, s.id, s.schema_name, s.table_name, mode IN ('before', 'full'), mode IN ('after', 'full'),
-        rowcast.journal_inserts_sql(root, VARIADIC variables[1:6]),
-        rowcast.journal_inserts_sql(root, VARIADIC variables),
-        o.key, o.image, o.texts, o.key_texts, n.key, n.image, n.texts, n.key_texts,
-        rowcast.journal_changed_sql(root, 'OLD', 'NEW')))
+$body$, rowcast.journal_shape_test(root), keeps_before, keeps_after,
+        format(store, 'u', 'old_key := ' || o.key || '; new_key := ' || n.key || ';', 'new_key',
+               format('CASE WHEN old_key::text <> new_key::text OR (%s)::text IS DISTINCT FROM (%s)::text '
+                      'THEN old_key END', o.key_texts, n.key_texts),
+               before, after, rowcast.journal_changed_sql(root, 'OLD', 'NEW'), before_text, after_text),
+        format(store, 'c', '', n.key, 'NULL', 'NULL', after, 'NULL', 'NULL', after_text),
+        format(store, 'd', '', o.key, 'NULL', before, 'NULL', 'NULL', before_text, 'NULL'),
+        root || '::oid', s.id)
     FROM rowcast.feed_shape(root) s, rowcast.feed_row_sql(root, 'OLD') o, rowcast.feed_row_sql(root, 'NEW') n,
-         CAST('{place,shape,root,schema_name,table_name,keeps_after,sharing}' AS text[]) variables
+         rowcast.journal_keeps_sql(mode, 'before') keeps_before,
+         rowcast.journal_keeps_sql(mode, 'after') keeps_after,
+         format('CASE WHEN %s THEN %s END', keeps_before, o.image) before,
+         format('CASE WHEN %s THEN %s END', keeps_after, n.image) after,
+         format('CASE WHEN %s THEN %s ELSE %s END', keeps_before, o.texts, o.key_texts) before_text,
+         format('CASE WHEN %s THEN %s ELSE %s END', keeps_after, n.texts, n.key_texts) after_text,
+         format('%%2$s INSERT INTO rowcast.journal VALUES (DEFAULT, clock_timestamp(), pg_current_xact_id(), '
+                'state[1], %s, %s, %%1$L, %L, %L, %%3$s, %%4$s, %%5$s, %%6$s, %%7$s, step, %%8$s, %%9$s);',
+                s.id, root, replace(s.schema_name, '%', '%%'), replace(s.table_name, '%', '%%')) store
 $outer$;
 
--- The copy function, which runs with the writer's rights: see journal_copy().
-CREATE OR REPLACE FUNCTION rowcast.journal_copy_sql(home regnamespace, tag text) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
-    SELECT format(
-        'CREATE OR REPLACE FUNCTION %s.rowcast_journal_copy_%s() RETURNS trigger LANGUAGE plpgsql '
-        'SET search_path = pg_catalog, pg_temp AS %L', home, tag, $body$
+-- Statements that make or replace the table's functions. Values are spelled under the settings of the
+-- session that runs this, whatever a writer has set. JIT is off for inserts because the plan that was
+-- made for a bulk load serves single rows too. A copy is made with the writer's own rights.
+CREATE OR REPLACE FUNCTION rowcast.journal_functions_sql(home regnamespace, tag text, root oid, mode text)
+RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
+    SELECT string_agg(format('CREATE OR REPLACE FUNCTION %s.rowcast_journal_%s_%s%s LANGUAGE plpgsql %s '
+                             'SET search_path = pg_catalog, pg_temp AS %L', home, kind, tag,
+                             CASE kind WHEN 'order' THEN '(text, oid, tid, boolean) RETURNS boolean'
+                                       ELSE '() RETURNS trigger' END, options, body), ';' ORDER BY kind)
+    FROM (SELECT concat('SECURITY DEFINER ', string_agg(format('SET %s = %L', name, value), ' ')) AS pinned
+          FROM rowcast.journal_settings(root) WHERE needed) settings,
+    LATERAL (VALUES
+        ('order', 'SECURITY DEFINER', rowcast.journal_order_body(tag)),
+        ('begin', 'SECURITY DEFINER', rowcast.journal_begin_body(tag)),
+        ('insert', pinned || ' SET jit = off', rowcast.journal_insert_body(tag, root, mode)),
+        ('record', pinned, rowcast.journal_record_body(root, mode)),
+        ('copy', '', $body$
 BEGIN
     IF to_regproc('rowcast.feed_json') IS NOT NULL THEN
         PERFORM rowcast.journal_copy(translate(left(TG_OP, 1), 'IUDT', 'cudt'), TG_RELID, OLD, NEW);
     END IF;
     RETURN NULL;
 END
-$body$)
+$body$)) functions (kind, options, body)
 $outer$;
 
 CREATE OR REPLACE FUNCTION rowcast.journal_note_shape(root oid, facts text[]) RETURNS bigint
@@ -261,8 +335,8 @@ BEGIN
                             tag, on_insert);
     END IF;
     FOR t IN SELECT * FROM (VALUES
-        ('inserting', 'BEFORE INSERT', 'STATEMENT', ordering || $w$('b', NULL, NULL, NULL)$w$, 'record'),
-        ('inserted', 'AFTER INSERT', 'STATEMENT', NULL, 'record'),
+        ('inserting', 'BEFORE INSERT', 'STATEMENT', NULL, 'begin'),
+        ('inserted', 'AFTER INSERT', 'STATEMENT', NULL, 'insert'),
         ('insert', 'AFTER INSERT', 'ROW', on_insert, 'record'),
         ('update', 'AFTER UPDATE', 'ROW', on_update, 'record'),
         ('delete', 'AFTER DELETE', 'ROW', ordering || $w$('d', OLD.tableoid, OLD.ctid, false)$w$, 'record'),
@@ -289,7 +363,7 @@ DECLARE
 BEGIN
     FOR unused IN
         SELECT oid FROM pg_proc p
-        WHERE (proname ~ '^rowcast_journal_(order|record|copy)_[0-9a-f]{8}$'
+        WHERE (proname ~ '^rowcast_journal_[a-z]+_[0-9a-f]{8}$'
                OR proname ~ '^journal_(record_[0-9]+|step|copy)$' AND pronamespace = 'rowcast'::regnamespace
                   AND prorettype <> 'void'::regtype)
           AND pg_has_role(proowner, 'USAGE') AND has_schema_privilege(pronamespace, 'USAGE')
@@ -344,20 +418,20 @@ BEGIN
         tag := left(gen_random_uuid()::text, 8);
     ELSIF recorder.pronamespace <> home THEN
         FOR moving IN SELECT oid FROM pg_proc WHERE pronamespace = recorder.pronamespace
-                      AND proname ~ format('^rowcast_journal_(order|record|copy)_%s$', tag)
+                      AND proname ~ format('^rowcast_journal_[a-z]+_%s$', tag)
         LOOP
             EXECUTE format('ALTER FUNCTION %s SET SCHEMA %s', moving, home);
         END LOOP;
     END IF;
 
     PERFORM rowcast.feed_pin_spelling();
-    wanted := concat_ws(';', rowcast.journal_order_sql(home, tag), rowcast.journal_copy_sql(home, tag),
-                        rowcast.journal_record_sql(home, tag, root, mode));
+    wanted := rowcast.journal_functions_sql(home, tag, root, mode);
     IF known.definition IS DISTINCT FROM hashtextextended(wanted, 0)::text THEN
         EXECUTE wanted;
         EXECUTE format('GRANT EXECUTE ON FUNCTION %s.rowcast_journal_order_%s TO PUBLIC', home, tag);
-        -- Whoever could attach a record function to a table of their own could forge changes.
+        -- Whoever could attach these to a table of their own could forge changes.
         CALL rowcast.make_function_private(format('%s.rowcast_journal_record_%s', home, tag)::regproc);
+        CALL rowcast.make_function_private(format('%s.rowcast_journal_insert_%s', home, tag)::regproc);
         PERFORM rowcast.journal_note_shape(root, rowcast.journal_facts(root));
         UPDATE rowcast.journal_tables SET mode = mode, definition = hashtextextended(wanted, 0)
         WHERE id = known.id;
