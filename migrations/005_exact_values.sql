@@ -1,5 +1,5 @@
--- The journal keeps the text of values that JSON cannot hold, and a consumer remembers how each of
--- its tables was stored, to notice a migration that rewrites the rows.
+-- The journal keeps the text of values that JSON cannot hold, and a row's partition. A consumer
+-- remembers how each of its tables was stored, to notice a migration that rewrites the rows.
 
 -- Writers queue behind a request for this lock, so each request is short.
 DO $$
@@ -22,5 +22,5 @@ BEGIN
 END
 $$;
 
-ALTER TABLE rowcast.journal ADD before_text json, ADD after_text json;
+ALTER TABLE rowcast.journal ADD before_text json, ADD after_text json, ADD partition oid;
 ALTER TABLE rowcast.consumer_tables ADD storage jsonb; -- see rowcast.feed_storage()

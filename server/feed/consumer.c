@@ -2,6 +2,7 @@
 
 #include "base/asset.h"
 #include "base/hash.h"
+#include "base/quote.h"
 #include "feed/encoding.h"
 #include "feed/record.h"
 
@@ -92,6 +93,32 @@ bool consumer_can_store(const struct consumer *consumer)
     return true;
 }
 
+void consumer_saw_partition(struct feed_table *table, Oid partition)
+{
+    for (size_t i = table->partitions_seen.count; i-- > 0;)
+        if (table->partitions_seen.items[i] == partition)
+            return;
+    VEC_PUSH(&table->partitions_seen, partition);
+}
+
+static bool store_partitions_seen(struct consumer *consumer, struct feed_table *table,
+                                  struct error *err)
+{
+    if (table->partitions_stored == table->partitions_seen.count)
+        return true;
+
+    struct buf oids = {0};
+    buf_add_str(&oids, "{}");
+    while (table->partitions_stored < table->partitions_seen.count)
+        quote_array_append(
+            &oids, number_text(table->partitions_seen.items[table->partitions_stored++]).text);
+    bool ok =
+        db_ok(session_query(consumer->db, asset_text("server/feed/sql/table_partitions_seen.sql"),
+                            PARAMS(consumer->name, number_text(table->oid).text, oids.data), err));
+    buf_fini(&oids);
+    return ok;
+}
+
 static bool store_table(struct consumer *consumer, struct feed_table *table, struct error *err)
 {
     if (!table->truncated && !table->snapshot_moved)
@@ -130,7 +157,7 @@ bool consumer_store(struct consumer *consumer, uint64_t passed, struct error *er
         return false;
     bool ok = store_row(consumer, passed, err);
     VEC_EACH (table, &consumer->tables)
-        ok = ok && store_table(consumer, table, err);
+        ok = ok && store_table(consumer, table, err) && store_partitions_seen(consumer, table, err);
     if (!session_end(consumer->db, ok, err))
         return false;
     consumer->stored = consumer->events.delivered;
@@ -158,6 +185,7 @@ void consumer_fini(struct consumer *consumer)
     VEC_EACH (table, &consumer->tables) {
         buf_fini(&table->snapshot_after);
         buf_fini(&table->read_again);
+        VEC_FINI(&table->partitions_seen);
     }
     VEC_FINI(&consumer->tables);
     buf_fini(&consumer->table_oids);

@@ -19,7 +19,9 @@ struct feed_table {
     Oid oid;
     const char *label; /* qualified, and quoted where it must be */
     uint64_t announced;
-    bool truncated; /* since the last store */
+    bool truncated;           /* since the last store */
+    VEC(Oid) partitions_seen; /* that gave rows in this run */
+    size_t partitions_stored; /* how many of those the database has been told of */
 
     bool snapshot_due;
     struct buf snapshot_after; /* the last key of the latest chunk; empty before the first */
@@ -67,6 +69,9 @@ bool consumer_can_store(const struct consumer *consumer);
 
 /* Syncs the output, then stores what was delivered, and that the source is read up to `passed`. */
 MUST_CHECK bool consumer_store(struct consumer *consumer, uint64_t passed, struct error *err);
+
+/* Notes that rows came from a partition, which may be gone before a check sees it. */
+void consumer_saw_partition(struct feed_table *table, Oid partition);
 
 /* NULL for another table. */
 struct feed_table *consumer_table(const struct consumer *consumer, Oid oid);

@@ -83,6 +83,26 @@ for (const source of SOURCES) {
       assert.deepEqual(await feed.events(), []);
     });
 
+    test('rows written while the key is being replaced reach a copy', async () => {
+      const [table, run] = await inBoth(PLAIN);
+      await run('INSERT INTO % VALUES (1, 1)');
+      const feed = new Feed(db, source, table);
+      const first = await feed.text();
+      await run('ALTER TABLE % DROP CONSTRAINT %_pkey; INSERT INTO % VALUES (2, 2); ALTER TABLE % ADD PRIMARY KEY (id)');
+      const second = await feed.text();
+      assert.deepEqual(outline(changesIn(parseEvents(second))), ['c ', 't', 'r 1', 'r 2']);
+      await apply(copy.url, first + second);
+      await assertSameRows(copy, db, table);
+    });
+
+    test('a partition that came and went while the feed was stopped is a gap', async () => {
+      const [table, run] = await inBoth(PARTITIONED);
+      const feed = await caughtUpFeed(db, source, table);
+      for (const sql of ['CREATE TABLE %_brief PARTITION OF % DEFAULT', 'INSERT INTO % VALUES (10, 0)', 'DROP TABLE %_brief']) await run(sql);
+      for (let start = 0; start < 2; start++) await feed.fails(/gap: a partition of/);
+      assert.deepEqual(await feed.events('--skip-gap'), []);
+    });
+
     test('rows written under a savepoint before ATTACH are a gap', async () => {
       const [table, run] = await inBoth(PARTITIONED);
       const feed = await caughtUpFeed(db, source, table);

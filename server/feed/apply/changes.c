@@ -106,9 +106,18 @@ static bool put_row(struct target *target, struct statement *statement,
     return statement_send(statement, &target->pipeline, ANY_ROWS, err);
 }
 
-bool change_apply(struct target *target, struct statement *statement,
-                  const struct target_table *table, const struct record *record, struct error *err)
+bool change_apply(struct target *target, struct statement *statement, struct target_table *table,
+                  const struct record *record, struct error *err)
 {
+    if (json_span_equals(record->key, json_span_of("{}"))) {
+        if (!table->warned_of_no_key)
+            log_warning("passing over changes made while %s had no primary key; the snapshot that "
+                        "follows its new key brings them",
+                        table->name);
+        table->warned_of_no_key = true;
+        return true;
+    }
+
     if (record->op == OP_DELETE && record->moved_to.len)
         return move_row(target, statement, table, record, err);
     if (record->op == OP_DELETE)

@@ -5,7 +5,7 @@
 
 /* For r, c, u, d and t. It leaves the same row however often it runs, and whatever was there. */
 MUST_CHECK bool change_apply(struct target *target, struct statement *statement,
-                             const struct target_table *table, const struct record *record,
+                             struct target_table *table, const struct record *record,
                              struct error *err);
 
 /* Undoes c, u or d, and fails unless the row is as the event left it. */

@@ -26,6 +26,7 @@ struct target_table {
     struct target_column *columns;
     size_t column_count;
     bool has_deferrable;
+    bool warned_of_no_key;
     bool has_loose_identity; /* GENERATED ALWAYS outside the key: no UPDATE can follow it */
     UT_hash_handle hh;
 };

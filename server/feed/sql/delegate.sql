@@ -16,7 +16,7 @@ BEGIN
             rowcast.journal_settle_steps, rowcast.journal_begin_history, rowcast.journal_trim,
             rowcast.feed_capture, rowcast.feed_partitions, rowcast.feed_partitions_came,
             rowcast.feed_partitions_moved, rowcast.feed_brought_rows, rowcast.feed_storage,
-            rowcast.feed_rewritten']
+            rowcast.feed_rewritten, rowcast.feed_files_rewritten']
     LOOP
         EXECUTE format('GRANT %s TO %s', privilege, current_setting('rowcast.login')::regrole);
     END LOOP;

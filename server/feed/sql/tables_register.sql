@@ -29,7 +29,7 @@ SELECT $1, relation, name,
             ELSE rowcast.feed_capture(relation, $4) END,
        CASE WHEN again OR $7 OR new THEN rowcast.feed_partitions(relation) ELSE partitions END,
        again OR coalesce(snapshot_due, $5), CASE WHEN NOT again THEN snapshot_after END,
-       CASE WHEN again OR storage IS NULL THEN rowcast.feed_storage(relation) ELSE storage END
+       CASE WHEN again OR storage IS NULL THEN rowcast.feed_storage(relation, storage) ELSE storage END
 FROM listed
 ON CONFLICT (consumer, relation) DO UPDATE
 SET (name, capture, partitions, snapshot_due, snapshot_after, storage) = (

@@ -147,6 +147,10 @@ static bool on_row(void *context, struct copy_row *row, struct error *err)
         return consumer_gap(consumer, "rowcast.journal_shapes has lost a row", err);
     struct event event = {(char)copy_row_number(row), change, SLOT_CHANGE, &stored->shape,
                           &table->announced};
+    Oid partition = (Oid)copy_row_number(row);
+    if (partition)
+        consumer_saw_partition(table, partition);
+
     table->truncated |= event.op == 't';
     if (event.op == 't')
         events_add_truncate(&consumer->events, &event);

@@ -59,7 +59,7 @@ static void add_row(struct wal_events *events, const char *member,
             values_add(&events->values, out, column->type, value->text, value->len);
         separator = ',';
     }
-    buf_add_char(out, '}');
+    buf_add_str(out, separator == '{' ? "{}" : "}");
 }
 
 /* The text forms that the row needs beside its JSON. */
@@ -138,12 +138,13 @@ static bool write_event(struct wal_events *events, const struct row_change *chan
     return true;
 }
 
+/* A table whose key is being replaced has the empty key, and gets a snapshot afterwards. */
 static bool has_key(const struct wal_relation *relation, enum side side)
 {
     VEC_EACH (column, &relation->columns)
         if (column->shape->is_key && value_of(column, side)->kind != PGOUTPUT_TEXT)
             return false;
-    return relation->shape.key_count > 0;
+    return true;
 }
 
 static bool key_changed(const struct wal_relation *relation)
@@ -203,6 +204,9 @@ static bool write_change(struct wal_events *events, const struct pgoutput_messag
     struct feed_table *table = consumer_table(events->consumer, message->change.relation);
     if (!table)
         return true;
+    if (events->partition)
+        consumer_saw_partition(table, events->partition);
+
     struct wal_relation *relation = relation_of(events, table);
     if (!wal_relation_take(relation, &message->change) ||
         (message->change.old && !has_key(relation, OLD)) ||
@@ -238,8 +242,10 @@ static bool take_relation(struct wal_events *events, const struct pgoutput_relat
                           struct error *err)
 {
     const struct feed_table *table = consumer_table(events->consumer, described->oid);
-    if (!table && events->described)
+    bool is_partition = !table && events->described;
+    if (is_partition)
         wal_relation_note_partition(events->described, described);
+    events->partition = is_partition ? described->oid : InvalidOid;
     events->described = table ? relation_of(events, table) : NULL;
     return !table || wal_relation_load(events->described, events->consumer->db, &events->values,
                                        described, err);
@@ -264,6 +270,8 @@ bool wal_events_write(struct wal_events *events, const struct pgoutput_message *
         return true;
     }
     events->described = NULL;
+    events->partition = InvalidOid;
+
     struct output *output = &events->consumer->output;
     if (!output_is_full(output) && events->values.texts.len < MOST_UNCONVERTED_BYTES)
         return true;

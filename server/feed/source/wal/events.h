@@ -10,6 +10,7 @@ struct wal_events {
     struct consumer *consumer;
     struct wal_relation *relations; /* one for each of the consumer's tables */
     struct wal_relation *described; /* since the last change; a partition of it may follow */
+    Oid partition;                  /* that followed, or 0 */
     struct values values;
     uint64_t change; /* counts through the transaction */
 };

@@ -100,7 +100,7 @@ CREATE OR REPLACE FUNCTION rowcast.journal_settings(root oid)
 RETURNS TABLE (name text, value text, needed boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT setting, split_part(current_setting(setting), ',', 1), EXISTS (
-        SELECT FROM rowcast.feed_columns(root) c JOIN pg_type t ON t.oid = c.type
+        SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid AND attrelid = root AND attnum > 0
         WHERE t.oid = ANY (spelled::regtype[]) OR NOT (
             t.typtype = 'e' AND rowcast.feed_spelling(t.oid) = 'scalar'
             OR t.oid = ANY ('{bool,int2,int4,int8,numeric,text,text[],varchar,bpchar,uuid,json,jsonb,date,'
@@ -120,7 +120,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
        OR (rowcast.journal_facts_planned('%1$s'::regclass))[1] IS DISTINCT FROM '%2$s'
     THEN
         root := coalesce(pg_partition_root(TG_RELID), TG_RELID);
-        IF %1$s IN (root, TG_RELID) THEN
+        IF %1$s IN (SELECT TG_RELID UNION ALL SELECT pg_partition_ancestors(TG_RELID)::oid) THEN
             root := %1$s;
             facts := coalesce(rowcast.journal_facts_planned('%1$s'::regclass), rowcast.journal_facts(root));
         ELSIF EXISTS (SELECT FROM rowcast.journal_tables t WHERE t.relation IN (root, TG_RELID)) THEN
@@ -234,7 +234,8 @@ BEGIN
         DEFAULT, clock_timestamp(), pg_current_xact_id(), state[1], coalesce(shape, %8$s), coalesce(root, %7$s),
         op::"char", facts[2], facts[3], CASE op WHEN 'd' THEN old_key ELSE new_key END,
         CASE WHEN op = 'u' AND concat(old_key, old_key_text) <> concat(new_key, new_key_text) THEN old_key END,
-        before, after, CASE op WHEN 'u' THEN changed END, step, before_text, after_text);
+        before, after, CASE op WHEN 'u' THEN changed END, step, before_text, after_text,
+        nullif(TG_RELID, coalesce(root, %7$s)));
     IF settings IS NOT NULL THEN
         settings := rowcast.journal_swap_settings(settings);
     END IF;
@@ -256,8 +257,9 @@ $body$, rowcast.journal_shape_test(root), keeps_before, keeps_after,
          format('CASE WHEN %s THEN %s ELSE %s END', keeps_before, o.texts, o.key_texts) before_text,
          format('CASE WHEN %s THEN %s ELSE %s END', keeps_after, n.texts, n.key_texts) after_text,
          format('%%2$s INSERT INTO rowcast.journal VALUES (DEFAULT, clock_timestamp(), pg_current_xact_id(), '
-                'state[1], %s, %s, %%1$L, %L, %L, %%3$s, %%4$s, %%5$s, %%6$s, %%7$s, step, %%8$s, %%9$s);',
-                s.id, root, replace(s.schema_name, '%', '%%'), replace(s.table_name, '%', '%%')) store
+                'state[1], %s, %s, %%1$L, %L, %L, %%3$s, %%4$s, %%5$s, %%6$s, %%7$s, step, %%8$s, %%9$s%s);',
+                s.id, root, replace(s.schema_name, '%', '%%'), replace(s.table_name, '%', '%%'),
+                (SELECT ', TG_RELID' FROM pg_class WHERE oid = root AND relkind = 'p')) store
 $outer$;
 
 -- Statements that make or replace the table's functions. Values are spelled under the settings of the
@@ -425,16 +427,19 @@ BEGIN
     END IF;
 
     PERFORM rowcast.feed_pin_spelling();
-    wanted := rowcast.journal_functions_sql(home, tag, root, mode);
-    IF known.definition IS DISTINCT FROM hashtextextended(wanted, 0)::text THEN
-        EXECUTE wanted;
+    -- This runs every few seconds, so it compares what the functions are made from.
+    wanted := hashtextextended(concat_ws(' ', home, tag, mode, (rowcast.feed_shape(root)).id,
+        obj_description('rowcast.journal_sequence'::regproc, 'pg_proc'),
+        ARRAY(SELECT rowcast.feed_spelling(type) FROM rowcast.feed_columns(root) ORDER BY number),
+        ARRAY(SELECT value FROM rowcast.journal_settings(root))), 0);
+    IF known.definition IS DISTINCT FROM wanted THEN
+        EXECUTE rowcast.journal_functions_sql(home, tag, root, mode);
         EXECUTE format('GRANT EXECUTE ON FUNCTION %s.rowcast_journal_order_%s TO PUBLIC', home, tag);
         -- Whoever could attach these to a table of their own could forge changes.
         CALL rowcast.make_function_private(format('%s.rowcast_journal_record_%s', home, tag)::regproc);
         CALL rowcast.make_function_private(format('%s.rowcast_journal_insert_%s', home, tag)::regproc);
         PERFORM rowcast.journal_note_shape(root, rowcast.journal_facts(root));
-        UPDATE rowcast.journal_tables SET mode = mode, definition = hashtextextended(wanted, 0)
-        WHERE id = known.id;
+        UPDATE rowcast.journal_tables SET mode = mode, definition = wanted WHERE id = known.id;
     END IF;
 
     -- Triggers that were intact until they are replaced, in one transaction, have missed nothing.

@@ -79,36 +79,48 @@ LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
            ON f.oid = was.oid AND was.file IN ('', f.relfilenode::text) AND was.link IN ('', i.xmin::text)
 $$;
 
--- How the table is stored: its files, the versions of its columns and of its key's columns in the
--- catalog, and each column's number. A crash empties an unlogged table, and resets the statistics.
-CREATE OR REPLACE FUNCTION rowcast.feed_storage(root oid) RETURNS jsonb
+-- How the table is stored: NULL while it has no key, and else the file of each partition,
+-- the catalog's versions of its columns and of its
+-- key's columns, its key's constraint, and each column's number. A crash, which empties an unlogged
+-- table, shows by resetting the statistics. `was`, an earlier result, adds the partitions and the
+-- column names that have gone since.
+CREATE OR REPLACE FUNCTION rowcast.feed_storage(root oid, was jsonb) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT jsonb_build_object('files', files, 'columns', columns, 'key', key, 'numbers', numbers, 'crash', crash)
-    FROM (SELECT jsonb_object_agg(oid, relfilenode) AS files,
+    SELECT jsonb_build_object(
+        'files', coalesce(files, '{}'), 'columns', columns, 'key', key, 'constraint', key_oid, 'crash', crash,
+        'leaves', coalesce(was -> 'leaves', '{}') || coalesce(leaves, '{}'),
+        'numbers', coalesce(was -> 'numbers', '{}') || numbers)
+    FROM (SELECT jsonb_object_agg(oid, relfilenode) AS files, jsonb_object_agg(oid, true) AS leaves,
                  CASE WHEN bool_or(relpersistence = 'u')
                       THEN (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver) END AS crash
           FROM rowcast.feed_family(root) WHERE relkind = 'r') family,
          (SELECT jsonb_agg(version ORDER BY attnum) AS columns, jsonb_object_agg(attname, attnum) AS numbers,
-                 jsonb_agg(version ORDER BY attnum) FILTER (WHERE attnum = ANY (conkey)) AS key
-          FROM pg_attribute a LEFT JOIN pg_constraint ON conrelid = root AND contype = 'p',
+                 jsonb_agg(version ORDER BY attnum) FILTER (WHERE attnum = ANY (conkey)) AS key,
+                 min(k.oid) AS key_oid
+          FROM pg_attribute a LEFT JOIN pg_constraint k ON conrelid = root AND contype = 'p',
                concat(attnum, ':', a.xmin) version
           WHERE attrelid = root AND attnum > 0 AND NOT attisdropped) attributes
+    WHERE key_oid IS NOT NULL
 $$;
 
--- What has changed without events between two results of feed_storage(): 'values', 'rows' if keys may
--- have too, or NULL. ALTER COLUMN TYPE and a volatile default replace every file and change a column,
--- whereas TRUNCATE and VACUUM FULL do only the first, and other migrations only the second. A name that
--- has passed to another column leaves copies with the earlier column's values.
+-- Whether every file that two results of feed_storage() share is new, and a column has changed. That is
+-- the mark of ALTER COLUMN TYPE and of a volatile default. TRUNCATE and VACUUM FULL do only the first,
+-- and other migrations only the second.
+CREATE OR REPLACE FUNCTION rowcast.feed_files_rewritten(was jsonb, now jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT NOT was -> 'columns' @> (now -> 'columns') AND bool_and(a.value <> b.value) IS TRUE
+    FROM jsonb_each(was -> 'files') a JOIN jsonb_each(now -> 'files') b USING (key)
+$$;
+
+-- What has changed without events: 'values', 'rows' if keys may have too, or NULL. A name that has passed
+-- to another column leaves copies with the earlier column's values.
 CREATE OR REPLACE FUNCTION rowcast.feed_rewritten(was jsonb, now jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE
-        WHEN was ->> 'crash' <> now ->> 'crash' THEN 'rows'
-        WHEN new_files AND NOT was -> 'key' @> (now -> 'key') THEN 'rows'
-        WHEN new_files AND NOT was -> 'columns' @> (now -> 'columns') THEN 'values'
-        WHEN EXISTS (SELECT FROM jsonb_each(nullif(now -> 'numbers', 'null')) n
-                     WHERE was -> 'numbers' -> n.key <> n.value) THEN 'values' END
-    FROM (SELECT bool_and(was -> 'files' -> key <> value) AS new_files
-          FROM jsonb_each(nullif(now -> 'files', 'null'))) files
+        WHEN was ->> 'crash' <> now ->> 'crash' OR was -> 'constraint' <> now -> 'constraint' THEN 'rows'
+        WHEN rowcast.feed_files_rewritten(was, now)
+        THEN CASE WHEN was -> 'key' @> (now -> 'key') THEN 'values' ELSE 'rows' END
+        WHEN NOT now -> 'numbers' @> (was -> 'numbers') THEN 'values' END
 $$;
 
 -- Makes the publication hold `roots` and no other table.
