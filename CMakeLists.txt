@@ -9,6 +9,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/flags.cmake)
 include(cmake/libraries.cmake)
+include(cmake/llhttp.cmake)
+find_package(ZLIB REQUIRED)
 
 file(GLOB_RECURSE assets CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      migrations/*.sql server/*.sql server/*.html server/*.css server/*.js)
@@ -25,7 +27,9 @@ list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/server/main.c)
 add_library(rowcast_core STATIC ${sources} assets.c)
 target_include_directories(rowcast_core PUBLIC server)
 target_compile_definitions(rowcast_core PUBLIC _GNU_SOURCE ROWCAST_VERSION="${PROJECT_VERSION}")
-target_link_libraries(rowcast_core PUBLIC ${ROWCAST_LIBRARIES})
+target_link_libraries(rowcast_core PUBLIC ${ROWCAST_LIBRARIES} llhttp ZLIB::ZLIB)
+# libpg_query exports PostgreSQL's names, such as hash_bytes. Exported, ours would replace them.
+target_link_options(rowcast_core INTERFACE -Wl,--exclude-libs,librowcast_core.a)
 
 add_executable(rowcast server/main.c)
 target_link_libraries(rowcast PRIVATE rowcast_core)

@@ -1,5 +1,6 @@
 #include "api/admin.h"
 
+#include "api/monitoring.h"
 #include "base/asset.h"
 #include "base/metrics.h"
 #include "base/quote.h"
@@ -126,61 +127,38 @@ static void write_status(const struct admin *admin, struct buf *json)
     buf_add_str(json, "]}");
 }
 
-static void write_metrics(const struct admin *admin, struct buf *text)
-{
-    buf_printf(text,
-               "# HELP rowcast_info The version, and the capture mode in effect.\n"
-               "# TYPE rowcast_info gauge\n"
-               "rowcast_info{version=\"%s\",capture=\"%s\"} 1\n",
-               ROWCAST_VERSION, capture_mode_name(hub_status(admin->hub).mode));
-    metrics_render(text);
-}
-
-struct page {
-    const char *path, *content_type;
-    const char *asset;
-    void (*write)(const struct admin *admin, struct buf *body);
+static const struct {
+    const char *path, *content_type, *asset;
+} inspector_files[] = {
+    {"/", "text/html; charset=utf-8", "server/api/inspector/index.html"},
+    {"/inspector.css", "text/css", "server/api/inspector/inspector.css"},
+    {"/dom.js", "text/javascript", "server/api/inspector/dom.js"},
+    {"/query.js", "text/javascript", "server/api/inspector/query.js"},
+    {"/status.js", "text/javascript", "server/api/inspector/status.js"},
 };
 
-static const struct page pages[] = {
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", .write = write_metrics},
-    {"/status", "application/json", .write = write_status},
-    {"/", "text/html; charset=utf-8", .asset = "server/api/inspector/index.html"},
-    {"/inspector.css", "text/css", .asset = "server/api/inspector/inspector.css"},
-    {"/dom.js", "text/javascript", .asset = "server/api/inspector/dom.js"},
-    {"/query.js", "text/javascript", .asset = "server/api/inspector/query.js"},
-    {"/status.js", "text/javascript", .asset = "server/api/inspector/status.js"},
-};
-
-static void refuse(struct http_exchange *exchange, int status, const char *text)
+void admin_handle(struct admin *admin, struct http_exchange *exchange, bool ready)
 {
-    http_respond(exchange, status, "text/plain", text, strlen(text));
-}
+    const char *path = http_request(exchange)->path;
+    for (size_t i = 0; i < COUNT_OF(inspector_files); i++) {
+        if (strcmp(inspector_files[i].path, path) == 0) {
+            monitoring_respond_page(exchange, inspector_files[i].content_type,
+                                    asset_text(inspector_files[i].asset));
+            return;
+        }
+    }
 
-void admin_handle(struct admin *admin, struct http_exchange *exchange)
-{
-    const struct http_request *request = http_request(exchange);
-    const struct page *page = pages;
-    while (page < pages + COUNT_OF(pages) && strcmp(page->path, request->path) != 0)
-        page++;
-    if (page == pages + COUNT_OF(pages)) {
-        refuse(exchange, 404, "The admin address has /, /metrics and /status.\n");
-        return;
+    struct buf text = {0};
+    if (strcmp(path, "/status") == 0) {
+        write_status(admin, &text);
+        monitoring_respond_page(exchange, "application/json", text.data);
+    } else {
+        buf_printf(&text,
+                   "# HELP rowcast_info The version, and the capture mode in effect.\n"
+                   "# TYPE rowcast_info gauge\n"
+                   "rowcast_info{version=\"%s\",capture=\"%s\"} 1\n",
+                   ROWCAST_VERSION, capture_mode_name(hub_status(admin->hub).mode));
+        monitoring_respond(exchange, ready, text.data);
     }
-    if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
-        http_add_header(exchange, "Allow", "GET, HEAD");
-        refuse(exchange, 405, "The admin address is read-only.\n");
-        return;
-    }
-    struct buf body = {0};
-    if (page->asset)
-        buf_add_str(&body, asset_text(page->asset));
-    else
-        page->write(admin, &body);
-    http_add_header(exchange, "Cache-Control", "no-store");
-    http_add_header(
-        exchange, "Content-Security-Policy",
-        "default-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'");
-    http_respond(exchange, 200, page->content_type, body.data, body.len);
-    buf_fini(&body);
+    buf_fini(&text);
 }

@@ -13,4 +13,4 @@ struct admin *admin_new(struct ev_loop *loop, const struct hub *hub);
 void admin_free(struct admin *admin); /* accepts NULL */
 
 /* Responds before it returns, with 404 to a path that it does not know. */
-void admin_handle(struct admin *admin, struct http_exchange *exchange);
+void admin_handle(struct admin *admin, struct http_exchange *exchange, bool ready);

@@ -1,6 +1,6 @@
 /* Wires the server's parts together, runs the loop, and takes them apart in reverse. */
+#include "api/gateway.h"
 #include "cli/commands.h"
-#include "net/gateway.h"
 
 #include <signal.h>
 

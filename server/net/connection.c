@@ -3,185 +3,190 @@
 #include "base/metrics.h"
 #include "base/vec.h"
 
+#include <assert.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
 #include <utlist.h>
 
-static void on_flush(struct ev_loop *loop, ev_io *flush, int events)
-{
-    (void)loop, (void)events;
-    struct connection *connection = CONTAINER_OF(flush, struct connection, flush);
-    if (connection->doomed)
-        lws_set_timeout(connection->wsi, PENDING_TIMEOUT_USER_OK, LWS_TO_KILL_SYNC);
-    else if (connection->socket)
-        socket_flush(connection->socket);
-    else
-        http_connection_flush(connection);
-}
+enum {
+    SPARE_DESCRIPTORS = 64,
+    /* Past the limit on websockets, HTTP still works, and the refusal can be explained. */
+    SPARE_CONNECTIONS = 1024,
+};
 
-struct connection *connection_new(struct transport *transport, struct lws *wsi, bool admin)
-{
-    struct connection *connection = mem_alloc(sizeof *connection);
-    *connection = (struct connection){.transport = transport, .wsi = wsi, .admin = admin};
-    ev_io_init(&connection->flush, on_flush, lws_get_socket_fd(wsi), EV_WRITE);
-    ev_set_priority(&connection->flush, EV_MINPRI);
-    lws_set_opaque_user_data(wsi, connection);
-    DL_APPEND(transport->connections, connection);
-    transport->connection_count++;
-    metric_add(METRIC_CONNECTIONS, !admin);
-    return connection;
-}
+static const double SWEEP_SECONDS = 0.5;
+
+/* Memory */
 
 static void set_held_bytes(struct connection *connection, size_t bytes)
 {
-    struct transport *transport = connection->transport;
+    struct connection_set *set = connection->set;
+    assert(set->held_bytes >= connection->held_bytes);
     if (!connection->held_bytes)
         connection->moved_at = connection_now(connection);
-    transport->held_bytes = transport->held_bytes - connection->held_bytes + bytes;
+    set->held_bytes = set->held_bytes - connection->held_bytes + bytes;
     connection->held_bytes = bytes;
-    metric_set(METRIC_QUEUED_BYTES, (int64_t)transport->held_bytes);
-}
-
-static void drop_output(struct connection *connection)
-{
-    outbox_clear(&connection->outbox);
-    parcels_clear(&connection->parcels);
-}
-
-void connection_free(struct connection *connection)
-{
-    struct transport *transport = connection->transport;
-    if (connection->socket)
-        socket_free(connection->socket);
-    http_connection_closed(connection);
-    ev_io_stop(transport->loop, &connection->flush);
-    drop_output(connection);
-    set_held_bytes(connection, 0);
-    lws_set_opaque_user_data(connection->wsi, NULL);
-    DL_DELETE(transport->connections, connection);
-    transport->connection_count--;
-    metric_add(METRIC_CONNECTIONS, -!connection->admin);
-    free(connection);
-}
-
-void connection_flush_soon(struct connection *connection)
-{
-    if (!ev_is_pending(&connection->flush))
-        ev_feed_event(connection->transport->loop, &connection->flush, EV_WRITE);
-}
-
-void connection_drop_soon(struct connection *connection)
-{
-    connection->doomed = true;
-    drop_output(connection);
-    set_held_bytes(connection, 0);
-    connection_flush_soon(connection);
-}
-
-/*
- * Waiting for epoll to say what is nearly always true would cost two epoll_ctl() calls a write.
- * When the socket is full after all, libwebsockets keeps the rest and does wait.
- */
-bool connection_service(struct connection *connection)
-{
-    struct lws_pollfd writable = {connection->flush.fd, POLLOUT, POLLOUT};
-    lws_callback_on_writable(connection->wsi);
-    return lws_service_fd(connection->transport->lws, &writable) == 0;
-}
-
-static void recount(struct connection *connection)
-{
-    if (!connection->doomed)
-        set_held_bytes(connection, outbox_len(&connection->outbox) + connection->parcels.bytes +
-                                       connection->unsent_bytes + connection->incoming_bytes);
-}
-
-bool connection_write(struct connection *connection, size_t len)
-{
-    struct outbox *outbox = &connection->outbox;
-    if (len) {
-        if (lws_write(connection->wsi, outbox_front(outbox), len, LWS_WRITE_HTTP) < 0)
-            return false;
-        outbox_consume(outbox, len);
-    }
-    connection->unsent_bytes = lws_partial_buffered(connection->wsi) ? len : 0;
-    connection->moved_at = connection_now(connection);
-    if (outbox_len(outbox) || connection->parcels.queue)
-        lws_callback_on_writable(connection->wsi);
-    recount(connection);
-    return true;
-}
-
-/* Only the close frame can tell why to a socket that has had half of a message. */
-static void evict(struct connection *connection, const char *setting)
-{
-    if (!connection->socket) {
-        metric_count_error(ERR_TOO_SLOW);
-        connection_drop_soon(connection);
-        return;
-    }
-    struct error err;
-    error_fill(&err, ERR_TOO_SLOW, "connect again, and read faster or subscribe to less",
-               "%zu bytes were queued for this socket, which %s does not allow",
-               connection->held_bytes, setting);
-    bool is_mid_message = connection->parcels.framed > 0;
-    drop_output(connection);
-    connection->incoming_bytes = 0;
-    socket_refuse(connection->socket, &err);
-    if (is_mid_message)
-        drop_output(connection);
-    recount(connection);
+    metric_set(METRIC_QUEUED_BYTES, (int64_t)set->held_bytes);
 }
 
 /* Time counts too, so that a healthy reader of a large result outlives those that read nothing. */
-static double burden(const struct connection *connection)
+static double eviction_score(const struct connection *connection)
 {
     const double moment = 0.01;
     return (double)connection->held_bytes *
            (connection_now(connection) - connection->moved_at + moment);
 }
 
-static int heaviest_first(const void *a, const void *b)
+static int worst_first(const void *a, const void *b)
 {
-    double first = burden(*(struct connection *const *)a);
-    double second = burden(*(struct connection *const *)b);
+    double first = eviction_score(*(struct connection *const *)a);
+    double second = eviction_score(*(struct connection *const *)b);
     return (first < second) - (first > second);
 }
 
-static bool is_leaving(const struct connection *connection)
-{
-    return connection->doomed || (connection->socket && !socket_is_open(connection->socket));
-}
-
-/* Frees an eighth more than it must, so that the search is rare. */
-static void evict_worst(struct transport *transport)
+static void evict_down_to(struct connection_set *set, size_t bytes)
 {
     VEC(struct connection *) holders = {0};
     struct connection *connection;
-    DL_FOREACH (transport->connections, connection)
+    DL_FOREACH (set->list, connection)
         if (connection->held_bytes)
             VEC_PUSH(&holders, connection);
-    VEC_SORT(&holders, heaviest_first);
+    VEC_SORT(&holders, worst_first);
 
-    size_t limit = (size_t)transport->settings->max_total_queue_bytes;
     VEC_EACH (holder, &holders) {
-        if (transport->held_bytes <= limit - limit / 8)
+        if (set->held_bytes <= bytes)
             break;
-        if (is_leaving(*holder))
-            connection_drop_soon(*holder);
-        else
-            evict(*holder, "ROWCAST_MAX_TOTAL_QUEUE_BYTES");
+        (*holder)->kind->evict(*holder, "ROWCAST_MAX_TOTAL_QUEUE_BYTES");
     }
     VEC_FINI(&holders);
 }
 
-void connection_account(struct connection *connection)
+void connection_hold(struct connection *connection, size_t bytes)
 {
-    struct transport *transport = connection->transport;
-    recount(connection);
-    if (is_leaving(connection))
+    struct connection_set *set = connection->set;
+    if (connection->doomed)
         return;
-    if (connection->socket &&
-        connection->held_bytes > (size_t)transport->settings->max_socket_queue_bytes)
-        evict(connection, "ROWCAST_MAX_SOCKET_QUEUE_BYTES");
-    if (transport->held_bytes > (size_t)transport->settings->max_total_queue_bytes)
-        evict_worst(transport);
+    bool grew = bytes > connection->held_bytes;
+    set_held_bytes(connection, bytes);
+
+    /* An eighth more is freed than must be, so that the search is rare. */
+    size_t limit = (size_t)set->settings->max_total_queue_bytes;
+    if (grew && set->held_bytes > limit && !set->evicting) {
+        set->evicting = true;
+        evict_down_to(set, limit - limit / 8);
+        set->evicting = false;
+    }
+}
+
+/* One connection */
+
+static void on_flush(struct ev_loop *loop, ev_idle *flush, int events)
+{
+    (void)loop, (void)events;
+    struct connection *connection = CONTAINER_OF(flush, struct connection, flush);
+    if (connection->doomed)
+        connection->kind->free(connection);
+    else
+        connection->kind->flush(connection);
+}
+
+void connection_init(struct connection *connection)
+{
+    ev_idle_init(&connection->flush, on_flush);
+    ev_set_priority(&connection->flush, EV_MINPRI);
+    DL_APPEND(connection->set->list, connection);
+    connection->set->descriptors += connection->descriptors;
+    metric_add(METRIC_CONNECTIONS, !connection->admin);
+}
+
+static void break_if_drained(struct connection_set *set)
+{
+    if (set->draining && !set->list)
+        ev_break(set->loop, EVBREAK_ALL);
+}
+
+void connection_fini(struct connection *connection)
+{
+    struct connection_set *set = connection->set;
+    ev_clear_pending(set->loop, &connection->flush);
+    set_held_bytes(connection, 0);
+    DL_DELETE(set->list, connection);
+    set->descriptors -= connection->descriptors;
+    metric_add(METRIC_CONNECTIONS, -!connection->admin);
+    break_if_drained(set);
+}
+
+void connection_flush_soon(struct connection *connection)
+{
+    if (!ev_is_pending(&connection->flush))
+        ev_feed_event(connection->set->loop, &connection->flush, EV_IDLE);
+}
+
+void connection_drop_soon(struct connection *connection)
+{
+    connection->doomed = true;
+    set_held_bytes(connection, 0);
+    connection_flush_soon(connection);
+}
+
+/* The set */
+
+/* One pass over all connections is cheaper than a timer for each, which every request would move.
+ */
+static void on_sweep(struct ev_loop *loop, ev_timer *sweep, int events)
+{
+    (void)events;
+    struct connection *connection;
+    DL_FOREACH (CONTAINER_OF(sweep, struct connection_set, sweep)->list, connection) {
+        if (connection->deadline > 0 && connection->deadline < ev_now(loop))
+            connection_drop_soon(connection);
+        else if (connection->kind->sweep && !connection->doomed)
+            connection->kind->sweep(connection);
+    }
+}
+
+/* No higher than is needed: libwebsockets sizes its tables by it. */
+static void set_descriptor_limit(struct connection_set *set)
+{
+    const struct settings *settings = set->settings;
+    long per_socket = descriptors_per_socket(settings->tls_cert != NULL);
+    long reserved = settings->pool_size + SPARE_DESCRIPTORS;
+    long wanted = settings->max_connections * per_socket + SPARE_CONNECTIONS + reserved;
+    struct rlimit limit;
+    (void)getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = MIN((rlim_t)wanted, limit.rlim_max);
+    (void)setrlimit(RLIMIT_NOFILE, &limit);
+
+    long granted = sysconf(_SC_OPEN_MAX);
+    long room = granted > 2 * reserved ? granted - reserved : granted / 2;
+    long for_sockets = room - MIN(room / 8, SPARE_CONNECTIONS);
+    set->max_descriptors = room;
+    set->max_sockets = MIN(for_sockets / per_socket, settings->max_connections);
+}
+
+void connection_set_init(struct connection_set *set, struct ev_loop *loop,
+                         const struct settings *settings)
+{
+    *set = (struct connection_set){.loop = loop, .settings = settings};
+    set_descriptor_limit(set);
+    ev_timer_init(&set->sweep, on_sweep, SWEEP_SECONDS, SWEEP_SECONDS);
+    ev_timer_start(loop, &set->sweep);
+}
+
+void connection_set_fini(struct connection_set *set)
+{
+    ev_timer_stop(set->loop, &set->sweep);
+    while (set->list)
+        set->list->kind->free(set->list);
+    assert(set->held_bytes == 0 && set->descriptors == 0);
+}
+
+void connection_set_drain(struct connection_set *set)
+{
+    set->draining = true;
+    struct connection *connection;
+    DL_FOREACH (set->list, connection)
+        connection->kind->drain(connection);
+    break_if_drained(set);
 }

@@ -1,316 +1,435 @@
 /*
- * An HTTP connection carries one request at a time: idle, reading the body, being handled, writing
- * the response, and idle again. Nothing is read from the client between the request's end and the
- * response's, because libwebsockets would spin on it.
+ * An HTTP/1.1 connection. It works on one request at a time:
+ *
+ *   IDLE -> READING_HEAD -> READING_BODY -> HANDLING -> WRITING -> IDLE
+ *
+ * A request that is refused while it is being read goes straight to WRITING. Its connection then
+ * goes to LINGERING, where it discards input until the client closes: closing with bytes unread
+ * would reset the connection, and the client might never see the refusal.
+ *
+ * The socket is read in every state, which is how a client's leaving is noticed during HANDLING.
+ * Pipelined requests wait in `backlog`, and each starts in a turn of its own.
  */
-#include "net/exchange.h"
+#include "net/http_connection.h"
 
-#include "base/text.h"
-#include "net/cors.h"
+#include "base/metrics.h"
+#include "base/quote.h"
+#include "base/utf8.h"
+#include "net/request_parser.h"
 
-#include <strings.h>
+#include <assert.h>
+#include <math.h>
 
 enum {
-    /* Longer than load balancers keep theirs, so that they close first. */
-    IDLE_SECONDS = 75,
+    READ_BYTES = 64 * 1024,
+    /* With this much in the backlog, reading stops until the backlog has been served. */
+    MAX_BACKLOG_BYTES = 64 * 1024,
+    HEAD_SECONDS = 20,
     BODY_SECONDS = 300,
-    STALLED_WRITE_SECONDS = 60,
-    DISCARD_SECONDS = 10,
+    BODY_PAUSE_SECONDS = 20,
 };
 
-static void enter(struct connection *connection, enum http_phase phase)
+enum http_state { IDLE, READING_HEAD, READING_BODY, HANDLING, WRITING, LINGERING, HTTP_STATES };
+
+static const struct {
+    int seconds; /* that it may last; 0 for no limit */
+    bool leads_to[HTTP_STATES];
+} states[HTTP_STATES] = {
+    /* Longer than load balancers keep theirs, so that they close first. */
+    [IDLE] = {75, {[READING_HEAD] = true}},
+    [READING_HEAD] = {HEAD_SECONDS, {[READING_BODY] = true, [WRITING] = true}},
+    [READING_BODY] = {BODY_PAUSE_SECONDS, {[HANDLING] = true, [WRITING] = true}},
+    [HANDLING] = {0, {[WRITING] = true}},
+    /* The time starts again with each piece that the client takes. */
+    [WRITING] = {60, {[WRITING] = true, [IDLE] = true, [LINGERING] = true}},
+    [LINGERING] = {10, {0}},
+};
+
+struct http_connection {
+    struct connection base;
+    const struct http_endpoint *endpoint;
+    struct stream *stream; /* NULL once a websocket has taken it */
+    struct in6_addr peer;
+
+    enum http_state state;
+    ev_tstamp entered_at;
+    struct http_exchange *exchange; /* in the two reading states and in HANDLING */
+    struct response response;       /* in WRITING */
+    bool closes;                    /* after that response */
+    bool cut_short;                 /* its request was not read to the end */
+    struct buf backlog;
+};
+
+struct http_exchange {
+    struct http_connection *connection; /* NULL once the client has left */
+    struct request_parser parser;
+    struct buf response_headers;
+    void (*on_abandoned)(void *context);
+    void *context;
+};
+
+static void enter(struct http_connection *http, enum http_state state)
 {
-    static const int seconds_allowed[] = {[HTTP_IDLE] = IDLE_SECONDS,
-                                          [HTTP_READING] = BODY_SECONDS,
-                                          [HTTP_WRITING] = STALLED_WRITE_SECONDS,
-                                          [HTTP_DISCARDING] = DISCARD_SECONDS};
-    int seconds = seconds_allowed[phase];
-    connection->phase = phase;
-    connection->deadline = seconds ? connection_now(connection) + seconds : 0;
-    lws_set_timeout(connection->wsi, NO_PENDING_TIMEOUT, 0);
+    assert(states[http->state].leads_to[state]);
+    assert((http->exchange != NULL) == (state >= READING_HEAD && state <= HANDLING));
+    http->state = state;
+    http->entered_at = connection_now(&http->base);
+    http->base.deadline = states[state].seconds ? http->entered_at + states[state].seconds : 0;
 }
 
-static bool header_is(const struct http_exchange *exchange, const char *name, const char *value)
+static bool is_reading(const struct http_connection *http)
 {
-    const char *sent = http_header(exchange, name);
-    return sent && strcasecmp(sent, value) == 0;
+    return http->state <= READING_BODY && !http->base.doomed;
 }
 
-static bool is_method(const struct http_exchange *exchange, const char *method)
+/* A request that is being handled is its handler's to count. */
+static void count_memory(struct http_connection *http)
 {
-    return strcmp(exchange->request.method, method) == 0;
+    if (http->base.doomed)
+        return;
+    size_t arriving = http->exchange && is_reading(http) ? http_request_bytes(http->exchange) : 0;
+    connection_hold(&http->base, arriving + http->backlog.len + http->response.bytes.len +
+                                     stream_unsent(http->stream));
 }
 
-static bool write_now(struct connection *connection)
+/* The exchange */
+
+const struct http_request *http_request(const struct http_exchange *exchange)
 {
-    return connection_write(connection, outbox_len(&connection->outbox));
+    return &exchange->parser.request;
+}
+
+size_t http_request_bytes(const struct http_exchange *exchange)
+{
+    return request_parser_bytes(&exchange->parser);
+}
+
+const char *http_argument(const struct http_exchange *exchange, const char *name)
+{
+    const struct http_request *request = http_request(exchange);
+    size_t len = strlen(name);
+    for (size_t i = 0; i < request->argument_count; i++)
+        if (strncmp(request->arguments[i], name, len) == 0 && request->arguments[i][len] == '=')
+            return request->arguments[i] + len + 1;
+    return NULL;
+}
+
+const char *http_header(const struct http_exchange *exchange, const char *name)
+{
+    return http_headers_get(http_request(exchange)->headers, name);
+}
+
+bool http_is_abandoned(const struct http_exchange *exchange)
+{
+    return !exchange->connection;
+}
+
+void http_on_abandoned(struct http_exchange *exchange, void (*on_abandoned)(void *context),
+                       void *context)
+{
+    exchange->on_abandoned = on_abandoned;
+    exchange->context = context;
+}
+
+/* Control characters become spaces, so that no value can start another header. */
+void http_add_header(struct http_exchange *exchange, const char *name, const char *value)
+{
+    struct buf *headers = &exchange->response_headers;
+    buf_add_str(headers, name);
+    buf_add_str(headers, ": ");
+    size_t start = headers->len;
+    buf_add_str(headers, value);
+    for (char *c = headers->data + start; *c; c++)
+        if ((unsigned char)*c < ' ' || *c == 0x7F)
+            *c = ' ';
+    buf_add_str(headers, "\r\n");
+}
+
+static void exchange_free(struct http_exchange *exchange)
+{
+    if (exchange->connection)
+        exchange->connection->exchange = NULL;
+    request_parser_fini(&exchange->parser);
+    buf_fini(&exchange->response_headers);
+    free(exchange);
 }
 
 void http_respond(struct http_exchange *exchange, int status, const char *content_type,
                   const char *body, size_t len)
 {
-    struct connection *connection = exchange->connection;
-    if (connection && !connection->doomed) {
-        connection->last_response |= connection->transport->draining;
-        if (connection->last_response)
-            http_add_header(exchange, "Connection", "close");
-        exchange_encode_response(exchange, &connection->outbox, status, content_type, body, len);
-        if (connection->phase == HTTP_HANDLING) {
-            enter(connection, HTTP_WRITING);
-            connection_flush_soon(connection);
-            connection_account(connection);
-        }
+    struct http_connection *http = exchange->connection;
+    if (!http || http->base.doomed) {
+        exchange_free(exchange);
+        return;
     }
+
+    http->cut_short = http->state != HANDLING;
+    http->closes = !request_parser_keeps_alive(&exchange->parser) || http->base.set->draining;
+    struct response_parts parts = {
+        status, buf_str(&exchange->response_headers), content_type, body, len, http->closes};
+    response_init(&http->response, http_request(exchange), &parts);
     exchange_free(exchange);
+
+    enter(http, WRITING);
+    connection_flush_soon(&http->base);
+    count_memory(http);
 }
 
-/* Answers a request whose body has not been read. The connection cannot be used again. */
-static bool refuse_at_once(struct connection *connection, int status, const struct error *err)
+/* A message may quote a header, which can hold any bytes. */
+static void add_member(struct buf *body, const char *name, const char *text)
 {
-    connection->last_response = true;
-    connection->incoming_bytes = 0;
-    enter(connection, HTTP_DISCARDING);
-    http_refuse(connection->exchange, status, NULL, err);
-    return write_now(connection);
-}
-
-static void handle(struct connection *connection)
-{
-    struct http_exchange *exchange = connection->exchange;
-    struct transport *transport = connection->transport;
-    exchange->request.body = buf_str(&exchange->body);
-    exchange->request.body_len = exchange->body.len;
-    connection->incoming_bytes = 0;
-    /* libwebsockets cannot tell where a chunked body ends, so no request can follow one. */
-    connection->last_response = strcmp(exchange->version, "HTTP/1.1") != 0 ||
-                                header_is(exchange, "connection", "close") || exchange->chunked;
-    enter(connection, HTTP_HANDLING);
-    lws_rx_flow_control(connection->wsi, false);
-    connection_account(connection);
-    if (is_method(exchange, "OPTIONS"))
-        cors_answer_preflight(exchange);
+    buf_printf(body, "%c\"%s\":", body->len ? ',' : '{', name);
+    if (!*text)
+        buf_add_str(body, "null");
     else
-        transport->routes.request(transport->routes.context, exchange);
+        quote_json_str(body, utf8_is_valid(text, strlen(text)) ? text : "the text is not UTF-8");
 }
 
-static int check_body_size(size_t len, long limit, struct error *err)
+void http_refuse(struct http_exchange *exchange, int status, const char *code,
+                 const struct error *err)
 {
-    if (len <= (size_t)limit)
-        return 0;
-    error_fill(err, ERR_MESSAGE_TOO_LARGE, "send fewer rows, or raise ROWCAST_MAX_BODY_BYTES",
-               "a body may have at most %ld bytes", limit);
-    return HTTP_STATUS_REQ_ENTITY_TOO_LARGE;
+    struct buf body = {0};
+    add_member(&body, "code", code ? code : error_kinds[err->code].name);
+    add_member(&body, "details", err->detail);
+    add_member(&body, "hint", err->hint);
+    add_member(&body, "message", err->message);
+    buf_add_char(&body, '}');
+
+    metric_count_error(err->code);
+    http_respond(exchange, status, "application/json; charset=utf-8", body.data, body.len);
+    buf_fini(&body);
 }
 
-/* Returns 0, or the status with which to refuse. `*len` is how much libwebsockets will read. */
-static int check_body_length(struct http_exchange *exchange, long limit, size_t *len,
-                             struct error *err)
+struct stream *http_take_stream(struct http_exchange *exchange)
 {
-    const char *declared = http_header(exchange, "content-length");
-    bool needs_length =
-        is_method(exchange, "POST") || is_method(exchange, "PATCH") || is_method(exchange, "PUT");
-    *len = declared ? strtoull(declared, NULL, 10) : needs_length;
-    if (needs_length && !declared && header_is(exchange, "transfer-encoding", "chunked")) {
-        exchange->chunked = ARENA_NEW(&exchange->arena, struct chunked, 1);
-        return 0;
-    }
-    if (http_header(exchange, "transfer-encoding") || (needs_length && !declared)) {
-        error_fill(err, ERR_BAD_MESSAGE, "only POST and PATCH may send chunks instead",
-                   "the request needs a Content-Length header, and no Transfer-Encoding");
-        return HTTP_STATUS_LENGTH_REQUIRED;
-    }
-    long number;
-    if (declared && !text_to_number(declared, &number)) {
-        *len = 0;
-        error_fill(err, ERR_BAD_MESSAGE, "send it once, as a count of bytes",
-                   "Content-Length is not a number");
-        return HTTP_STATUS_BAD_REQUEST;
-    }
-    return check_body_size(*len, limit, err);
+    struct http_connection *http = exchange->connection;
+    if (!http || http->base.doomed || http->backlog.len || stream_unsent(http->stream))
+        return NULL;
+    assert(http->state == HANDLING);
+    struct stream *stream = http->stream;
+    http->stream = NULL;
+    connection_drop_soon(&http->base);
+    return stream;
 }
 
-static bool check_head(struct http_exchange *exchange, char *path, struct error *err)
+/* Reading requests */
+
+static void begin_request(struct http_connection *http)
 {
-    if (exchange->has_nul_argument)
-        return error_set(err, ERR_BAD_MESSAGE, "PostgreSQL's text cannot hold it",
-                         "the URL holds %%00");
-    /* libwebsockets ends the URL at an encoded line break or a bare space, losing later filters. */
-    if (!exchange->version)
-        return error_set(err, ERR_UNSUPPORTED, "filter with the match operator and \\n",
-                         "a line break (%%0A or %%0D) in a URL is not supported");
-    if (!exchange_join_preferences(exchange, path))
-        return error_set(err, ERR_BAD_MESSAGE, "join preferences with commas",
-                         "the request has too many Prefer headers, or two request lines");
-    return strcmp(exchange->version, "HTTP/1.1") == 0 ||
-           strcmp(exchange->version, "HTTP/1.0") == 0 ||
-           error_set(err, ERR_BAD_MESSAGE, "write a space in a URL as %20",
-                     "the URL is not followed by HTTP/1.1");
+    http->exchange = mem_alloc(sizeof *http->exchange);
+    http->exchange->connection = http;
+    request_parser_init(&http->exchange->parser, (size_t)http->base.set->settings->max_body_bytes);
+    enter(http, READING_HEAD);
 }
 
-bool http_connection_begin(struct connection *connection, char *path)
+/* Completes the head with what the connection knows, and asks the site. False if it is refused. */
+static bool admit(struct http_connection *http)
 {
-    if (connection->phase != HTTP_IDLE)
-        return false;
-    const struct settings *settings = connection->transport->settings;
-    struct http_exchange *exchange = exchange_new(connection);
+    const struct http_endpoint *endpoint = http->endpoint;
+    struct http_request *request = &http->exchange->parser.request;
+    request->admin = endpoint->site.admin;
+    request->client = client_address_find(http->peer, request->headers, endpoint->trusted_proxies);
+
     struct error err;
-    size_t len = 0;
-    int refusal = check_body_length(exchange, settings->max_body_bytes, &len, &err);
-    if (!check_head(exchange, path, &err))
-        refusal = HTTP_STATUS_BAD_REQUEST;
-    if (!cors_admit(settings, exchange, &err))
-        refusal = HTTP_STATUS_FORBIDDEN;
-    /* Closing with the body unread would reset the connection, and the answer could be lost. */
-    if (refusal)
-        return refuse_at_once(connection, refusal, &err) && len > 0;
-    if (len == 0) {
-        handle(connection);
+    if (endpoint->site.admit(http->base.set->settings, http->exchange, &err))
         return true;
-    }
-    enter(connection, HTTP_READING);
-    if (!header_is(exchange, "expect", "100-continue"))
-        return true;
+    http_refuse(http->exchange, 403, NULL, &err);
+    return false;
+}
+
+static void invite_body(struct http_connection *http)
+{
     static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
-    outbox_add(&connection->outbox, go_on, strlen(go_on));
-    return write_now(connection);
+    if (http_header(http->exchange, "expect") && !http_request(http->exchange)->is_http_1_0 &&
+        !stream_write(http->stream, go_on, strlen(go_on)))
+        connection_drop_soon(&http->base);
 }
 
-static bool take_chunks(struct connection *connection, const char *data, size_t len)
+/* Parses no further than the end of one request, and moves `*data` past what it has used. */
+static void read_request(struct http_connection *http, const char **data, const char *end)
 {
-    struct http_exchange *exchange = connection->exchange;
+    if (http->state == IDLE)
+        begin_request(http);
+    struct request_parser *parser = &http->exchange->parser;
     struct error err;
-    if (!chunked_take(exchange->chunked, data, len, &exchange->body)) {
-        error_fill(&err, ERR_BAD_MESSAGE, "send the body whole, with a Content-Length",
-                   "the body's chunks are malformed");
-        return refuse_at_once(connection, HTTP_STATUS_BAD_REQUEST, &err);
-    }
-    int refusal =
-        check_body_size(exchange->body.len, connection->transport->settings->max_body_bytes, &err);
-    if (refusal)
-        return refuse_at_once(connection, refusal, &err);
-    if (exchange->chunked->expected == CHUNKS_COMPLETE) {
-        connection_flush_soon(connection);
-        handle(connection);
-    }
-    return true;
-}
+    enum parse_step step = request_parser_feed(parser, data, end, &err);
 
-bool http_connection_take_body(struct connection *connection, const char *data, size_t len)
-{
-    if (connection->phase != HTTP_READING || connection->doomed)
-        return true;
-    connection->incoming_bytes += len;
-    connection_account(connection);
-    if (connection->exchange->chunked)
-        return connection->doomed || take_chunks(connection, data, len);
-    buf_add(&connection->exchange->body, data, len);
-    return true;
-}
-
-bool http_connection_end_body(struct connection *connection)
-{
-    if (connection->phase == HTTP_READING && connection->exchange->chunked)
-        return false; /* libwebsockets reads at most 100 MB of it */
-    if (connection->phase == HTTP_READING && !connection->doomed)
-        handle(connection);
-    return connection->phase != HTTP_DISCARDING;
-}
-
-/* libwebsockets writes nothing while it may not read, so it may for the moment of a write. */
-void http_connection_flush(struct connection *connection)
-{
-    /* After the last chunk it awaits more of the body, and has set a timeout for that. */
-    if (connection->phase == HTTP_HANDLING)
-        lws_set_timeout(connection->wsi, NO_PENDING_TIMEOUT, 0);
-    if (connection->phase != HTTP_WRITING)
+    if (http->state == READING_HEAD && step != PARSE_MORE && !admit(http))
         return;
-    ev_io_start(connection->transport->loop, &connection->flush);
-    lws_rx_flow_control(connection->wsi, true);
-    if (connection_service(connection) && connection->phase == HTTP_WRITING)
-        lws_rx_flow_control(connection->wsi, false);
-}
-
-/*
- * libwebsockets 4.1 reads freed memory when a pipelined request has a body, so such a client is
- * left to send the rest again. The answer covers all connections, which errs on the safe side.
- */
-static bool may_have_pipelined(const struct connection *connection)
-{
-    const int no_timeout = -1; /* any other may be cut to 0 by a timer that is nearly due */
-    return lws_service_adjust_timeout(connection->transport->lws, no_timeout, 0) == 0;
-}
-
-bool http_connection_write(struct connection *connection)
-{
-    if (connection->phase != HTTP_WRITING)
-        return true;
-    size_t len = outbox_len(&connection->outbox);
-    if (!connection_write(connection, len < WRITE_CHUNK_BYTES ? len : WRITE_CHUNK_BYTES))
-        return false;
-    if (outbox_len(&connection->outbox) || connection->unsent_bytes) {
-        enter(connection, HTTP_WRITING);
-        return true;
+    if (step == PARSE_HEAD) {
+        enter(http, READING_BODY);
+        step = request_parser_feed(parser, data, end, &err);
+        if (step == PARSE_MORE)
+            invite_body(http);
     }
-    ev_io_stop(connection->transport->loop, &connection->flush);
-    if (connection->last_response || connection->transport->draining ||
-        may_have_pipelined(connection) || lws_http_transaction_completed(connection->wsi))
-        return false;
-    enter(connection, HTTP_IDLE);
-    return true;
+
+    if (step == PARSE_REFUSED)
+        http_refuse(http->exchange, parser->refusal, NULL, &err);
+    else if (step == PARSE_DONE)
+        enter(http, HANDLING);
+    else if (http->state == READING_BODY)
+        http->base.deadline =
+            fmin(connection_now(&http->base) + BODY_PAUSE_SECONDS, http->entered_at + BODY_SECONDS);
 }
 
-/* Returns 0, or the status with which to refuse. */
-static int check_upgrade(struct http_exchange *exchange, struct error *err)
+static void take_input(struct http_connection *http, const char *data, size_t len)
 {
-    const struct transport *transport = exchange->connection->transport;
-    if (!cors_admit(transport->settings, exchange, err))
-        return HTTP_STATUS_FORBIDDEN;
-    if (!header_is(exchange, "upgrade", "websocket")) {
-        error_fill(err, ERR_UNSUPPORTED, "use HTTP/1.1", "only websocket upgrades are supported");
-        return HTTP_STATUS_BAD_REQUEST;
-    }
-    exchange->protocol = transport->routes.upgrade(transport->routes.context, exchange);
-    if (!exchange->protocol) {
-        error_fill(err, ERR_UNSUPPORTED, "connect to /live/v1",
-                   "no websocket is served at this path");
-        return HTTP_STATUS_NOT_FOUND;
-    }
-    if (exchange->request.admin || transport->socket_count < transport->max_sockets)
-        return 0;
-    http_add_header(exchange, "Retry-After", "5");
-    error_fill(err, ERR_TOO_MANY_CONNECTIONS, "try again later, or raise ROWCAST_MAX_CONNECTIONS",
-               "the server is at its limit of %ld websockets", transport->max_sockets);
-    return HTTP_STATUS_SERVICE_UNAVAILABLE;
+    const char *end = data + len;
+    bool parses = is_reading(http) && !http->backlog.len;
+    if (parses)
+        read_request(http, &data, end);
+
+    if (data < end && !http->cut_short && http->state != LINGERING)
+        buf_add(&http->backlog, data, (size_t)(end - data));
+    stream_set_reading(http->stream, http->backlog.len < MAX_BACKLOG_BYTES);
+
+    /* The handler comes last, as it may take the stream. Eviction leaves this request to it. */
+    bool is_ready = parses && http->state == HANDLING;
+    count_memory(http);
+    if (is_ready)
+        http->endpoint->site.handle(http->endpoint->site.context, http->exchange);
 }
 
-bool http_connection_confirm_upgrade(struct connection *connection, char *protocol)
+static void serve_backlog(struct http_connection *http)
 {
-    if (connection->exchange || connection->phase != HTTP_IDLE)
-        return false;
-    /* Java's client offers HTTP/2 with every request. Unnamed, libwebsockets passes over it. */
-    if (strcasecmp(protocol, "h2c") == 0) {
-        *protocol = '\0';
-        return true;
-    }
-    struct error err;
-    int refusal = check_upgrade(exchange_new(connection), &err);
-    if (refusal)
-        (void)refuse_at_once(connection, refusal, &err);
-    return !refusal;
+    struct buf backlog = http->backlog;
+    http->backlog = (struct buf){0};
+    take_input(http, backlog.data, backlog.len);
+    buf_fini(&backlog);
 }
 
-void http_connection_upgraded(struct connection *connection)
+static void on_readable(void *owner)
 {
-    socket_open(connection, connection->exchange->protocol, connection->exchange);
-    exchange_free(connection->exchange);
-}
-
-void http_connection_closed(struct connection *connection)
-{
-    if (!connection->exchange)
+    struct http_connection *http = owner;
+    if (http->base.doomed)
         return;
-    if (connection->phase == HTTP_HANDLING)
-        connection->exchange->connection = NULL;
+    char data[READ_BYTES];
+    ssize_t len = stream_read(http->stream, data, sizeof data);
+    if (len > 0)
+        take_input(http, data, (size_t)len);
+    if (len != STREAM_ENDED)
+        return;
+
+    /* What has been answered is still sent. The end is read again when that is done. */
+    if (http->state == WRITING || (http->state == IDLE && http->backlog.len))
+        stream_set_reading(http->stream, false);
     else
-        exchange_free(connection->exchange);
+        connection_drop_soon(&http->base);
+}
+
+/* Writing responses */
+
+static void finish_response(struct http_connection *http)
+{
+    response_fini(&http->response);
+    stream_set_reading(http->stream, true);
+    if (!http->closes && !http->base.set->draining) {
+        enter(http, IDLE);
+        if (http->backlog.len)
+            stream_await_drain(http->stream);
+    } else if (http->cut_short || http->backlog.len) {
+        enter(http, LINGERING);
+        buf_fini(&http->backlog);
+        stream_end_output(http->stream);
+    } else {
+        connection_drop_soon(&http->base);
+    }
+}
+
+/* One piece a turn, so that a large response holds up nobody. */
+static void write_response(struct http_connection *http)
+{
+    size_t len = 0;
+    const char *piece = "";
+    if (response_has_more(&http->response))
+        piece = response_take(&http->response, http->endpoint->compressor,
+                              ev_iteration(http->base.set->loop), &len);
+    if (!stream_write(http->stream, piece, len)) {
+        connection_drop_soon(&http->base);
+        return;
+    }
+    http->base.moved_at = connection_now(&http->base);
+
+    if (response_has_more(&http->response) || stream_unsent(http->stream)) {
+        enter(http, WRITING);
+        stream_await_drain(http->stream);
+    } else {
+        finish_response(http);
+    }
+    count_memory(http);
+}
+
+static void on_drained(void *owner)
+{
+    struct http_connection *http = owner;
+    if (http->base.doomed)
+        return;
+    if (http->state == WRITING)
+        write_response(http);
+    else if (http->state == IDLE && http->backlog.len)
+        serve_backlog(http);
+}
+
+/* As a kind of connection */
+
+static struct http_connection *http_of(struct connection *connection)
+{
+    return CONTAINER_OF(connection, struct http_connection, base);
+}
+
+static void flush(struct connection *connection)
+{
+    if (http_of(connection)->state == WRITING)
+        write_response(http_of(connection));
+}
+
+static void evict(struct connection *connection, const char *setting)
+{
+    (void)setting;
+    metric_count_error(ERR_TOO_SLOW);
+    response_fini(&http_of(connection)->response);
+    connection_drop_soon(connection);
+}
+
+static void drain(struct connection *connection)
+{
+    if (http_of(connection)->state == IDLE)
+        connection_drop_soon(connection);
+}
+
+static void http_free(struct connection *connection)
+{
+    struct http_connection *http = http_of(connection);
+    struct http_exchange *abandoned = http->state == HANDLING ? http->exchange : NULL;
+    if (abandoned)
+        abandoned->connection = NULL;
+    else if (http->exchange)
+        exchange_free(http->exchange);
+
+    stream_free(http->stream);
+    response_fini(&http->response);
+    buf_fini(&http->backlog);
+    connection_fini(connection);
+    free(http);
+
+    if (abandoned && abandoned->on_abandoned)
+        abandoned->on_abandoned(abandoned->context);
+}
+
+void http_connection_open(const struct http_endpoint *endpoint, struct stream *stream,
+                          struct in6_addr peer)
+{
+    static const struct connection_kind kind = {
+        .flush = flush, .evict = evict, .drain = drain, .free = http_free};
+    static const struct stream_events events = {.readable = on_readable, .drained = on_drained};
+    struct http_connection *http = mem_alloc(sizeof *http);
+    *http = (struct http_connection){
+        .base = {endpoint->connections, &kind, .descriptors = 1, .admin = endpoint->site.admin},
+        .endpoint = endpoint,
+        .stream = stream,
+        .peer = peer,
+    };
+    connection_init(&http->base);
+    http->base.deadline = connection_now(&http->base) + HEAD_SECONDS;
+    stream_set_owner(stream, &events, http);
 }

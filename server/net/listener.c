@@ -18,7 +18,7 @@ enum {
     MAX_UNSENT_BYTES = 128 * 1024,
 };
 
-static const double REST_SECONDS = 0.1;
+static const double BACKOFF_SECONDS = 0.1;
 
 struct listener {
     struct ev_loop *loop;
@@ -26,7 +26,7 @@ struct listener {
     void *context;
     ev_io sockets[MAX_SOCKETS];
     size_t socket_count;
-    ev_timer rest;
+    ev_timer backoff;
     bool starved; /* the latest accept() lacked a descriptor or memory */
     char name[sizeof(struct address) + sizeof "[]:"];
 };
@@ -37,21 +37,21 @@ static void set_accepting(struct listener *listener, bool accepting)
         (accepting ? ev_io_start : ev_io_stop)(listener->loop, &listener->sockets[i]);
 }
 
-static void on_rested(struct ev_loop *loop, ev_timer *rest, int events)
+static void on_backoff_over(struct ev_loop *loop, ev_timer *backoff, int events)
 {
     (void)loop, (void)events;
-    set_accepting(rest->data, true);
+    set_accepting(backoff->data, true);
 }
 
 /* The connection stays in the backlog, so trying again at once would spin. */
-static void take_rest(struct listener *listener)
+static void back_off(struct listener *listener)
 {
     if (!listener->starved)
         log_warning("connections to %s have to wait: %s", listener->name, strerror(errno));
     listener->starved = true;
     set_accepting(listener, false);
-    ev_timer_set(&listener->rest, REST_SECONDS, 0);
-    ev_timer_start(listener->loop, &listener->rest);
+    ev_timer_set(&listener->backoff, BACKOFF_SECONDS, 0);
+    ev_timer_start(listener->loop, &listener->backoff);
 }
 
 static void on_acceptable(struct ev_loop *loop, ev_io *socket, int events)
@@ -59,14 +59,16 @@ static void on_acceptable(struct ev_loop *loop, ev_io *socket, int events)
     (void)loop, (void)events;
     struct listener *listener = socket->data;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        int fd = accept4(socket->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        struct sockaddr_storage peer;
+        int fd = accept4(socket->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer},
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0) {
             if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
-                take_rest(listener);
+                back_off(listener);
             return;
         }
         listener->starved = false;
-        listener->on_accepted(listener->context, fd);
+        listener->on_accepted(listener->context, fd, &peer);
     }
 }
 
@@ -157,8 +159,8 @@ struct listener *listener_open(struct ev_loop *loop, const char *address, const 
         return NULL;
     }
     set_name(listener, &parts);
-    ev_init(&listener->rest, on_rested);
-    listener->rest.data = listener;
+    ev_init(&listener->backoff, on_backoff_over);
+    listener->backoff.data = listener;
     set_accepting(listener, true);
     return listener;
 }
@@ -167,7 +169,7 @@ void listener_close(struct listener *listener)
 {
     if (!listener)
         return;
-    ev_timer_stop(listener->loop, &listener->rest);
+    ev_timer_stop(listener->loop, &listener->backoff);
     set_accepting(listener, false);
     for (size_t i = 0; i < listener->socket_count; i++)
         close(listener->sockets[i].fd);

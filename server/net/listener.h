@@ -4,11 +4,12 @@
 #include "base/error.h"
 
 #include <ev.h>
+#include <sys/socket.h>
 
 struct listener;
 
 /* Takes `fd`, which is non-blocking. */
-typedef void listener_accepted_fn(void *context, int fd);
+typedef void listener_accepted_fn(void *context, int fd, const struct sockaddr_storage *peer);
 
 /* `setting` names the address in errors. */
 MUST_CHECK struct listener *listener_open(struct ev_loop *loop, const char *address,

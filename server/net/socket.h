@@ -1,47 +1,74 @@
 /*
  * A websocket as protocols see it: whole messages, handled in order, within the limits on size,
- * rate and queued bytes. Nothing here calls the engine, so any of its callbacks may send or refuse.
+ * rate and queued bytes.
+ *
+ * Sending only queues, and closing only begins here; the rest happens at the end of the loop's
+ * turn. No function below calls `closed` or frees a socket, so a protocol may send or refuse from
+ * any callback, its own or the engine's.
  */
 #pragma once
 
-#include "api/auth/auth.h"
-#include "net/http.h"
+#include "net/send_queue.h"
+#include "net/server.h"
 
 struct socket;
-struct update;
 
 struct socket_protocol {
-    /* Returns the `state` that the others get. `exchange` is the upgrade request. */
+    /*
+     * Returns the `state` that the others get. `exchange` is the upgrade request, which ends after
+     * this call: http_headers_copy() keeps its headers and cookies.
+     */
     void *(*opened)(void *context, struct socket *socket, const struct http_exchange *exchange);
     void (*received)(void *state, const char *data, size_t len, bool binary);
-    /* The hub's status or catalog has changed. It must not call the engine. */
+    /* From socket_server_notify(). It must not call the engine. */
     void (*server_changed)(void *state);
     /* The socket is about to be closed over `err`: tell the client. It must not call the engine. */
     void (*refusing)(void *state, const struct error *err);
     void (*closed)(void *state);
 };
 
-/* Append a text message to the buffer, then send it before composing any other. */
-NEVER_NULL struct buf *socket_compose(struct socket *socket);
-void socket_send(struct socket *socket);
+/* The websockets of one HTTP server. */
+struct socket_server;
 
-/* Sends the message with `update`'s members put in at byte `at`. It may keep a reference. */
-void socket_send_update(struct socket *socket, size_t at, struct update *update);
+MUST_CHECK struct socket_server *socket_server_new(struct http_server *http, struct error *err);
 
-/* Closes the socket over `err`, once what is queued has been written. `closed` comes later. */
-void socket_refuse(struct socket *socket, const struct error *err);
+/* After http_server_free(), which ends the sockets. Accepts NULL. */
+void socket_server_free(struct socket_server *server);
 
+/* Calls every open socket's `server_changed`. */
+void socket_server_notify(struct socket_server *server);
+
+/* Ends the exchange: it becomes a socket, or is refused if it is no handshake or there is no room.
+ */
+void socket_accept(struct socket_server *server, struct http_exchange *exchange,
+                   const struct socket_protocol *protocol, void *context);
+
+const struct client_address *socket_client(const struct socket *socket);
 bool socket_is_open(const struct socket *socket);
 
 /* Whether more waits for the client than one write can take. */
 bool socket_is_backed_up(const struct socket *socket);
 
-/*
- * auth_check() for use in `received`. After AUTH_WAITING, return with nothing done: later messages
- * are held back, and this one is received again when the keys have been fetched.
- */
-MUST_CHECK enum auth_outcome socket_check_token(struct socket *socket, const char *token,
-                                                struct auth_grant *grant, struct error *err);
+/* Append a message to the buffer, then send it before composing any other, on any socket. */
+NEVER_NULL struct buf *socket_compose(struct socket *socket);
+void socket_send(struct socket *socket);
+void socket_send_binary(struct socket *socket);
 
-/* A socket that stays unidentified is refused. It starts so unless anonymous access is on. */
+/* Sends the message as text, with `shared` put in at byte `at`. Takes the reference in `shared`. */
+void socket_send_shared(struct socket *socket, size_t at, struct shared_bytes shared);
+
+/* Closes the socket over `err`, once what is queued has been written. `closed` comes later. */
+void socket_refuse(struct socket *socket, const struct error *err);
+
+/*
+ * For a `received` that cannot handle its message yet, and returns with nothing done. No message is
+ * delivered until socket_resume(), which delivers this one again.
+ */
+void socket_postpone(struct socket *socket);
+void socket_resume(struct socket *socket);
+
+/* In `received`: whether this message was postponed before. */
+bool socket_is_redelivering(const struct socket *socket);
+
+/* A socket starts out identified. One that is not for ROWCAST_AUTH_TIMEOUT is refused. */
 void socket_set_identified(struct socket *socket, bool identified);

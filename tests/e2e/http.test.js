@@ -1,10 +1,13 @@
 // The transport: HTTP/1.1, origins, static files, TLS, addresses and stopping.
 import assert from 'node:assert/strict';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
+import http from 'node:http';
 import https from 'node:https';
 import net from 'node:net';
 import { test } from 'node:test';
+import zlib from 'node:zlib';
 import WebSocket from 'ws';
 import {
   alice,
@@ -21,6 +24,7 @@ import {
 
 const schema = `
   ${openTable('words', 'id int PRIMARY KEY, word text')}
+  ${openTable('things', 'id uuid PRIMARY KEY')}
   ${guardedTable('slow', 'id int PRIMARY KEY', 'pg_sleep(0.5) IS NOT NULL')}
   INSERT INTO slow VALUES (1)`;
 
@@ -28,12 +32,14 @@ const folder = tempDir();
 fs.mkdirSync(`${folder}/site/sub`, { recursive: true });
 fs.writeFileSync(`${folder}/site/index.html`, '<p>home');
 fs.writeFileSync(`${folder}/site/sub/app one.JS`, 'x'.repeat(3_000_000));
+const noise = randomBytes(500_000).toString('base64');
+fs.writeFileSync(`${folder}/site/noise.txt`, noise);
 fs.writeFileSync(`${folder}/site/.env`, 'secret');
 fs.writeFileSync(`${folder}/site-private`, 'secret');
 fs.symlinkSync(`${folder}/site-private`, `${folder}/site/link`);
 
 const env = {
-  ROWCAST_TABLES: 'words, slow',
+  ROWCAST_TABLES: 'words, things, slow',
   ROWCAST_WEB_ROOT: `${folder}/site`,
   ROWCAST_MAX_BODY_BYTES: '1MB',
   ROWCAST_ADMIN_HOSTS: 'stats.example.com, *.ops.example.com',
@@ -94,12 +100,14 @@ withServer('HTTP', { schema, env }, (app) => {
     await until(() => socket.closed);
   });
 
-  test('a pipelined request is left for the client to send again', async (t) => {
-    const post = `${head('POST /rest/v1/words', 'Content-Length: 9')}{"id":99}`;
-    const socket = connect(t, app.server, head('GET /healthz') + post + post);
+  test('pipelined requests are answered in order', async (t) => {
+    const body = '{"id":99}'.padEnd(200_000);
+    const post = head('POST /rest/v1/words', `Content-Length: ${body.length}`) + body;
+    const last = head('GET /rest/v1/words?id=eq.99&select=id', 'Connection: close');
+    const socket = connect(t, app.server, head('GET /healthz') + post + post + last + post);
     await until(() => socket.closed);
-    assert.deepEqual(socket.text.match(/HTTP\/1.1 \d+/g), ['HTTP/1.1 200']);
-    assert.deepEqual(await app.db.query('SELECT FROM words WHERE id = 99'), []);
+    assert.deepEqual(socket.text.match(/(?<=HTTP\/1.1 )\d+/g), ['200', '201', '409', '200']);
+    assert.match(socket.text, /\[\{"id":99\}\]$/);
   });
 
   test('query strings reach REST as they were meant', async () => {
@@ -116,23 +124,66 @@ withServer('HTTP', { schema, env }, (app) => {
 
     const ids = Array.from({ length: 10_000 }, (_, i) => 108 + i);
     assert.deepEqual(await find(`id=in.(${ids})`), [rows[8]]);
-    const filters = Array.from({ length: 60 }, (_, i) => `id=neq.${160 - i}`);
+    const filters = Array.from({ length: 100 }, (_, i) => `id=neq.${200 - i}`);
     assert.deepEqual(await find(`id=gte.100&${filters.join('&')}`), [rows[0]]);
   });
 
-  test('a line break in a URL is refused, never cut off with the filters after it', async () => {
-    await app.db.query(`INSERT INTO words VALUES (50, 'one'), (51, E'one\\ntwo')`);
-    for (const rest of ['%0Atwo', '%0D%0Atwo', '%0D', '%0A:']) {
-      const query = `words?word=eq.one${rest}&id=eq.51`;
-      const { status, json } = await app.server.rest('DELETE', query, { as: alice });
-      assert.deepEqual([status, json.code], [400, 'unsupported']);
-    }
-    const query = 'words?select=id&word=match.^one(%5Cntwo)?$&order=id';
-    const { json } = await app.server.rest('GET', query, { as: alice });
-    assert.deepEqual(json, [{ id: 50 }, { id: 51 }]);
+  test('line breaks, bare percent signs and raw UTF-8 in a URL are data', async (t) => {
+    await app.db.query(`INSERT INTO words VALUES (50, 'keep'), (51, E'keep\\nhttp/1.1'),
+      (52, E'two\\nlines'), (53, 'peppermint tea'), (54, 'José')`);
+    const ids = async (method, filter) => {
+      const options = { as: alice, headers: { prefer: 'return=representation' } };
+      const { json } = await app.server.rest(method, `words?select=id&${filter}`, options);
+      return json.map((row) => row.id);
+    };
+    assert.deepEqual(await ids('GET', 'word=eq.two%0Alines'), [52]);
+    assert.deepEqual(await ids('GET', 'word=like.%mint%'), [53]);
+    assert.deepEqual(await ids('DELETE', 'word=eq.keep%0Ahttp/1.1'), [51]);
+    assert.deepEqual(await ids('GET', 'word=like.keep*'), [50]);
+    const raw = connect(t, app.server, head('GET //rest/v1/words?select=id&word=eq.José'));
+    await raw.gets(/\[\{"id":54\}\]$/);
   });
 
-  test('so is a space that is not encoded', async (t) => {
+  test('a URL holds 2,000 UUIDs, and one past the limit gets an error that a page can read', async () => {
+    const ids = Array.from({ length: 8000 }, () => randomUUID());
+    await app.db.query('INSERT INTO things VALUES ($1)', [ids[1999]]);
+    const find = (count) =>
+      app.server.rest('GET', `things?id=in.(${ids.slice(0, count)})`, { as: alice });
+    assert.deepEqual((await find(2000)).json, [{ id: ids[1999] }]);
+
+    const headers = { cookie: 'x'.repeat(70_000) };
+    const refusals = { 414: await find(8000), 431: await app.server.rest('GET', 'things', { headers }) };
+    for (const [status, response] of Object.entries(refusals)) {
+      assert.deepEqual([response.status, response.json.code], [+status, 'message_too_large']);
+      assert.equal(response.headers.get('access-control-allow-origin'), '*');
+      assert.match(response.headers.get('date'), /^\w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT$/);
+    }
+  });
+
+  test('large responses are gzipped for clients that ask', async (t) => {
+    const get = async (path, encoding, method = 'GET') => {
+      const headers = { 'accept-encoding': encoding };
+      const [response] = await once(http.get(app.server.url + path, { headers, method }), 'response');
+      return { ...response.headers, body: Buffer.concat(await response.toArray()) };
+    };
+    const packed = await get('/sub/app%20one.JS', 'br, GZIP;q=0.5');
+    assert.deepEqual([packed['content-encoding'], packed.vary], ['gzip', 'Accept-Encoding']);
+    assert.ok(packed.body.length < 100_000);
+    assert.equal(String(zlib.gunzipSync(packed.body)), 'x'.repeat(3_000_000));
+
+    // So many at once are more than the server compresses in a turn.
+    for (const { body } of await Promise.all(Array.from({ length: 12 }, () => get('/noise.txt', 'gzip'))))
+      assert.equal(String(zlib.gunzipSync(body)), noise);
+    for (const encoding of ['identity', 'gzip;q=0, *', 'x-gzip-not'])
+      assert.equal(String((await get('/noise.txt', encoding)).body), noise);
+    assert.equal(String((await get('/', 'gzip')).body), '<p>home');
+    assert.equal((await get('/noise.txt', 'gzip', 'HEAD')).body.length, 0);
+    const old = connect(t, app.server, 'GET /noise.txt HTTP/1.0\r\nAccept-Encoding: gzip\r\n\r\n');
+    await until(() => old.closed);
+    assert.ok(old.text.endsWith(noise));
+  });
+
+  test('a space that is not encoded is refused, never cut off with what follows', async (t) => {
     await app.db.query(`INSERT INTO words VALUES (60, 'ice'), (61, 'ice cream')`);
     const socket = connect(t, app.server, head('DELETE /rest/v1/words?word=eq.ice cream'));
     await socket.gets(/^HTTP\/1.1 400 .*%20/s);
@@ -145,19 +196,10 @@ withServer('HTTP', { schema, env }, (app) => {
       connect(t, app.server, head('DELETE /rest/v1/words?word=eq.prefer:', ...headers));
     const others = ['Prefer:', 'X-Prefer: a', 'Prefer: count=exact', 'Prefer: count=exact'];
     await remove(...others, 'PREFER: max-affected=1').gets(/^\S+ 400 .*PGRST124/s);
-    await remove(...Array(100).fill('Prefer: a')).gets(/^\S+ 400 .*too many Prefer/s);
+    await remove(...Array(200).fill('Prefer: a')).gets(/^\S+ 431 /);
     await remove(...others, 'Prefer: return=minimal').gets(
       /Range: \*\/2\r\nPreference-Applied: count=exact, return=minimal\r/,
     );
-  });
-
-  // At one of these lengths, libwebsockets' link to the next header is 0x170, so it ends in a "p".
-  test('the search for Prefer headers leaves the links between headers alone', async (t) => {
-    const linksToItself = '\0\0\0\0\0\0\x01-'.padEnd(0x170 - 0x12d, 'x');
-    for (let length = 240; length < 290; length++) {
-      const headers = `refer:x: ${'x'.repeat(length)}${linksToItself}\r\nPrefer: a`;
-      await connect(t, app.server, `GET /healthz HTTP/1.1\r\n${headers}\r\n\r\n`).gets(/ 200 /);
-    }
   });
 
   test('Expect: 100-continue is answered before the body is sent', async (t) => {
@@ -174,8 +216,9 @@ withServer('HTTP', { schema, env }, (app) => {
     const socket = connect(t, app.server, `${start}3\r\n{"i\r`);
     await socket.gets(/100 Continue/);
     socket.write('\n6;note=1\r\nd":70}\r\n0\r\nSum: 1\r\n\r\n');
-    await socket.gets(/HTTP\/1.1 201 .*Connection: close/s);
-    await until(() => socket.closed);
+    await socket.gets(/HTTP\/1.1 201 /);
+    socket.write(head('GET /healthz'));
+    await socket.gets(/ok\n$/);
     assert.equal(await app.db.value('SELECT count(*)::int FROM words WHERE id = 70'), 1);
 
     const bodies = [
@@ -188,26 +231,49 @@ withServer('HTTP', { schema, env }, (app) => {
       await connect(t, app.server, head('POST /rest/v1/words', ...headers) + body).gets(response);
   });
 
-  test('an offer of HTTP/2 is passed over', async (t) => {
+  test('an offer of HTTP/2 or TLS is passed over', async (t) => {
     const offer = ['Upgrade: h2c', 'Connection: Upgrade', 'HTTP2-Settings: AAMAAABk'];
     const headers = [...offer, 'Content-Length: 9', 'Content-Type: application/json'];
     const socket = connect(t, app.server, `${head('POST /rest/v1/words', ...headers)}{"id":80}`);
     await socket.gets(/^HTTP\/1.1 201 /);
-    socket.write(head('GET /rest/v1/words?id=eq.80&select=id', ...offer));
+    socket.write(head('GET /rest/v1/words?id=eq.80&select=id', 'Upgrade: TLS/1.2', offer[1]));
     await socket.gets(/\[\{"id":80\}\]$/);
   });
 
-  test('a body without a usable length is refused at once', async (t) => {
+  test('a malformed request is refused in JSON, and nothing behind it is served', async (t) => {
+    const post = (...headers) => head('POST /rest/v1/words', ...headers);
+    const chunked = 'Transfer-Encoding: chunked';
     const refusals = [
-      [[], /^\S+ 411 .*Content-Length header/s],
-      [['Transfer-Encoding: gzip, chunked'], /^\S+ 411 /],
-      [['Transfer-Encoding: chunked', 'Content-Length: 2'], /^\S+ 411 /],
-      [['Content-Length: -1'], /^\S+ 400 /],
-      [['Content-Length: 2', 'Content-Length: 3'], /^\S+ 400 /],
-      [['Content-Length: 99999999999', 'Expect: 100-continue'], /^\S+ 413 /],
+      [501, post('Transfer-Encoding: gzip, chunked')],
+      [400, post('Transfer-Encoding: gzip')],
+      [400, post(chunked, 'Content-Length: 2')],
+      [400, post('Content-Length: 2', chunked)],
+      [400, post(chunked).replace('1.1', '1.0')],
+      [400, `${post(chunked)}2\n{}\r\n0\r\n\r\n`],
+      [400, `${post(chunked)}2\r\n{}XX0\r\n\r\n`],
+      [400, post('Content-Length: -1')],
+      [400, post('Content-Length: 2', 'Content-Length: 3')],
+      [400, post('Content-Length : 2')],
+      [400, post('A: b', ' Content-Length: 2')],
+      [400, post('A: b\nContent-Length: 2')],
+      [400, post('A:\rContent-Length: 2')],
+      [400, post('A: b\0c')],
+      [413, post('Content-Length: 99999999999', 'Expect: 100-continue')],
+      [417, post('Expect: more')],
+      [400, post('Host: other')],
+      [400, 'GET / HTTP/1.1\r\n\r\n'],
+      [505, 'GET / HTTP/2.0\r\nHost: test\r\n\r\n'],
+      [501, head('BREW /')],
+      [400, head('CONNECT test:80')],
+      [400, head('GET /?a=%00b')],
     ];
-    for (const [headers, response] of refusals)
-      await connect(t, app.server, head('POST /rest/v1/words', ...headers)).gets(response);
+    for (const [status, request] of refusals) {
+      const socket = connect(t, app.server, request + head('GET /healthz'));
+      await until(() => socket.closed, JSON.stringify(request));
+      const [headers, body] = socket.text.split('\r\n\r\n');
+      assert.match(headers, new RegExp(`^HTTP/1.1 ${status} .*Allow-Origin: \\*`, 's'), request);
+      assert.ok(JSON.parse(body).message);
+    }
   });
 
   test('a body over the limit is refused by name, and one at the limit is taken', async () => {
@@ -221,23 +287,18 @@ withServer('HTTP', { schema, env }, (app) => {
     assert.equal(headers.get('access-control-allow-origin'), '*');
   });
 
-  test('odd requests and clients that leave do no harm', async (t) => {
-    const odd = [
-      head('CONNECT test:80'),
-      head('BREW /'),
-      ...['PUT', 'CONNECT '].map((method) => `${method}\r\nPrefer: a\r\n${head('GET /')}`),
-      head('GET /?a=%00b'),
-      head('GET /%zz'),
-      head(`GET /${'a'.repeat(70_000)}`),
-      head('GET /live/v1', 'Upgrade: websocket', 'Connection: Upgrade'),
-    ];
-    const sockets = odd.map((text) => connect(t, app.server, text));
-    await until(() => sockets.every((socket) => socket.closed));
-    const reused = connect(t, app.server, head('GET /healthz'));
-    await reused.gets(/ok\n/);
-    reused.write(head('GET /', 'Upgrade: nonsense'));
-    await until(() => reused.closed);
+  test('a websocket handshake is checked', async (t) => {
+    const shake = (version, key) =>
+      head('GET /live/v1', 'Upgrade: WebSocket', 'Connection: keep-alive, Upgrade', `Sec-WebSocket-Version: ${version}`, `Sec-WebSocket-Key: ${key}`);
+    const key = 'dGhlIHNhbXBsZSBub25jZQ==';
+    await connect(t, app.server, shake(8, key)).gets(/^\S+ 426 .*Version: 13/s);
+    await connect(t, app.server, shake(13, 'short')).gets(/^\S+ 400 .*Key/s);
+    await connect(t, app.server, `${shake(13, key)}early`).gets(/^\S+ 400 .*followed/s);
+    const reused = connect(t, app.server, head('GET http://test/healthz') + shake(13, key));
+    await reused.gets(/ok\nHTTP\/1.1 101 .*s3pPLMBiTxaQ9kYGzzhZRbK\+xOo=/s);
+  });
 
+  test('clients that leave do no harm', async (t) => {
     connect(t, app.server, `${head('POST /rest/v1/words', 'Content-Length: 9')}{`).end();
     const waiting = connect(t, app.server, head('GET /rest/v1/slow'));
     await until(() => isSleeping(app.db));
@@ -352,6 +413,27 @@ withServer('HTTP', { schema, env }, (app) => {
     socket.send(JSON.stringify({ type: 'subscribe', id: 'a', query: 'words?id=eq.5' }));
     await until(() => messages.length === 2);
     assert.deepEqual(messages[1].rows[0].row, JSON.parse(row));
+    socket.ping('there?');
+    assert.equal(String((await once(socket, 'pong'))[0]), 'there?');
+
+    // However a socket ends, its connection and its relay go with it.
+    const endings = [
+      [4000, (other) => other.close(4000)],
+      [1006, (other) => other.terminate()],
+      [1009, (other) => other.send('x'.repeat(5_000_000))],
+    ];
+    https.globalAgent.destroy();
+    for (const [code, end] of endings) {
+      const other = new WebSocket(`wss://${address}/live/v1`, { ca });
+      await once(other, 'open');
+      end(other);
+      assert.equal((await once(other, 'close'))[0], code);
+    }
+    await until(async () => (await server.metrics()).connections === 1);
+
+    const long = await ask(`/${'a'.repeat(300_000)}`, { origin: 'https://app.test' });
+    assert.equal(long.statusCode, 414);
+    assert.equal(long.headers['access-control-allow-origin'], 'https://app.test');
     const plain = connect(t, server, head('GET /healthz'));
     await until(() => plain.closed);
     const [[code]] = await Promise.all([once(socket, 'close'), server.kill('SIGTERM')]);

@@ -7,6 +7,7 @@
 
 #include "api/live/request.h"
 #include "api/services.h"
+#include "api/socket_token.h"
 #include "base/metrics.h"
 #include "realtime/session.h"
 
@@ -16,6 +17,7 @@ enum { MAX_WAITING_SYNC_BYTES = 4 * 1024 * 1024, SYNC_OVERHEAD_BYTES = 64 };
 struct live {
     const struct services *services;
     struct socket *socket;
+    struct socket_token_wait token_wait;
     struct session *session;
     struct auth_lease lease;
     struct hub_status told; /* what the client believes */
@@ -52,6 +54,11 @@ static void send_error(struct live *live, const char *id, const struct error *er
     finish(live, out);
 }
 
+static void release_update(void *update)
+{
+    update_unref(update);
+}
+
 static void on_updated(void *context, const char *id, struct update *update, bool more)
 {
     struct live *live = context;
@@ -60,7 +67,9 @@ static void on_updated(void *context, const char *id, struct update *update, boo
         buf_add_char(out, ',');
     size_t members_at = out->len;
     buf_add_str(out, more ? ",\"more\":true}" : "}");
-    socket_send_update(live->socket, members_at, update);
+    socket_send_shared(live->socket, members_at,
+                       (struct shared_bytes){update->members.data, update->members.len,
+                                             release_update, update_ref(update)});
 }
 
 static void on_failed(void *live, const char *id, const struct error *err, bool retry)
@@ -106,7 +115,8 @@ static void authenticate(struct live *live, const char *token)
 {
     struct auth_grant grant;
     struct error err;
-    enum auth_outcome outcome = socket_check_token(live->socket, token, &grant, &err);
+    enum auth_outcome outcome = socket_token_check(&live->token_wait, live->services->auth,
+                                                   live->socket, token, &grant, &err);
     if (outcome == AUTH_REFUSED)
         refuse_token(live, &err);
     if (outcome != AUTH_GRANTED)
@@ -243,6 +253,7 @@ static void on_closed(void *state)
 {
     struct live *live = state;
     auth_lease_release(&live->lease);
+    socket_token_cancel(&live->token_wait);
     session_free(live->session);
     free(live);
 }

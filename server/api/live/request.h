@@ -1,7 +1,7 @@
 /* A client's message on /live/v1. Parsing does no I/O. */
 #pragma once
 
-#include "net/message.h"
+#include "api/message.h"
 
 enum { MAX_ID_BYTES = 4096 };
 

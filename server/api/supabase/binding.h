@@ -1,8 +1,8 @@
 /* A channel's `postgres_changes` bindings: what each asks for, as queries. No I/O. */
 #pragma once
 
+#include "api/message.h"
 #include "cdc/capture.h"
-#include "net/message.h"
 
 struct binding {
     unsigned kinds;             /* a bit for each enum change_kind that it wants */

@@ -1,8 +1,8 @@
 #include "api/supabase/change.h"
 
+#include "api/message.h"
 #include "base/json_span.h"
 #include "base/quote.h"
-#include "net/message.h"
 #include "query/lookup.h"
 
 #include <time.h>

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "api/services.h"
+#include "api/socket_token.h"
 #include "api/supabase/phoenix.h"
 #include "base/vec.h"
-#include "net/socket.h"
 
 struct peer {
     const struct services *services;
     struct socket *socket;
+    struct socket_token_wait token_wait;
     enum phoenix_version version;
     char *api_key; /* may be NULL */
 

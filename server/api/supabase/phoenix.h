@@ -1,8 +1,8 @@
 /* Phoenix's channel messages, in both of the framings that Supabase clients use. No I/O. */
 #pragma once
 
+#include "api/message.h"
 #include "base/arena.h"
-#include "net/message.h"
 
 enum phoenix_version { PHOENIX_V1, PHOENIX_V2 };
 

@@ -22,7 +22,8 @@ static enum auth_outcome check_token(struct peer *peer, const struct phoenix_mes
     if (!api_key_choose_token(message_text(message->payload, "access_token"), peer->api_key, &token,
                               err))
         return AUTH_REFUSED;
-    return socket_check_token(peer->socket, token, grant, err);
+    return socket_token_check(&peer->token_wait, peer->services->auth, peer->socket, token, grant,
+                              err);
 }
 
 static void join(struct peer *peer, struct topic *earlier, const struct phoenix_message *message)
@@ -110,6 +111,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
                           .socket = socket,
                           .version = version && *version == '2' ? PHOENIX_V2 : PHOENIX_V1,
                           .api_key = api_key ? mem_strdup(api_key) : NULL};
+    socket_set_identified(socket, auth_anonymous(peer->services->auth) != NULL);
     topics_init(peer);
     return peer;
 }
@@ -127,6 +129,7 @@ static void on_refusing(void *peer, const struct error *err)
 static void on_closed(void *state)
 {
     struct peer *peer = state;
+    socket_token_cancel(&peer->token_wait);
     topics_fini(peer);
     VEC_FINI(&peer->early_topics);
     free(peer->api_key);

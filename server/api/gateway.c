@@ -1,19 +1,22 @@
-#include "net/gateway.h"
+#include "api/gateway.h"
 
 #include "api/admin.h"
+#include "api/cors.h"
 #include "api/live/live.h"
+#include "api/monitoring.h"
 #include "api/rest/rest.h"
 #include "api/supabase/supabase.h"
+#include "api/web_root.h"
+#include "base/log.h"
 #include "base/text.h"
-#include "net/transport.h"
-#include "net/web_root.h"
 
 static const char rest_prefix[] = "/rest/v1/";
 static const double CATALOG_POLL_SECONDS = 0.25;
 
 struct gateway {
     struct services *services;
-    struct transport *transport;
+    struct http_server *http;
+    struct socket_server *sockets;
     struct admin *admin;
     struct rest rest;
     char *web_root;
@@ -21,10 +24,9 @@ struct gateway {
     struct catalog *catalog; /* the latest that sockets were told of */
 };
 
-static const struct socket_protocol *on_upgrade(void *context, const struct http_exchange *exchange)
+/* NULL if no websocket is served there. */
+static const struct socket_protocol *protocol_for(const struct http_request *request)
 {
-    (void)context;
-    const struct http_request *request = http_request(exchange);
     if (strcmp(request->path, "/live/v1") == 0)
         return &live_protocol;
     /* The second is where a bare RealtimeClient goes. */
@@ -33,49 +35,81 @@ static const struct socket_protocol *on_upgrade(void *context, const struct http
     return supabase && !request->admin ? &supabase_protocol : NULL;
 }
 
-static void respond_text(struct http_exchange *exchange, int status, const char *text)
+static bool is_ready(const struct services *services)
 {
-    http_add_header(exchange, "Cache-Control", "no-store");
-    http_respond(exchange, status, "text/plain; charset=utf-8", text, strlen(text));
+    return hub_status(services->hub).live && journal_keeper_is_ready(services->journal_keeper);
 }
 
-static void refuse_path(struct gateway *gateway, struct http_exchange *exchange)
+static void refuse_path(struct http_exchange *exchange)
 {
     struct error err;
-    int status = 404;
-    if (on_upgrade(gateway, exchange)) {
-        status = 426;
-        http_add_header(exchange, "Upgrade", "websocket");
-        error_fill(&err, ERR_BAD_MESSAGE, "a proxy must pass on the Upgrade and Connection headers",
-                   "this path serves websockets only");
-    } else if (text_starts_with(http_request(exchange)->path, "/realtime/v1/api/")) {
+    if (text_starts_with(http_request(exchange)->path, "/realtime/v1/api/"))
         error_fill(&err, ERR_UNSUPPORTED, "write to a table, and listen for postgres_changes",
                    "broadcast is not supported");
-    } else {
+    else
         error_fill(&err, ERR_UNSUPPORTED, "tables are at /rest/v1/TABLE, live queries at /live/v1",
                    "nothing is served at this path");
-    }
-    http_refuse(exchange, status, NULL, &err);
+    http_refuse(exchange, 404, NULL, &err);
+}
+
+static bool serve_file(const struct gateway *gateway, struct http_exchange *exchange)
+{
+    const struct http_request *request = http_request(exchange);
+    bool reads = strcmp(request->method, "GET") == 0 || strcmp(request->method, "HEAD") == 0;
+    return reads && !request->wants_websocket && gateway->web_root &&
+           web_root_serve(gateway->web_root, exchange);
 }
 
 static void on_request(void *context, struct http_exchange *exchange)
 {
     struct gateway *gateway = context;
     const struct http_request *request = http_request(exchange);
-    bool reads = strcmp(request->method, "GET") == 0 || strcmp(request->method, "HEAD") == 0;
-    if (strcmp(request->path, "/healthz") == 0) {
-        respond_text(exchange, 200, "ok\n");
-    } else if (strcmp(request->path, "/readyz") == 0) {
-        bool ready = hub_status(gateway->services->hub).live &&
-                     journal_keeper_is_ready(gateway->services->journal_keeper);
-        respond_text(exchange, ready ? 200 : 503, ready ? "ready\n" : "not ready\n");
-    } else if (request->admin) {
-        admin_handle(gateway->admin, exchange);
-    } else if (text_starts_with(request->path, rest_prefix)) {
+    const struct socket_protocol *protocol = protocol_for(request);
+
+    if (strcmp(request->method, "OPTIONS") == 0)
+        cors_answer_preflight(exchange);
+    else if (protocol)
+        socket_accept(gateway->sockets, exchange, protocol, gateway->services);
+    else if (request->admin)
+        admin_handle(gateway->admin, exchange, is_ready(gateway->services));
+    else if (monitoring_is_probe(request))
+        monitoring_respond(exchange, is_ready(gateway->services), "");
+    else if (text_starts_with(request->path, rest_prefix))
         rest_handle(&gateway->rest, exchange, request->path + strlen(rest_prefix));
-    } else if (!reads || !gateway->web_root || !web_root_serve(gateway->web_root, exchange)) {
-        refuse_path(gateway, exchange);
+    else if (!serve_file(gateway, exchange))
+        refuse_path(exchange);
+}
+
+static bool start_listening(struct gateway *gateway, struct error *err)
+{
+    const struct settings *settings = gateway->services->settings;
+    struct http_site clients = {.address = settings->listen,
+                                .setting = "ROWCAST_LISTEN",
+                                .admit = cors_admit,
+                                .handle = on_request,
+                                .context = gateway};
+    const char *address = http_server_listen(gateway->http, &clients, err);
+    if (!address)
+        return false;
+
+    if (settings->admin_listen) {
+        struct http_site operators = monitoring_site(settings, on_request, gateway);
+        const char *admin_address = http_server_listen(gateway->http, &operators, err);
+        if (!admin_address)
+            return false;
+        log_info("metrics and the inspector are on http://%s", admin_address);
     }
+    log_info("listening on %s://%s", settings->tls_cert ? "https" : "http", address);
+    return true;
+}
+
+static void close_servers(struct gateway *gateway)
+{
+    struct socket_server *sockets = gateway->sockets;
+    gateway->sockets = NULL;
+    http_server_free(gateway->http);
+    gateway->http = NULL;
+    socket_server_free(sockets);
 }
 
 static void on_catalog_poll(struct ev_loop *loop, ev_timer *poll, int events)
@@ -87,7 +121,7 @@ static void on_catalog_poll(struct ev_loop *loop, ev_timer *poll, int events)
         return;
     catalog_unref(gateway->catalog);
     gateway->catalog = catalog_ref(latest);
-    transport_tell_sockets(gateway->transport);
+    socket_server_notify(gateway->sockets);
 }
 
 struct gateway *gateway_new(struct services *services, struct error *err)
@@ -96,13 +130,17 @@ struct gateway *gateway_new(struct services *services, struct error *err)
     struct gateway *gateway = mem_alloc(sizeof *gateway);
     gateway->services = services;
     ev_timer_init(&gateway->catalog_poll, on_catalog_poll, 0, CATALOG_POLL_SECONDS);
-    struct transport_routes routes = {on_request, on_upgrade, gateway, services};
+
     if (settings->web_root)
         gateway->web_root = web_root_resolve(settings->web_root, err);
     if (!settings->web_root || gateway->web_root)
-        gateway->transport = transport_new(services->loop, settings, services->auth, &routes, err);
-    if (gateway->transport)
+        gateway->http = http_server_new(services->loop, settings, err);
+    if (gateway->http)
+        gateway->sockets = socket_server_new(gateway->http, err);
+    if (gateway->sockets && start_listening(gateway, err))
         return gateway;
+
+    close_servers(gateway);
     gateway_free(gateway);
     return NULL;
 }
@@ -122,8 +160,7 @@ void gateway_start(struct gateway *gateway)
 
 void gateway_close(struct gateway *gateway)
 {
-    transport_free(gateway->transport);
-    gateway->transport = NULL;
+    close_servers(gateway);
     rest_stop(&gateway->rest);
     ev_timer_stop(gateway->services->loop, &gateway->catalog_poll);
 }
@@ -138,11 +175,11 @@ void gateway_free(struct gateway *gateway)
 
 void gateway_tell_status(struct gateway *gateway)
 {
-    if (gateway->transport)
-        transport_tell_sockets(gateway->transport);
+    if (gateway->sockets)
+        socket_server_notify(gateway->sockets);
 }
 
 void gateway_drain(struct gateway *gateway)
 {
-    transport_drain(gateway->transport);
+    http_server_drain(gateway->http);
 }

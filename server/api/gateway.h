@@ -1,17 +1,16 @@
 /*
  * Everything that clients and operators can reach: which path leads to which handler.
  *
- * transport.h turns connections into whole requests (http.h) and whole messages (socket.h), and
- * the gateway hands them to:
+ * net/ turns connections into whole requests and whole messages, and the gateway hands them to:
  *
- *   live/       /live/v1, where an update from realtime/session.h becomes a message
- *   supabase/   Supabase Realtime's postgres_changes
- *   rest/       /rest/v1
- *   admin.h     metrics, status and inspector/
- *   web_root.h  static files
+ *   live/         /live/v1, where an update from realtime/ becomes a message
+ *   supabase/     Supabase Realtime's protocol
+ *   rest/         /rest/v1
+ *   monitoring.h  health and metrics
+ *   admin.h       status and inspector/
+ *   web_root.h    static files
  *
- * The first three learn from auth/ who is asking. A message leaves by socket.c, waits in outbox.h,
- * and is written by connection.c.
+ * cors.h says first whether a page may ask at all. The first three learn from auth/ who is asking.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-#include "net/cors.h"
+#include "api/cors.h"
 
 #include <strings.h>
 
@@ -49,26 +49,25 @@ static bool is_trusted_host(const struct settings *settings, const char *host)
            (address_parse(&own, settings->admin_listen) && name_matches(own.host, host, len));
 }
 
-static bool admit_to_admin(const struct settings *settings, const struct http_exchange *exchange,
+bool cors_check_admin_host(const struct settings *settings, const struct http_exchange *exchange,
                            struct error *err)
 {
-    const char *origin = http_header(exchange, "origin");
-    if (origin && !is_own(exchange, origin))
-        return error_set(err, ERR_ORIGIN_NOT_ALLOWED, "use the address for clients",
-                         "the admin address serves its own pages only");
     const char *host = http_header(exchange, "host");
-    const char *path = http_request(exchange)->path;
-    bool is_probe = strcmp(path, "/healthz") == 0 || strcmp(path, "/readyz") == 0;
-    return is_probe || !host || is_trusted_host(settings, host) ||
+    return !host || is_trusted_host(settings, host) ||
            error_set(err, ERR_ORIGIN_NOT_ALLOWED, "add it to ROWCAST_ADMIN_HOSTS, without a port",
                      "the admin address does not answer to the name in Host");
 }
 
+bool cors_check_own_origin(const struct http_exchange *exchange, struct error *err)
+{
+    const char *origin = http_header(exchange, "origin");
+    return !origin || is_own(exchange, origin) ||
+           error_set(err, ERR_ORIGIN_NOT_ALLOWED, "use the address for clients",
+                     "the admin address serves its own pages only");
+}
+
 bool cors_admit(const struct settings *settings, struct http_exchange *exchange, struct error *err)
 {
-    if (http_request(exchange)->admin)
-        return admit_to_admin(settings, exchange, err);
-
     const char *origin = http_header(exchange, "origin");
     bool open_to_all = settings->allowed_origins.count == 0;
     if (!open_to_all) {

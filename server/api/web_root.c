@@ -1,4 +1,4 @@
-#include "net/web_root.h"
+#include "api/web_root.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "net/message.h"
+#include "api/message.h"
 
 #include "base/quote.h"
 

@@ -9,8 +9,13 @@
 #include "base/settings.h"
 #include "net/http.h"
 
-/* Adds the CORS headers to the response if the request may go on. */
+/* For the address for clients. Adds the CORS headers to the response if the request may go on. */
 MUST_CHECK bool cors_admit(const struct settings *settings, struct http_exchange *exchange,
                            struct error *err);
 
 void cors_answer_preflight(struct http_exchange *exchange);
+
+/* For the admin address. */
+MUST_CHECK bool cors_check_own_origin(const struct http_exchange *exchange, struct error *err);
+MUST_CHECK bool cors_check_admin_host(const struct settings *settings,
+                                      const struct http_exchange *exchange, struct error *err);
