@@ -29,7 +29,7 @@ struct reply {
 
 struct db_conn {
     struct ev_loop *loop;
-    struct db_dial *dial;
+    struct db_dial *dial; /* to connect, and later to interrupt */
     PGconn *pg;
     ev_io io;
     ev_timer patience;
@@ -50,6 +50,7 @@ struct db_conn {
     uint64_t plans_tag; /* what all of the backend's plans were made under, if they are trusted */
     bool plans_are_trusted;
 
+    bool may_name_statements;
     bool pooled, broken, loss_reported, closed, dispatching;
 };
 
@@ -215,7 +216,7 @@ static void flush_output(struct db_conn *conn)
         return;
     }
     int wanted = unsent ? EV_READ | EV_WRITE : EV_READ;
-    if (wanted != (conn->io.events & (EV_READ | EV_WRITE))) {
+    if (!conn->dial && wanted != (conn->io.events & (EV_READ | EV_WRITE))) {
         ev_io_stop(conn->loop, &conn->io);
         ev_io_set(&conn->io, PQsocket(conn->pg), wanted);
         ev_io_start(conn->loop, &conn->io);
@@ -276,11 +277,23 @@ static void on_silence(struct ev_loop *loop, ev_timer *patience, int revents)
     db_conn_abandon(CONTAINER_OF(patience, struct db_conn, patience), &err);
 }
 
-/* A pooler makes up the process id that it gives in the handshake. */
-static void on_backend_pid(void *context, PGresult *result)
+/*
+ * A pooler makes up the process id that it gives in the handshake. One that renames prepared
+ * statements keeps its own list of them, which only PgBouncer is known to clear at DEALLOCATE ALL.
+ * Supavisor's would fill up, and its other clients would lose their statements.
+ */
+static const struct db_statement greeting = {
+    .sql =
+        "select pg_catalog.pg_backend_pid(), exists (select from pg_catalog.pg_prepared_statements"
+        " where statement operator(pg_catalog.=) pg_catalog.current_query()"
+        " and name operator(pg_catalog.~) '^(rowcast|PGBOUNCER)_')",
+    .prepare = true};
+
+static void on_greeting(void *context, PGresult *result)
 {
     struct db_conn *conn = context;
     conn->pooled = db_number(result, 0, 0) != PQbackendPID(conn->pg);
+    conn->may_name_statements = !conn->pooled || db_flag(result, 0, 1);
     PQclear(result);
 }
 
@@ -303,8 +316,8 @@ static void on_dialed(void *context, PGconn *pg, const struct error *err)
     } else if (PQsetnonblocking(pg, true) != 0 || !PQenterPipelineMode(pg)) {
         abandon_on_libpq_error(conn);
     } else {
-        db_send(conn, &(struct db_statement){.sql = "select pg_catalog.pg_backend_pid()"},
-                on_backend_pid, conn);
+        conn->may_name_statements = true;
+        db_send(conn, &greeting, on_greeting, conn);
         db_flush(conn, on_greeted, conn);
     }
 }
@@ -342,7 +355,7 @@ static const char *prepared_name(struct db_conn *conn, const struct db_statement
 
 static bool send_statement(struct db_conn *conn, const struct db_statement *statement)
 {
-    if (!statement->prepare)
+    if (!statement->prepare || !conn->may_name_statements)
         return PQsendQueryParams(conn->pg, statement->sql, statement->param_count, NULL,
                                  statement->params, NULL, NULL, statement->binary);
     const char *name = prepared_name(conn, statement);
@@ -383,8 +396,29 @@ void db_begin(struct db_conn *conn, const char *begin_sql)
 void db_end(struct db_conn *conn, const char *end_sql)
 {
     db_send_sql(conn, end_sql);
-    if (conn->pooled)
+    if (conn->pooled && conn->may_name_statements)
         db_send_sql(conn, "deallocate all");
+}
+
+void db_reset_settings(struct db_conn *conn)
+{
+    if (conn->broken)
+        return;
+
+    /* A pooler sets these two for us, so they are not the backend's defaults. */
+    const char *reported = PQparameterStatus(conn->pg, "application_name");
+    char *name = mem_strdup(reported ? reported : "rowcast");
+    struct db_statement restore = {
+        .sql = "select pg_catalog.set_config('client_encoding', 'UTF8', false),"
+               " pg_catalog.set_config('application_name', $1, false)",
+        .params = (const char *[]){name},
+        .param_count = 1};
+    if (!conn->pooled)
+        restore = (struct db_statement){.sql = DB_LIFT_TIMEOUTS_SQL, .prepare = true};
+
+    db_send_sql(conn, "reset all");
+    db_send(conn, &restore, NULL, NULL);
+    free(name);
 }
 
 void db_flush(struct db_conn *conn, db_done_fn *on_done, void *context)
@@ -400,6 +434,37 @@ void db_flush(struct db_conn *conn, db_done_fn *on_done, void *context)
             ev_timer_again(conn->loop, &conn->patience);
         flush_output(conn);
     }
+}
+
+void db_request_replies(struct db_conn *conn)
+{
+    if (!conn->broken && !PQsendFlushRequest(conn->pg))
+        abandon_on_libpq_error(conn);
+}
+
+static void on_interrupted(void *context, PGconn *none, const struct error *err)
+{
+    (void)none;
+    (void)err;
+    struct db_conn *conn = context;
+    conn->dial = NULL;
+    ev_io_start(conn->loop, &conn->io);
+    flush_output(conn);
+}
+
+void db_conn_interrupt(struct db_conn *conn)
+{
+    if (conn->broken || conn->dial || !awaits_reply(conn))
+        return;
+
+    /* Nothing is read meanwhile, so that the request cannot hit a later batch. */
+    ev_io_stop(conn->loop, &conn->io);
+    conn->dial = db_dial_to_interrupt(conn->loop, conn->pg, on_interrupted, conn);
+}
+
+int db_conn_backend_pid(const struct db_conn *conn)
+{
+    return conn->pooled ? 0 : PQbackendPID(conn->pg);
 }
 
 void db_conn_forget_plans(struct db_conn *conn)

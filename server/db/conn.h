@@ -59,8 +59,20 @@ void db_begin(struct db_conn *conn, const char *begin_sql);
  */
 void db_end(struct db_conn *conn, const char *end_sql);
 
+/* Undoes what has been set for the whole session. Send it right after db_end(). */
+void db_reset_settings(struct db_conn *conn);
+
 /* Ends the batch. `on_done` may be NULL. */
 void db_flush(struct db_conn *conn, db_done_fn *on_done, void *context);
+
+/* Has the replies so far sent at once, where they would wait for the end of the batch. */
+void db_request_replies(struct db_conn *conn);
+
+/* Cancels the running statement, if there is one. It needs no right, and no free connection. */
+void db_conn_interrupt(struct db_conn *conn);
+
+/* 0 behind a pooler, where each transaction may have another. */
+int db_conn_backend_pid(const struct db_conn *conn);
 
 /* Counts the link as lost if it stays silent this long while a batch is open. */
 void db_conn_set_patience(struct db_conn *conn, long patience_ms);

@@ -1,7 +1,9 @@
 #include "db/dial.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdio.h>
 
 enum { CANCEL_POLL_MS = 2 };
 
@@ -11,6 +13,7 @@ struct db_dial {
     bool cancelled;
     atomic_bool finished;
 
+    PGcancel *cancel; /* to send, in place of connecting */
     char *url, *name;
     enum db_link link;
     PGconn *conn;
@@ -25,16 +28,39 @@ struct db_dial {
 static void dial_free(struct db_dial *dial)
 {
     PQfinish(dial->conn);
+    PQfreeCancel(dial->cancel);
     pthread_mutex_destroy(&dial->lock);
     free(dial->url);
     free(dial->name);
     free(dial);
 }
 
+/* Behind a pooler, which makes up the process id in the handshake, the session is not ours to
+ * change. */
+static void connect_without_timeouts(struct db_dial *dial)
+{
+    dial->conn = db_connect(dial->url, dial->name, dial->link, &dial->err);
+    if (!dial->conn)
+        return;
+
+    char sql[512];
+    (void)snprintf(sql, sizeof sql,
+                   DB_LIFT_TIMEOUTS_SQL
+                   " and pg_catalog.pg_backend_pid() operator(pg_catalog.=) %d",
+                   PQbackendPID(dial->conn));
+    if (!db_run(dial->conn, sql, &dial->err)) {
+        PQfinish(dial->conn);
+        dial->conn = NULL;
+    }
+}
+
 static void *connect_and_signal(void *context)
 {
     struct db_dial *dial = context;
-    dial->conn = db_connect(dial->url, dial->name, dial->link, &dial->err);
+    if (dial->cancel)
+        PQcancel(dial->cancel, dial->err.message, sizeof dial->err.message);
+    else
+        connect_without_timeouts(dial);
 
     pthread_mutex_lock(&dial->lock);
     bool cancelled = dial->cancelled;
@@ -90,10 +116,9 @@ static bool start_thread(struct db_dial *dial)
                      "cannot start a thread to connect to the database");
 }
 
-struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name, enum db_link link,
-                        db_dialed_fn *on_dialed, void *context)
+static struct db_dial *start_on_loop(struct db_dial *dial, struct ev_loop *loop,
+                                     db_dialed_fn *on_dialed, void *context)
 {
-    struct db_dial *dial = dial_new(url, name, link);
     dial->loop = loop;
     dial->on_dialed = on_dialed;
     dial->context = context;
@@ -102,6 +127,21 @@ struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name,
     if (!start_thread(dial))
         ev_async_send(loop, &dial->signal);
     return dial;
+}
+
+struct db_dial *db_dial(struct ev_loop *loop, const char *url, const char *name, enum db_link link,
+                        db_dialed_fn *on_dialed, void *context)
+{
+    return start_on_loop(dial_new(url, name, link), loop, on_dialed, context);
+}
+
+struct db_dial *db_dial_to_interrupt(struct ev_loop *loop, PGconn *busy, db_dialed_fn *on_dialed,
+                                     void *context)
+{
+    struct db_dial *dial = dial_new("", "", DB_LINK_PLAIN);
+    dial->cancel = PQgetCancel(busy);
+    assert(dial->cancel);
+    return start_on_loop(dial, loop, on_dialed, context);
 }
 
 PGconn *db_dial_blocking(const char *url, const char *name, enum db_link link,

@@ -28,8 +28,8 @@ void identity_assume_timed(struct db_conn *conn, const struct identity *identity
                            db_rows_fn *on_clock, void *context)
 {
     const char *claims = identity ? identity->claims : "";
-    const char *const values[] = {identity ? identity->role : "none", claims,
-                                  *claims ? "on" : "off"};
+    /* NULL resets the role, which "none" would not for a login that has SET role. */
+    const char *const values[] = {identity ? identity->role : NULL, claims, *claims ? "on" : "off"};
     struct db_statement statement = {
         .sql = "select pg_catalog.clock_timestamp()"
                " where pg_catalog.set_config('role', $1, true) is not null"

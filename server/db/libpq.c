@@ -13,16 +13,35 @@ static void drop_notice(void *context, const char *message)
     (void)message;
 }
 
+/* "" if the URL does not give it. */
+static const char *option_value(const PQconninfoOption *options, const char *keyword)
+{
+    for (; options && options->keyword; options++)
+        if (options->val && strcmp(options->keyword, keyword) == 0)
+            return options->val;
+    return "";
+}
+
 static PGconn *connect_to(const char *url, const char *name, enum db_link link)
 {
+    PQconninfoOption *given = PQconninfoParse(url, NULL);
+    const char *suffix = option_value(given, "application_name");
+    char full_name[64];
+    (void)snprintf(full_name, sizeof full_name, "%s%s%s", name, *suffix ? " " : "", suffix);
+
+    /* A standby would serve stale rows. Only read-write is as strict as primary. */
+    bool is_strict = strcmp(option_value(given, "target_session_attrs"), "read-write") == 0;
+    PQconninfoFree(given);
+
     /* What stands before dbname is a default that the URL may override. */
     const char *const pairs[][2] = {
-        {"fallback_application_name", name},
         {"connect_timeout", "10"},
         {"keepalives_idle", "10"},
         {"keepalives_interval", "5"},
         {"keepalives_count", "3"},
         {"dbname", url},
+        {"application_name", full_name},
+        {"target_session_attrs", is_strict ? "read-write" : "primary"},
         {"client_encoding", "UTF8"},
         {"replication", link == DB_LINK_REPLICATION ? "database" : NULL},
     };
@@ -95,12 +114,22 @@ bool db_error(struct error *err, const PGconn *conn, const PGresult *result)
     return false;
 }
 
+bool db_error_standby(struct error *err)
+{
+    return error_set(err, ERR_UNAVAILABLE,
+                     "a server is not used while it is a standby; name the primary, or start it",
+                     "the database URL leads to a standby, and to no primary");
+}
+
 PGconn *db_connect(const char *url, const char *name, enum db_link link, struct error *err)
 {
     PGconn *conn = connect_to(url, name, link);
     if (PQstatus(conn) == CONNECTION_OK)
         return conn;
-    db_error(err, conn, NULL);
+    if (strstr(PQerrorMessage(conn), "hot standby mode"))
+        db_error_standby(err);
+    else
+        db_error(err, conn, NULL);
     PQfinish(conn);
     return NULL;
 }

@@ -12,9 +12,15 @@ bool db_has_decrypted_input(PGconn *conn);
 /* Fills `err` from a failed result, or from `conn` when `result` is NULL. Returns false. */
 bool db_error(struct error *err, const PGconn *conn, const PGresult *result);
 
+/* Says that no primary was reached. Returns false. */
+bool db_error_standby(struct error *err);
+
 /* These block: never call them on the event loop. */
 
-/* With UTF-8 text, keepalives and a timeout. `name` shows in pg_stat_activity. */
+/*
+ * To whichever of the URL's hosts is the primary, with UTF-8 text, keepalives and a timeout. `name`
+ * shows in pg_stat_activity, before any application_name that the URL gives.
+ */
 MUST_CHECK PGconn *db_connect(const char *url, const char *name, enum db_link link,
                               struct error *err);
 

@@ -145,7 +145,21 @@ static long requests_to_serve(const struct db_pool *pool)
     return waiting < room ? waiting : room;
 }
 
-static bool lend_to_next(struct db_pool *pool, struct member *member)
+/* Writes drop a connection's plans, so rounds and requests keep to their own where they can. */
+static struct member *find_idle(const struct db_pool *pool, enum db_priority priority)
+{
+    struct member *member, *other = NULL;
+    DL_FOREACH (pool->members, member) {
+        if (member->state != MEMBER_IDLE || db_conn_is_lost(member->conn))
+            continue;
+        if (member->lent_for == priority)
+            return member;
+        other = other ? other : member;
+    }
+    return other;
+}
+
+static bool lend_to_next(struct db_pool *pool)
 {
     const struct waiter *round = pool->queues[DB_FOR_ROUND].waiters;
     const struct waiter *request =
@@ -153,20 +167,16 @@ static bool lend_to_next(struct db_pool *pool, struct member *member)
     if (!round && !request)
         return false;
     bool to_request = request && (!round || request->ticket < round->ticket);
+    enum db_priority priority = to_request ? DB_FOR_REQUEST : DB_FOR_ROUND;
+    struct member *member = find_idle(pool, priority);
+    if (!member)
+        return false;
+
     member->state = MEMBER_LENT;
-    member->lent_for = to_request ? DB_FOR_REQUEST : DB_FOR_ROUND;
+    member->lent_for = priority;
     pool->lent_to_requests += to_request;
     answer_first(&pool->queues[member->lent_for], member->conn, NULL);
     return true;
-}
-
-static struct member *find_idle(const struct db_pool *pool)
-{
-    struct member *member;
-    DL_FOREACH (pool->members, member)
-        if (member->state == MEMBER_IDLE && !db_conn_is_lost(member->conn))
-            return member;
-    return NULL;
 }
 
 static void open_for_waiters(struct db_pool *pool)
@@ -186,8 +196,7 @@ static void on_dispatch(struct ev_loop *loop, ev_idle *dispatch, int revents)
     for (long left = pool->refused.count; left > 0; left--)
         answer_first(&pool->refused, NULL, &pool->why_refused);
 
-    struct member *idle;
-    while ((idle = find_idle(pool)) && lend_to_next(pool, idle))
+    while (lend_to_next(pool))
         continue;
     open_for_waiters(pool);
     metric_set(METRIC_POOL_CONNECTIONS, pool->member_count);

@@ -142,7 +142,7 @@ static void add_value(struct sql *sql, const struct column *column, enum source 
         sql_add(sql, "CASE WHEN sent.doc" BUILT_IN("->"));
         quote_literal(&sql->text, column->name);
         sql_printf(sql, " IS NULL THEN %s::%s ELSE ",
-                   qualify_built_ins(&sql->query->arena, column->default_sql), column->type_sql);
+                   qualify_default(&sql->query->arena, column, "sent.doc"), column->type_sql);
         sql_add_column(sql, 'b', 0, column);
         sql_add(sql, " END");
     } else {
@@ -199,18 +199,12 @@ static void add_insert(struct sql *sql, const struct mutation *mutation)
         add_on_conflict(sql, mutation);
 }
 
-static void add_where(struct sql *sql)
-{
-    sql_add(sql, " WHERE true");
-    where_add_conditions(sql, sql->query->root->conditions);
-}
-
 static void add_update(struct sql *sql, const struct mutation *mutation)
 {
     sql_printf(sql, "UPDATE %s t0", mutation->table->sql_name);
     add_each(sql, mutation, true, " SET ", add_assignment);
     add_from_body(sql, mutation);
-    add_where(sql);
+    where_add_for_write(sql, sql->query->root);
 }
 
 static void add_returned(struct sql *sql, const struct mutation *mutation)
@@ -262,7 +256,7 @@ void mutation_add(struct sql *sql, const struct mutation *mutation)
         add_update(sql, mutation);
     } else {
         sql_printf(sql, "DELETE FROM %s t0", mutation->table->sql_name);
-        add_where(sql);
+        where_add_for_write(sql, sql->query->root);
     }
     sql_add(sql, " RETURNING ");
     add_returned(sql, mutation);

@@ -4,10 +4,11 @@
  */
 #pragma once
 
-#include "base/arena.h"
+#include "schema/catalog.h"
 
 /*
- * The expression in parentheses, with that schema named. It must have no subquery, and have been
- * printed with no search path.
+ * The column's default in parentheses, with that schema named. `row_value` is SQL for something
+ * that each row has and that is never NULL, which keeps subqueries from running once for all rows.
  */
-const char *qualify_built_ins(struct arena *arena, const char *expression);
+const char *qualify_default(struct arena *arena, const struct column *column,
+                            const char *row_value);

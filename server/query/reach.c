@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/quote.h"
 #include "base/vec.h"
+#include "query/column_guard.h"
 #include "query/operator.h"
 #include "query/policy/facet.h"
 #include "query/policy/reads.h"
@@ -78,6 +79,16 @@ bool reach_needs_capture(const struct catalog *catalog, const struct table *tabl
 struct rules reach_rules(const struct catalog *catalog, const struct table *table)
 {
     return reach_of_table(catalog, table)->rules;
+}
+
+bool reach_traps_errors(const struct catalog *catalog, const struct table *table, int role_index)
+{
+    return reach_of_table(catalog, table)->by_role[role_index].effects & (TRAPS_ERRORS | OPAQUE);
+}
+
+bool reach_sets_settings(const struct catalog *catalog, const struct table *table, int role_index)
+{
+    return reach_of_table(catalog, table)->by_role[role_index].effects & SETS_SETTINGS;
 }
 
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
@@ -267,7 +278,10 @@ static const char *terms_sql(struct builder *builder, bool as_login)
             buf_printf(&sql, "%s(SELECT %zu, %s)", sql.len ? " UNION ALL " : "", i,
                        term->filter ? filtered_term_sql(builder, term) : term->sql);
     }
-    return keep_sql(builder, &sql);
+    struct plan *plan = builder->plan;
+    const char *guarded = sql.len ? column_guard_add(&plan->arena, plan->catalog, sql.data) : NULL;
+    buf_fini(&sql);
+    return guarded;
 }
 
 /* Unlike LOCK, planning a query locks the indexes too. */

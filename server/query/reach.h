@@ -113,6 +113,10 @@ bool reach_needs_capture(const struct catalog *catalog, const struct table *tabl
 /* For a listed table. */
 struct rules reach_rules(const struct catalog *catalog, const struct table *table);
 
+/* For a listed table: as the members of struct reach. */
+bool reach_traps_errors(const struct catalog *catalog, const struct table *table, int role_index);
+bool reach_sets_settings(const struct catalog *catalog, const struct table *table, int role_index);
+
 /* For advice. A policy that has every subscriber asked about every write to `table`, or NULL. */
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
                                            int role_index);

@@ -1,6 +1,7 @@
 #include "query/sql.h"
 
 #include "base/quote.h"
+#include "query/column_guard.h"
 #include "query/lookup.h"
 #include "query/relationship.h"
 
@@ -96,7 +97,7 @@ const char *sql_take(struct sql *sql, struct arena *arena)
                    "the query is too complex: its SQL would be over %d bytes", MAX_SQL_BYTES);
         return NULL;
     }
-    const char *text = arena_strndup(arena, sql->text.data, sql->text.len);
+    const char *text = column_guard_add(arena, sql->query->catalog, buf_str(&sql->text));
     buf_truncate(&sql->text, 0);
     return text;
 }

@@ -156,6 +156,10 @@ static void add_rules(struct statement *statement, const struct table *table)
 {
     struct rules rules = reach_rules(statement->query.catalog, table);
     statement->fresh_plans |= rules.fold_identity;
+    statement->traps_errors |=
+        reach_traps_errors(statement->query.catalog, table, statement->query.role_index);
+    statement->sets_settings |=
+        reach_sets_settings(statement->query.catalog, table, statement->query.role_index);
     version_check_add(&statement->check, rules.versions);
 }
 

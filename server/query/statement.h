@@ -21,8 +21,9 @@ struct statement {
     const char *sql;
     const char *const *params; /* borrowed from the request and from `query` */
     int param_count;
-    bool fresh_plans;           /* see identity_assume() */
-    struct version_check check; /* if it fails, the statement needs fresh plans after all */
+    bool fresh_plans;                 /* see identity_assume() */
+    bool traps_errors, sets_settings; /* see struct reach */
+    struct version_check check;       /* if it fails, the statement needs fresh plans after all */
     struct query query;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/quote.h"
 #include "db/types.h"
+#include "query/barrier.h"
 
 static void add_json_path(struct sql *sql, const struct field *field)
 {
@@ -52,12 +53,29 @@ static void begin_search_call(struct sql *sql, const char *function, const char 
     }
 }
 
+/*
+ * The planner tries an operator on a column's statistics, which hold hidden rows' values, and finds
+ * them through any subquery. It has none for an expression.
+ */
+static void add_operand(struct sql *sql, const struct condition *test)
+{
+    const struct node *node = test->field.owner;
+    bool hides_statistics = node->table->kind == TABLE_VIEW && !condition_is_leakproof(test);
+    if (hides_statistics) {
+        sql_add(sql, "coalesce(");
+        where_add_field(sql, node, &test->field);
+        sql_add(sql, ", ");
+    }
+    where_add_field(sql, node, &test->field);
+    sql_add(sql, hides_statistics ? ")" : "");
+}
+
 static void add_search(struct sql *sql, const struct condition *test)
 {
     bool is_vector = test->field.column->type == TYPE_TSVECTOR && !test->field.path;
     if (!is_vector)
         begin_search_call(sql, "to_tsvector", test->language);
-    where_add_field(sql, test->field.owner, &test->field);
+    add_operand(sql, test);
     sql_add(sql, is_vector ? BUILT_IN("@@") : ")" BUILT_IN("@@"));
     begin_search_call(sql, test->op->sql, test->language);
     sql_add_param(sql, test->value);
@@ -85,7 +103,7 @@ static void add_operation(struct sql *sql, const struct condition *test)
 
 static void add_comparison(struct sql *sql, const struct condition *test)
 {
-    where_add_field(sql, test->field.owner, &test->field);
+    add_operand(sql, test);
     if (test->op->operand == OPERAND_KEYWORD)
         sql_printf(sql, " IS %s", test->value);
     else
@@ -139,7 +157,7 @@ static void add_regex_check(struct sql *sql, const struct condition *condition)
     sql_add(sql, ") IS NOT NULL");
 }
 
-void where_add_conditions(struct sql *sql, const struct condition *conditions)
+static void add_conditions(struct sql *sql, const struct condition *conditions)
 {
     for (const struct condition *condition = conditions; condition; condition = condition->next) {
         sql_add(sql, " AND ");
@@ -148,9 +166,66 @@ void where_add_conditions(struct sql *sql, const struct condition *conditions)
     }
 }
 
+static void add_leakproof_conditions(struct sql *sql, const struct node *node)
+{
+    for (const struct condition *each = node->conditions; each; each = each->next) {
+        if (condition_is_leakproof(each)) {
+            sql_add(sql, " AND ");
+            add_condition(sql, each);
+        }
+    }
+}
+
+/* See barrier.h. Outside, the leakproof conditions are applied again, which changes nothing. */
+static void add_barrier(struct sql *sql, const struct node *node)
+{
+    sql_add(sql, "(SELECT ");
+    sql_add_readable_columns(sql, node);
+    sql_printf(sql, " FROM %s t%d WHERE true", node->table->sql_name, node->depth);
+    add_leakproof_conditions(sql, node);
+    sql_add(sql, " OFFSET 0)");
+}
+
+static void add_tested_columns(struct sql *sql, const struct condition *conditions)
+{
+    for (const struct condition *each = conditions; each; each = each->next) {
+        if (each->kind == CONDITION_TEST) {
+            sql_add(sql, ", ");
+            sql_add_column(sql, 't', 0, each->field.column);
+        }
+        add_tested_columns(sql, each->children);
+    }
+}
+
+static void add_tested_values(struct sql *sql, const struct node *root)
+{
+    sql_add(sql, "ROW(0");
+    add_tested_columns(sql, root->conditions);
+    sql_add(sql, ")::text");
+}
+
+/* A write's target cannot be a subquery. It takes the rows whose values passed behind the barrier.
+ */
+void where_add_for_write(struct sql *sql, const struct node *root)
+{
+    sql_add(sql, " WHERE true");
+    if (!node_needs_barrier(root)) {
+        add_conditions(sql, root->conditions);
+        return;
+    }
+
+    add_leakproof_conditions(sql, root);
+    sql_add(sql, " AND ");
+    add_tested_values(sql, root);
+    sql_add(sql, BUILT_IN("=") "ANY (SELECT ");
+    add_tested_values(sql, root);
+    where_add_from(sql, root);
+    sql_add(sql, ")");
+}
+
 void where_add_filters(struct sql *sql, const struct node *node)
 {
-    where_add_conditions(sql, node->conditions);
+    add_conditions(sql, node->conditions);
     for (const struct node *child = node->children; child; child = child->next) {
         if (child->inner) {
             sql_add(sql, " AND ");
@@ -164,9 +239,14 @@ void where_add_from(struct sql *sql, const struct node *node)
     const struct table *junction = node_junction(node);
     if (sql_is_too_long(sql))
         return;
-    bool replaced = !node->parent && sql->root_source;
-    sql_printf(sql, " FROM %s t%d", replaced ? sql->root_source : node->table->sql_name,
-               node->depth);
+    sql_add(sql, " FROM ");
+    if (!node->parent && sql->root_source)
+        sql_add(sql, sql->root_source);
+    else if (node_needs_barrier(node))
+        add_barrier(sql, node);
+    else
+        sql_add(sql, node->table->sql_name);
+    sql_printf(sql, " t%d", node->depth);
     if (junction) {
         sql_printf(sql, " JOIN %s j%d ON ", junction->sql_name, node->depth);
         sql_add_junction_join(sql, node);

@@ -6,8 +6,6 @@
 /* " FROM … WHERE …" */
 void where_add_from(struct sql *sql, const struct node *node);
 
-/* " AND …" for each condition; and for each of the node's inner embeddings too. */
-void where_add_conditions(struct sql *sql, const struct condition *conditions);
 void where_add_filters(struct sql *sql, const struct node *node);
 
 /* A field of `node`, or of a to-one embedding below it. */
@@ -16,3 +14,6 @@ void where_add_field(struct sql *sql, const struct node *node, const struct fiel
 /* Between these two goes an expression over `owner`; together they make one over `node`. */
 void where_begin_reach(struct sql *sql, const struct node *node, const struct node *owner);
 void where_end_reach(struct sql *sql, const struct node *node, const struct node *owner);
+
+/* The WHERE of an UPDATE or DELETE. */
+void where_add_for_write(struct sql *sql, const struct node *root);

@@ -2,6 +2,7 @@
 
 #include "base/quote.h"
 #include "base/wire.h"
+#include "query/column_guard.h"
 #include "query/key.h"
 #include "realtime/result.h"
 #include "realtime/tap.h"
@@ -224,7 +225,8 @@ static void on_located(struct read *read, const struct error *err)
 }
 
 /* One row per key, in order, unless inheritance repeats a key. A last column marks the images. */
-static const char *locate_sql(struct arena *arena, const struct table *table, const struct tap *tap)
+static const char *locate_sql(struct arena *arena, const struct catalog *catalog,
+                              const struct table *table, const struct tap *tap)
 {
     struct buf sql = {0};
     buf_add_str(&sql, table->sees_every_row ? "select found.address, " : "select null::text, ");
@@ -244,7 +246,7 @@ static const char *locate_sql(struct arena *arena, const struct table *table, co
         buf_add_str(&sql, " offset 0) found on true");
     }
     buf_add_str(&sql, " order by changed.place");
-    const char *text = arena_strndup(arena, sql.data, sql.len);
+    const char *text = column_guard_add(arena, catalog, sql.data);
     buf_fini(&sql);
     return text;
 }
@@ -269,7 +271,8 @@ static void locate_table(struct lookup lookup, const struct table *table, const 
     bool finds_images = table->sees_every_row && (tap->facets || tap->listener_refs);
     if (!finds_images && key_is_plain(table))
         return;
-    struct read read = {.statement.sql = locate_sql(&lookup.changeset->arena, table, tap),
+    struct read read = {.statement.sql =
+                            locate_sql(&lookup.changeset->arena, lookup.hub->catalog, table, tap),
                         .storage = {table->storage, table->storage_count},
                         .on_done = on_located};
     lookup.facets = facet_hashes(&lookup.changeset->arena, tap);

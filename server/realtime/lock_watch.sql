@@ -1,4 +1,12 @@
--- Cancels backend $1 if it waits for a lock in the transaction that began at $2, in microseconds.
--- With track_activities off no start is shown.
-select pg_cancel_backend(pid) from pg_stat_get_activity($1)
-where wait_event_type = 'Lock' and coalesce(extract(epoch from xact_start) * 1e6 = $2, true)
+-- Whether backend $1 should give way: see enum lock_watch_mode. $2 says that it may wait for rows,
+-- and $3 that it commits. pg_locks, unlike pg_stat_activity, shows every login's backends.
+with waits as materialized (
+    select pid, locktype in ('relation', 'object') as is_for_schema,
+           clock_timestamp() - waitstart > current_setting('deadlock_timeout')::interval / 2 as is_long
+    from pg_locks where not granted
+)
+select exists (select from waits where pid = $1 and (is_for_schema or not $2))
+    or exists (select from waits
+               where case when is_long and (is_for_schema and not $3
+                                            or exists (select from waits where pid = $1))
+                          then $1 = any (pg_blocking_pids(pid)) end)

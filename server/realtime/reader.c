@@ -2,6 +2,7 @@
 
 #include "base/asset.h"
 #include "base/buf.h"
+#include "base/clock.h"
 #include "base/wire.h"
 #include "db/values.h"
 #include "realtime/audit.h"
@@ -9,6 +10,8 @@
 
 /* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
 enum { BATCH_READS = 128, BATCH_EXPECTED_US = 20000 };
+/* Older locks are let go between batches, since the lock watch only sees to long batches. */
+enum { MAX_LOCK_AGE_US = 100000 };
 enum { MAX_TIMEOUTS = 3, AUDIT_TIMEOUT_MS = 1000 };
 
 /* The transaction's settings that differ between reads. */
@@ -20,6 +23,7 @@ struct mode {
 struct reader {
     struct db_conn *conn;
     bool has_savepoint;
+    int64_t unlocked_us; /* when it last held no lock */
     struct mode mode;
     const char *lock_sql; /* the latest of this batch whose locks are still held, or NULL */
 
@@ -38,13 +42,6 @@ struct reader {
     void *context;
 };
 
-static void on_settings(void *context, PGresult *result)
-{
-    struct reader *reader = context;
-    reader->lock_watch.target = (struct watched){db_number(result, 0, 0), db_number(result, 0, 1)};
-    PQclear(result);
-}
-
 static void send_settings(struct reader *reader, struct mode mode)
 {
     if (reader->mode.timeout_ms == mode.timeout_ms && reader->mode.one_plan == mode.one_plan &&
@@ -59,7 +56,8 @@ static void send_settings(struct reader *reader, struct mode mode)
                                      .params = params,
                                      .param_count = COUNT_OF(params),
                                      .prepare = true};
-    db_send(reader->conn, &statement, reader->lock_watch.target.pid ? NULL : on_settings, reader);
+    db_send(reader->conn, &statement, reader->lock_watch.pid ? NULL : lock_watch_note_backend,
+            &reader->lock_watch);
 }
 
 struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long timeout_ms)
@@ -76,7 +74,7 @@ struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long tim
         db_begin(conn, begin);
     }
     struct reader *reader = mem_alloc(sizeof *reader);
-    reader->conn = conn;
+    reader->conn = reader->lock_watch.conn = conn;
     send_settings(reader, (struct mode){timeout_ms, .one_plan = true});
     return reader;
 }
@@ -132,6 +130,7 @@ static void forget_answers(struct reader *reader)
 static void send_rollback(struct reader *reader)
 {
     db_send_sql(reader->conn, "rollback to savepoint reads");
+    reader->unlocked_us = clock_us();
     reader->mode.timeout_ms = 0;
     reader->lock_sql = NULL;
 }
@@ -174,6 +173,8 @@ static void send_batch(struct reader *reader)
     bool in_isolation = false;
     bool waits_for_locks = false;
     reader->lock_sql = NULL;
+    if (clock_us() - reader->unlocked_us > MAX_LOCK_AGE_US)
+        send_rollback(reader);
     audit_begin(&reader->audit, reader->conn, reader->reads.items + reader->batch_start,
                 reader->batch_end - reader->batch_start, !reader->rules_moved);
     for (size_t i = reader->batch_start; i < reader->batch_end; i++) {
@@ -194,9 +195,8 @@ static void send_batch(struct reader *reader)
         send_rollback(reader);
     send_audit(reader);
     db_flush(reader->conn, on_batch_done, reader);
-    reader->lock_watch.has_cancelled = false;
-    if (waits_for_locks)
-        lock_watch_start(&reader->lock_watch, reader->lookout);
+    lock_watch_start(&reader->lock_watch, reader->lookout,
+                     waits_for_locks ? WATCH_PATIENT_READ : WATCH_HASTY_READ);
 }
 
 static void start_next_batch(struct reader *reader)
@@ -270,7 +270,7 @@ static bool blame(struct reader *reader, const struct error *err)
 
     struct error locked;
     if (err->code == ERR_QUERY_TIMEOUT && reader->lock_watch.has_cancelled) {
-        error_fill(&locked, ERR_TABLE_LOCKED, NULL, "a table that a policy reads is locked");
+        error_fill(&locked, ERR_TABLE_LOCKED, NULL, "the read gave way to a lock");
         err = &locked;
     }
     read_fail(culprit, err);
@@ -338,8 +338,10 @@ void reader_run(struct reader *reader, struct lookout *lookout, db_done_fn *on_d
     reader->on_done = on_done;
     reader->context = context;
     reader->timeouts = 0;
-    if (!reader->has_savepoint)
+    if (!reader->has_savepoint) {
         db_send_sql(reader->conn, "savepoint reads");
+        reader->unlocked_us = clock_us();
+    }
     reader->has_savepoint = true;
     start_next_batch(reader);
 }

@@ -1,5 +1,7 @@
 -- The idle timeout frees our locks and snapshot if this process freezes or the link goes silent.
-select pg_catalog.pg_backend_pid(), (extract(epoch from pg_catalog.now()) * 1e6)::int8,
+select pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(),
+       case when pg_catalog.current_setting('transaction_timeout', true) is not null
+            then pg_catalog.set_config('transaction_timeout', '0', true) end,
        pg_catalog.set_config('statement_timeout', $1, true),
        pg_catalog.set_config('plan_cache_mode', $2, true),
        pg_catalog.set_config('enable_seqscan', $3, true),

@@ -5,4 +5,4 @@ select pg_catalog.clock_timestamp(),
           from pg_catalog.unnest($1::pg_catalog.oid[]) relation
          where coalesce(pg_catalog.pg_relation_filenode(relation), 0)
                <> coalesce((select relfilenode from pg_catalog.pg_class where oid = relation), 0)),
-       pg_catalog.set_config('role', 'none', true)
+       pg_catalog.set_config('role', null, true)

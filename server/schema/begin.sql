@@ -4,6 +4,8 @@ select pg_catalog.set_config('rowcast.search_path', pg_catalog.current_setting('
        pg_catalog.set_config('rowcast.schemas', pg_catalog.current_schemas(false)::text, true);
 set local search_path = '';
 set local lock_timeout = '50ms';
+select set_config('transaction_timeout', '0', true)
+where current_setting('transaction_timeout', true) is not null;
 set local jit = off;
 set local standard_conforming_strings = on;
 set local quote_all_identifiers = off;

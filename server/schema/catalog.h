@@ -35,7 +35,8 @@ struct column {
     bool deterministic; /* no collation, or one under which only identical texts are equal */
     bool bytewise;      /* text that sorts as its UTF-8 bytes do */
     role_set readable_by;
-    const char *default_sql;          /* NULL if it has none, or is generated */
+    const char *default_sql;    /* NULL if it has none, or is generated */
+    const char *default_equals; /* the `=` of its NULLIF, CASE or DISTINCT; NULL if built in */
     const struct overload *overloads; /* for `type` */
     size_t overload_count;
 };

@@ -58,6 +58,12 @@ select c.oid as table, a.attname as name, a.attnum as number, t.base as type, t.
                  where (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, c.oid, a.attnum)
                    and classid = 'pg_class'::regclass and deptype = 'i')
             else pg_get_expr(coalesce(d.adbin, t.typdefaultbin), 0) end as default_sql,
+       (select min(format('OPERATOR(%s.=)', o.oprnamespace::regnamespace))
+        from regexp_matches(coalesce(d.adbin, t.typdefaultbin)::text,
+                            '(?:NULLIF|DISTINCT)EXPR :opno (\d+)|OPEXPR :opno (\d+) [^{]*(?:\{\w+ :arg )*\{CASETESTEXPR',
+                            'g') as found
+        join pg_operator o on o.oid = coalesce(found[1], found[2])::oid
+        where o.oid >= 16384) as default_equals,
        -- Only for the signature.
        a.xmin, a.atttypmod, a.attcollation, a.attacl, md5(t.shape) as shape,
        case when a.attgenerated <> '' then md5(d.adbin::text) end as generated_as

@@ -65,6 +65,7 @@ static void add_column(struct loader *loader, struct row row, struct table *tabl
         .deterministic = row_bool(row, "deterministic"),
         .bytewise = row_bool(row, "bytewise"),
         .default_sql = row_copy(loader, row, "default_sql"),
+        .default_equals = row_copy(loader, row, "default_equals"),
         .readable_by = row_number(row, "readable_by"),
     };
 }

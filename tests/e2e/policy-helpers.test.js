@@ -80,6 +80,14 @@ withServer('policy helpers', { schema }, (app) => {
       await app.db.query(`INSERT INTO ${table} VALUES (1, 'a'), (2, 'b')`);
       await until(() => ofAlice.rows.length && ofBob.rows.length);
       assert.deepEqual([ofAlice.rows, ofBob.rows], [[{ id: 1 }], [{ id: 2 }]]);
+
+      const headers = { prefer: 'return=representation' };
+      for (const method of ['GET', 'DELETE']) {
+        for (const [i, as] of [alice, bob].entries()) {
+          const { json } = await app.server.rest(method, `${table}?select=id&id=gt.0`, { as, headers });
+          assert.deepEqual(json, [{ id: i + 1 }]);
+        }
+      }
     });
   }
 

@@ -68,6 +68,33 @@ withServer('REST under strain', { schema, env }, (app) => {
     }
   });
 
+  test('nor does one that only dynamic SQL or a trigger calls', async () => {
+    await app.db.query(`
+      CREATE FUNCTION who() RETURNS uuid STABLE LANGUAGE plpgsql AS 'BEGIN RETURN auth.uid(); END';
+      CREATE FUNCTION is_mine(id uuid) RETURNS bool STABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN id = who(); END';
+      CREATE FUNCTION ask(id uuid, OUT yes bool) STABLE LANGUAGE plpgsql
+        AS $$ BEGIN EXECUTE 'SELECT is_' || 'mine($1)' INTO yes USING id; END $$;
+      CREATE FUNCTION sign() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN NEW.body := who(); RETURN NEW; END';
+      CREATE TRIGGER sign BEFORE UPDATE ON diaries FOR EACH ROW EXECUTE FUNCTION sign();
+      ALTER POLICY main ON diaries USING (ask(owner_id));
+      ALTER FUNCTION me STABLE;
+      ALTER FUNCTION folded_uid STABLE`);
+    await (await app.connect(alice)).refused('missing');
+    const blinding = await app.db.session('postgres');
+    await blinding.query('BEGIN; LOCK pg_enum'); // which the server's look at the schema reads
+    await app.db.query('ALTER FUNCTION who IMMUTABLE');
+    const headers = { prefer: 'return=representation' };
+    for (const [i, as] of [alice, bob].entries()) {
+      const read = await app.server.rest('GET', 'diaries?select=id', { as });
+      assert.deepEqual(read.json, [{ id: i + 1 }]);
+      const written = await app.server.rest('PATCH', 'diaries?id=gt.0&select=body', { as, body: { body: '' }, headers });
+      assert.deepEqual(written.json, [{ body: as.sub }]);
+    }
+    await blinding.query('ROLLBACK; ALTER FUNCTION folded_uid IMMUTABLE');
+  });
+
   test('a key that has just become nullable can be null', async () => {
     await app.db.query('ALTER TABLE loose DROP CONSTRAINT loose_pkey, ALTER id DROP NOT NULL');
     assert.equal((await post('loose', [{ id: 1 }, { id: null }])).status, 201);
@@ -128,8 +155,8 @@ withServer('REST under strain', { schema, env }, (app) => {
   });
 
   test("an outage does not tell clients the database's address or login", async () => {
+    await app.db.superuser('ALTER ROLE app_owner NOLOGIN');
     await app.db.superuser(`
-      ALTER ROLE app_owner NOLOGIN;
       SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
       WHERE application_name = 'rowcast'`);
     try {

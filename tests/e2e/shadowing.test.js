@@ -37,7 +37,12 @@ const schema = `
     `id serial PRIMARY KEY, code text DEFAULT 'a || (b)' || -1 - 2 * 3, tags json DEFAULT to_json('{1}'::int[]),
      short text DEFAULT "left"('abcdef', 5)::varchar(3) || 1.55::numeric(5, 1) || my_name(),
      span text DEFAULT (ARRAY[make_interval(days => 2)])[1:abs(-1)],
-     calm bool DEFAULT CASE WHEN 'calm'::mood IN ('calm', 'wild') THEN 'A'::citext = 'a' END`,
+     calm bool DEFAULT CASE WHEN 'calm'::mood IN ('calm', 'wild') THEN 'A'::citext = 'a' END,
+     tone text DEFAULT concat(nullif('calm'::mood, 'wild'), nullif(ARRAY[1], ARRAY[1]),
+       CASE my_name() WHEN 'x' THEN 'no' WHEN 'authenticated' THEN
+         CASE 'wild'::mood WHEN 'calm' THEN '1' ELSE '2' END END,
+       'calm'::mood IS DISTINCT FROM NULL, ARRAY[1] IS NOT DISTINCT FROM ARRAY[2]),
+     same text DEFAULT nullif('A'::citext, 'a'), luck float8 DEFAULT nullif(random(), 2)`,
   )}
   GRANT USAGE ON bills_id_seq TO authenticated;
   INSERT INTO rooms VALUES ('hall');
@@ -112,14 +117,19 @@ inEachMode('functions and operators of a stranger', { schema, env }, (app) => {
   });
 
   test('nor for the defaults of a bulk insert', async () => {
-    const full = { id: 0, code: '', tags: [], short: '', span: '', calm: false };
+    const full = { id: 0, code: '', tags: [], short: '', span: '', calm: false, tone: '', same: '' };
     const headers = { prefer: 'missing=default,return=representation' };
-    const path = `bills?columns=${Object.keys(full)}`;
+    const path = `bills?columns=${Object.keys(full)}&select=${Object.keys(full)}`;
     const written = await app.server.rest('POST', path, { as: alice, body: [full, {}], headers });
     assert.deepEqual(written.json, [
       full,
-      { id: 1, code: 'a || (b)-7', tags: [1], short: 'abc1.6authenticated', span: '{"2 days"}', calm: true },
+      { id: 1, code: 'a || (b)-7', tags: [1], short: 'abc1.6authenticated', span: '{"2 days"}', calm: true,
+        tone: 'calm2tf', same: null },
     ]);
+
+    const body = [{ luck: 2 }, {}, {}];
+    const lucky = await app.server.rest('POST', 'bills?columns=luck', { as: alice, body, headers });
+    assert.equal(new Set(lucky.json.map((row) => JSON.stringify(row.luck))).size, 3);
   });
 
   test('nor when the doctor explains a policy', async () => {

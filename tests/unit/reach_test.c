@@ -153,10 +153,10 @@ static void what_cannot_be_captured_is_rechecked_often(void **state)
         assert_policy(policies[i], "rows of posts: *; often");
     assert_policy("author_id = " ME " AND created_at < now()", "rows of posts: author_id; often");
     assert_helper(LANGUAGE_PLPGSQL, "BEGIN EXECUTE 'select from secrets'; END",
-                  "rows of posts: *; result of secrets: *; often");
+                  "rows of posts: *; result of secrets: *; often; fresh");
     assert_helper(LANGUAGE_OTHER, "plpy.execute('select from secrets')",
-                  "rows of posts: *; result of secrets: *; often");
-    assert_helper(LANGUAGE_COMPILED, "symbol", "rows of posts: *; often");
+                  "rows of posts: *; result of secrets: *; often; fresh");
+    assert_helper(LANGUAGE_COMPILED, "symbol", "rows of posts: *; often; fresh");
     assert_helper(LANGUAGE_SQL, NULL, "rows of posts: *; often; fresh");
 }
 

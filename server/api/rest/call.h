@@ -3,6 +3,7 @@
 
 #include "api/rest/rest.h"
 #include "query/statement.h"
+#include "realtime/lock_watch.h"
 
 enum { NO_MAX_AFFECTED = -1 };
 
@@ -25,6 +26,13 @@ struct rest_call {
     PGresult *result;
     bool rules_moved;
     struct rights_check rights;
+    struct lock_watch lock_watch;
+    bool batch_failed; /* with `err` */
+
+    /* After it has given way to a lock. */
+    int64_t started_us;
+    ev_timer pause;
+    struct rest_call *prev_paused, *next_paused;
 
     /* What a write tells capture: an upsert can both insert and update. */
     struct api_write writes[2];

@@ -5,16 +5,22 @@
  * The statement is planned anew each time, but the helpers that it calls keep their plans. A write
  * drops those first. A read is run again without them if the policies, helpers or rights turn out
  * to differ from the catalog's (versions.h, rights.h).
+ *
+ * A request that meets a migration's lock rolls back, gives up its connection and starts again
+ * (lock_watch.h), until the query timeout.
  */
 #include "api/rest/call.h"
 #include "base/asset.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "query/refusal.h"
 
 #include <jansson.h>
+#include <utlist.h>
 
 enum { LARGE_BYTES = 64 * 1024 };
+enum { MIN_PAUSE_US = 10000, MAX_PAUSE_US = 200000 };
 
 static void call_free(struct rest_call *call)
 {
@@ -102,11 +108,81 @@ static void collect_writes(struct rest_call *call)
         add_write(call, PQgetisnull(call->result, 0, STATEMENT_KEYS) ? CHANGE_EVERYTHING : kind);
 }
 
+/* Giving way to locks */
+
+static void on_acquired(void *context, struct db_conn *conn, const struct error *err);
+
+static void end_pause(struct rest_call *call)
+{
+    ev_timer_stop(call->rest->loop, &call->pause);
+    DL_DELETE2(call->rest->paused, call, prev_paused, next_paused);
+    db_pool_acquire(call->rest->pool, DB_FOR_REQUEST, on_acquired, call);
+}
+
+static void on_pause_over(struct ev_loop *loop, ev_timer *pause, int revents)
+{
+    (void)loop;
+    (void)revents;
+    end_pause(CONTAINER_OF(pause, struct rest_call, pause));
+}
+
+/* A lock timeout in a write is the application's own doing, as with NOWAIT. */
+static bool gave_way(const struct rest_call *call, const struct error *err)
+{
+    if (err->code == ERR_TABLE_LOCKED)
+        return call->request.action == ACTION_READ || strcmp(err->sqlstate, "40P01") == 0;
+    return err->code == ERR_QUERY_TIMEOUT && call->lock_watch.has_cancelled;
+}
+
+static void retry_or_refuse(struct rest_call *call, const struct error *err)
+{
+    struct rest *rest = call->rest;
+    if (!gave_way(call, err) || !rest->loop) {
+        refuse_for_database(call, err);
+        return;
+    }
+    int64_t waited_us = clock_us() - call->started_us;
+    if (waited_us > rest->settings->query_timeout_ms * 1000) {
+        rest_fail(call, ERR_QUERY_TIMEOUT, "57014", "try again once the migration has ended",
+                  "a table stayed locked for longer than the query timeout");
+        refuse(call);
+        return;
+    }
+
+    db_pool_release(rest->pool, call->conn);
+    call->conn = NULL;
+    PQclear(call->result);
+    call->result = NULL;
+    call->write_count = 0;
+
+    int64_t pause_us = MIN_PAUSE_US + waited_us / 4;
+    ev_timer_init(&call->pause, on_pause_over,
+                  (double)(pause_us < MAX_PAUSE_US ? pause_us : MAX_PAUSE_US) / 1e6, 0);
+    ev_timer_start(rest->loop, &call->pause);
+    DL_APPEND2(rest->paused, call, prev_paused, next_paused);
+}
+
 /* The transaction */
 
-static void on_committed(void *context, const struct error *err)
+static void on_watch_stopped(struct lock_watch *watch);
+
+static void on_batch_done(void *context, const struct error *err)
 {
     struct rest_call *call = context;
+    call->batch_failed = err != NULL;
+    if (err)
+        call->err = *err;
+    lock_watch_stop(&call->lock_watch, on_watch_stopped);
+}
+
+static void flush_watched(struct rest_call *call, enum lock_watch_mode mode)
+{
+    db_flush(call->conn, on_batch_done, call);
+    lock_watch_start(&call->lock_watch, capture_lookout(hub_capture(call->rest->hub)), mode);
+}
+
+static void on_committed(struct rest_call *call, const struct error *err)
+{
     if (err && err->code == ERR_UNAVAILABLE) {
         rest_fail(call, ERR_UNAVAILABLE, NULL, "read the rows before trying again",
                   "the database was lost during the commit, so the write may have taken effect");
@@ -114,7 +190,7 @@ static void on_committed(void *context, const struct error *err)
         return;
     }
     if (err) {
-        refuse_for_database(call, err);
+        retry_or_refuse(call, err);
         return;
     }
     for (size_t i = 0; i < call->write_count; i++)
@@ -128,7 +204,12 @@ static void commit(struct rest_call *call)
     for (size_t i = 0; i < call->write_count; i++)
         capture_write_pending(hub_capture(call->rest->hub), call->conn, &call->writes[i]);
     db_end(call->conn, "COMMIT");
-    db_flush(call->conn, on_committed, call);
+
+    /* A helper or trigger may have kept this user's values. A pooler's backend is not ours alone.
+     */
+    if (call->statement.sets_settings || !db_conn_is_pooled(call->conn))
+        db_reset_settings(call->conn);
+    flush_watched(call, WATCH_COMMIT);
 }
 
 static void execute(struct rest_call *call);
@@ -144,13 +225,12 @@ static void execute_with_fresh_plans(struct rest_call *call)
     execute(call);
 }
 
-static void on_executed(void *context, const struct error *err)
+static void on_executed(struct rest_call *call, const struct error *err)
 {
-    struct rest_call *call = context;
     if (call->rules_moved || call->rights.failed)
         execute_with_fresh_plans(call);
     else if (err)
-        refuse_for_database(call, err);
+        retry_or_refuse(call, err);
     else if (!rest_check_result(call))
         refuse(call);
     else if (call->request.action == ACTION_READ)
@@ -159,23 +239,45 @@ static void on_executed(void *context, const struct error *err)
         commit(call);
 }
 
+static void on_watch_stopped(struct lock_watch *watch)
+{
+    struct rest_call *call = CONTAINER_OF(watch, struct rest_call, lock_watch);
+    struct error failure = call->err;
+    if (watch->mode == WATCH_COMMIT)
+        on_committed(call, call->batch_failed ? &failure : NULL);
+    else
+        on_executed(call, call->batch_failed ? &failure : NULL);
+}
+
 static void keep_result(void *context, PGresult *result)
 {
     struct rest_call *call = context;
     call->result = result;
 }
 
+static enum lock_watch_mode watch_mode(const struct rest_call *call)
+{
+    if (call->request.action != ACTION_READ)
+        return WATCH_WRITE;
+    return call->statement.traps_errors ? WATCH_PATIENT_READ : WATCH_HASTY_READ;
+}
+
 static void send_settings(struct rest_call *call)
 {
-    const char *timeout_ms =
-        arena_printf(&call->statement.query.arena, "%ld", call->rest->settings->query_timeout_ms);
+    struct number_text timeout_ms = number_text(call->rest->settings->query_timeout_ms);
+    const char *const params[] = {timeout_ms.text,
+                                  watch_mode(call) == WATCH_HASTY_READ ? "1" : "0"};
     struct db_statement statement = {
         .sql = asset_text("server/api/rest/settings.sql"),
-        .params = &timeout_ms,
-        .param_count = 1,
+        .params = params,
+        .param_count = COUNT_OF(params),
         .prepare = true,
     };
-    db_send(call->conn, &statement, NULL, NULL);
+    call->lock_watch.conn = call->conn;
+    call->lock_watch.pid = db_conn_backend_pid(call->conn);
+    db_send(call->conn, &statement, lock_watch_note_backend, &call->lock_watch);
+    if (!call->lock_watch.pid)
+        db_request_replies(call->conn);
 }
 
 static void on_versions(void *context, PGresult *result)
@@ -214,8 +316,8 @@ static void execute(struct rest_call *call)
     if (!call->statement.fresh_plans)
         rights_check_end(&call->rights, conn);
     if (reads)
-        db_end(conn, "COMMIT");
-    db_flush(conn, on_executed, call);
+        db_end(conn, call->statement.sets_settings ? "ROLLBACK" : "COMMIT");
+    flush_watched(call, watch_mode(call));
 }
 
 static void on_acquired(void *context, struct db_conn *conn, const struct error *err)
@@ -230,6 +332,8 @@ static void on_acquired(void *context, struct db_conn *conn, const struct error 
         return;
     }
     call->conn = conn;
+    if (!call->started_us)
+        call->started_us = clock_us();
     execute(call);
 }
 
@@ -311,6 +415,7 @@ void rest_run(struct rest *rest, struct http_exchange *exchange, const char *tab
 
 void rest_start(struct rest *rest, struct ev_loop *loop)
 {
+    rest->loop = loop;
     worker_init(&rest->compiler, loop);
 }
 
@@ -318,4 +423,7 @@ void rest_stop(struct rest *rest)
 {
     rest_turn_away_waiting(rest);
     worker_fini(&rest->compiler);
+    while (rest->paused)
+        end_pause(rest->paused);
+    rest->loop = NULL;
 }

@@ -16,6 +16,8 @@ struct rest {
     struct hub *hub;
     struct worker compiler;          /* of requests with large bodies */
     struct waiting_request *waiting; /* for signing keys */
+    struct rest_call *paused;        /* until they try a lock again */
+    struct ev_loop *loop;            /* NULL once it has stopped */
     size_t held_bytes;               /* by those, and by the large requests not yet answered */
 };
 
