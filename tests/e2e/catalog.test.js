@@ -196,9 +196,7 @@ describe('client roles', () => {
 });
 
 describe('the fingerprint', () => {
-  // Without the statistics, which move some time after other tests: see lapses.test.js.
-  const sql = `WITH lapses (of_roles, of_children) AS (VALUES (0, 0)),
-    ${fs.readFileSync(new URL('../../server/schema/fingerprint.sql', import.meta.url))}`;
+  const sql = fs.readFileSync(new URL('../../server/schema/fingerprint.sql', import.meta.url), 'utf8');
   let db;
   before(async () => {
     db = await createDatabase({
