@@ -35,6 +35,27 @@ conda_postgres_bin() {
     echo "$prefix/bin"
 }
 
+# install_extensions BIN: adds PostGIS and pgvector to that PostgreSQL, where its source has them.
+install_extensions() {
+    local prefix=${1%/bin} name
+    case $prefix in
+    /usr/lib/postgresql/*)
+        for name in postgis-3 postgis-3-scripts pgvector; do
+            name=postgresql-${prefix##*/}-$name
+            if apt-cache show "$name" &>/dev/null; then install_packages "$name"; fi
+        done
+        ;;
+    "$ROOT"/.cache/postgresql-*)
+        for name in postgis pgvector; do
+            compgen -G "$prefix/conda-meta/$name-*" >/dev/null ||
+                micromamba install --yes --prefix "$prefix" --channel conda-forge \
+                    "postgresql=${prefix##*-}" "$name" &>/dev/null ||
+                say "conda-forge has no $name for this PostgreSQL"
+        done
+        ;;
+    esac
+}
+
 # PostgreSQL refuses to run as root.
 unprivileged() {
     if ((EUID == 0)); then

@@ -7,6 +7,7 @@
 #include "feed/encoding.h"
 #include "feed/record.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -83,6 +84,8 @@ static void pick_key(struct chunk *chunk, struct copy_field row)
     const struct shape_column *column = chunk->shape.columns.items;
     struct json_span name;
     struct json_span value;
+    assert(chunk->shape.key_count > 0);
+
     buf_truncate(&chunk->key, 0);
     for (size_t left = chunk->shape.key_count;
          left && json_cursor_next_member(&cursor, &name, &value); column++) {
@@ -316,10 +319,10 @@ static bool lock_table(struct reading *reading, struct error *err)
     PGresult *lock = session_query(
         reading->reader, "SELECT format('LOCK %s IN ACCESS SHARE MODE', $1::oid::regclass)",
         PARAMS(number_text(reading->table->oid).text), err);
-    bool ok = lock &&
-              session_begin_with(reading->reader, asset_text("server/feed/sql/reader_begin.sql"),
-                                 err) &&
-              session_run(reading->reader, PQgetvalue(lock, 0, 0), err);
+    bool ok =
+        lock &&
+        session_begin_with(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
+        session_run(reading->reader, PQgetvalue(lock, 0, 0), err);
     PQclear(lock);
     return ok;
 }

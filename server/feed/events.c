@@ -3,6 +3,8 @@
 #include "base/quote.h"
 #include "feed/encoding.h"
 
+#include <assert.h>
+
 void events_begin(struct events *events, const struct group *group)
 {
     events->group = *group;
@@ -136,6 +138,7 @@ void events_add_texts(struct buf *out, const char *image, const char *texts, siz
 
 void events_add_unavailable(struct buf *out, struct json_span name, size_t *count)
 {
+    assert(!*count || out->data[out->len - 1] == ']');
     if ((*count)++)
         out->data[out->len - 1] = ',';
     else

@@ -1,4 +1,11 @@
-/* Which tables a consumer follows, and whether their events still tell everything. */
+/*
+ * Which tables a consumer follows, and whether their events still tell everything.
+ *
+ * Neither source reports what a migration does to rows. So rowcast.consumer_tables remembers how
+ * the catalog described each table, and a check compares that with the present. A rewrite is mended
+ * by a snapshot. Anything else that may have lost changes is a gap, which lasts until the user
+ * answers it.
+ */
 #pragma once
 
 #include "base/settings.h"

@@ -27,6 +27,8 @@ test("a long transaction does not grow the writer's backend", async (t) => {
     [100_000, statements('INSERT INTO items VALUES (i)')],
     [100_000, statements('UPDATE items SET n = 1 WHERE id = i')],
     [500_000, (from, to) => `COPY parts (id) FROM PROGRAM 'seq ${from} ${to}'`],
+    // Until its functions are regenerated, a table that has changed takes a slower path.
+    [20_000, (from, to) => `${from === 1 ? 'ALTER TABLE items ADD at timestamptz;' : ''} ${statements('INSERT INTO items VALUES (-i)')(from, to)}`],
   ]) {
     const writer = await db.session('postgres');
     const ownKb = () => Number(fs.readFileSync(`/proc/${writer.processID}/status`, 'utf8').match(/RssAnon:\s*(\d+)/)[1]);
@@ -95,6 +97,16 @@ test('a writer whose snapshot is older than a migration writes, and loses no col
     changes.map((event) => [event.after, event.after_text]),
     [1, 2].map((n) => [{ id: 1, n, docs: null, doc: null }, { doc: 'null' }]),
   );
+});
+
+test("a changed table is spelled under the journal's settings, and the writer keeps its own", async (t) => {
+  const [db, feed] = await journaled(t);
+  await db.query('ALTER TABLE items ADD f float8');
+  const kept = await db.value(`SET LOCAL extra_float_digits = -3;
+                               INSERT INTO items VALUES (1, 1, 0.1::float8 + 0.2); UPDATE items SET n = 2;
+                               SHOW extra_float_digits`);
+  assert.equal(kept, '-3');
+  assert.deepEqual(changesIn(await feed.events()).map(({ after }) => after.f), [0.1 + 0.2, 0.1 + 0.2]);
 });
 
 test("columns may have the names of the functions' own variables", async (t) => {

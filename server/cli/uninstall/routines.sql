@@ -5,7 +5,7 @@ with own as (
     select oid, proname from pg_proc
     where proname ~ '^rowcast_(capture|journal)_' and pg_has_role(proowner, 'usage')
        or pronamespace = to_regnamespace('rowcast')
-      and (proname ~ '^(capture_[0-9a-f]{16}|journal_record_[0-9]+)$'
+      and (proname ~ '^(capture_[0-9a-f]{16}|journal_(record_[0-9]+|step|expressions|function_sql|create_triggers))$'
            or strpos($1, format('%s rowcast.%s(', case prokind when 'p' then 'PROCEDURE' else 'FUNCTION' end,
                                 proname)) > 0))
 select p.oid::regprocedure,

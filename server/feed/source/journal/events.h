@@ -1,4 +1,7 @@
-/* Turns the journal's rows into events. */
+/*
+ * Turns the journal's rows into events. Their JSON was made when they were written and is only
+ * copied here. Each row names the shape that its table had then.
+ */
 #pragma once
 
 #include "feed/consumer.h"

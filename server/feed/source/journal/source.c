@@ -1,4 +1,4 @@
-/* Reads the journal, in the order that sql/install/5_reading.sql gives its transactions. */
+/* Reads the journal, in the order that sql/install/6_reading.sql gives its transactions. */
 #include "feed/source/source.h"
 #include "base/asset.h"
 #include "feed/source/journal/events.h"

@@ -7,6 +7,7 @@
 #include "feed/events.h"
 #include "feed/session.h"
 
+#include <assert.h>
 #include <ctype.h>
 
 /* A jsonb value's text has no line breaks or outer spaces, so the rule for json serves it too. */
@@ -189,6 +190,7 @@ static void splice(struct values *values, const struct buf *json, struct buf *ou
     size_t copied = 0;
     buf_truncate(&filled, 0);
     VEC_EACH (hole, &values->holes) {
+        assert(copied <= hole->at && hole->at <= out->len); /* nothing was flushed meanwhile */
         buf_add(&filled, out->data + copied, hole->at - copied);
         buf_add_str(&filled, buf_str(json) + hole->text_at);
         copied = hole->at;

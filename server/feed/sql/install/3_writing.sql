@@ -1,4 +1,4 @@
--- What a journaled table's own functions (see 4_triggers.sql) call, and what writers may ask for.
+-- What a journaled table's own functions (see 4_functions.sql) call, and what writers may ask for.
 
 -- SQL for the names of the columns that differ between two rows.
 CREATE OR REPLACE FUNCTION rowcast.journal_changed_sql(root oid, old_row text, new_row text) RETURNS text
@@ -47,6 +47,16 @@ BEGIN
                 rowcast.journal_inserts_sql(root, '$1', '$2', '$3', '$4', '$5', '$6', '$7', '$8')]
             FROM rowcast.feed_shape(root) s, rowcast.feed_row_sql(root, '($1)') o,
                  rowcast.feed_row_sql(root, '($2)') n);
+END
+$$;
+
+-- Stores the shape that `facts` describe, if it is new, and gives its id.
+CREATE OR REPLACE FUNCTION rowcast.journal_note_shape(root oid, facts text[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO rowcast.journal_shapes SELECT facts[1]::bigint, root, facts[2], facts[3], facts[4]
+    WHERE NOT EXISTS (SELECT FROM rowcast.journal_shapes WHERE id = facts[1]::bigint);
+    RETURN facts[1];
 END
 $$;
 
