@@ -75,15 +75,22 @@ static bool refuse_line(const struct reader *reader, const char *text, struct er
                      strstr(text, "\u00A0") ? "has a no-break space" : "cannot be read");
 }
 
-/* Outside quotes, a `#` or a space may start a comment or be part of a password. */
+/*
+ * Outside quotes, a `#` or a space may start a comment or be part of a password, and a quote
+ * without its partner is probably a slip.
+ */
 static bool is_ambiguous(const char *value)
 {
+    bool has_lone_quote = false;
+    for (const char *c = value; *c; c++)
+        has_lone_quote ^= *c == '"';
+
     for (const char *c = value; *c; c++)
         if (*c == '#' || (c > value && isspace((unsigned char)*c) && c[-1] != ',' &&
                           !isspace((unsigned char)c[-1])))
             return true;
     bool typographic_quote = strncmp(value, "“", 2) == 0;
-    return typographic_quote;
+    return has_lone_quote || typographic_quote || strstr(value, "\u00A0");
 }
 
 /*

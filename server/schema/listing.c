@@ -4,6 +4,8 @@
  */
 #include "schema/loader.h"
 
+#include <strings.h>
+
 static void add_note(struct loader *loader, struct catalog_note note)
 {
     VEC_EACH (earlier, &loader->notes)
@@ -60,6 +62,25 @@ static const struct table *guarded_ancestor(const struct table *table)
     return NULL;
 }
 
+/* `User` is read as `user`, as in SQL, which surprises those whose ORM made a table "User". */
+static const char *advise_on_missing(struct loader *loader, const struct table_pattern *pattern)
+{
+    for (size_t i = 0; i < loader->catalog->table_count; i++) {
+        const struct table *table = &loader->catalog->tables[i];
+        if (strcasecmp(table->schema, pattern->schema) == 0 &&
+            strcasecmp(table->name, pattern->name) == 0)
+            return arena_printf(loader->arena,
+                                "letter case differs, and only double quotes keep capitals: write "
+                                "ROWCAST_TABLES='%s'",
+                                table->sql_name);
+    }
+
+    if (strpbrk(pattern->name, ",.*"))
+        return "double quotes make one name of all that is in them: take them out of "
+               "ROWCAST_TABLES";
+    return "it is picked up when it is created; if it exists, check ROWCAST_TABLES";
+}
+
 static void list_named(struct loader *loader, const struct table_pattern *pattern)
 {
     const struct table *table = catalog_find(loader->catalog, pattern->schema, pattern->name);
@@ -68,7 +89,7 @@ static void list_named(struct loader *loader, const struct table_pattern *patter
         note(loader, LEVEL_WARNING,
              arena_printf(loader->arena, "%s.%s is skipped: it does not exist", pattern->schema,
                           pattern->name),
-             "it is picked up when it is created; if it exists, check ROWCAST_TABLES");
+             advise_on_missing(loader, pattern));
     else if (ancestor)
         note_table(
             loader, LEVEL_WARNING, table,
@@ -190,14 +211,13 @@ static const char *judge_bypass(struct loader *loader, const PGresult *bases, in
     if (!bypassed)
         return NULL;
     bool named = is_named_by_operator(loader->settings, role_index);
-    note_role(
-        loader, !named,
-        arena_printf(loader->arena, "role %s bypasses row-level security on %s, %s",
-                     loader->settings->client_roles.items[role_index], name_of(loader, bypassed),
-                     named ? "so its clients see every row" : "so clients may not use it"),
-        named ? "unless that is meant, take it out of ROWCAST_ROLES"
-              : "use a role that is no superuser, lacks BYPASSRLS and owns no table; if that is "
-                "meant, name it in ROWCAST_ROLES");
+    note_role(loader, !named,
+              arena_printf(loader->arena, "role %s bypasses row-level security on %s, %s",
+                           loader->settings->client_roles.items[role_index],
+                           name_of(loader, bypassed),
+                           named ? "so its clients see every row" : "so clients may not use it"),
+              named ? "unless that is meant, take it out of ROWCAST_ROLES"
+                    : "use a role that is no superuser, lacks BYPASSRLS and owns no table");
     return named ? NULL : "it bypasses row-level security";
 }
 

@@ -8,11 +8,14 @@ import {
   guardedTable,
   openTable,
   ownedTable,
+  pgProgram,
+  run,
   runRowcast,
   signToken,
   startCluster,
   startPgBouncer,
   startServer,
+  tempDir,
 } from '../support/index.js';
 
 const schema = `
@@ -33,6 +36,7 @@ const schema = `
   ${ownedTable('hidden_key')} REVOKE ALL ON hidden_key FROM authenticated;
   GRANT SELECT (body) ON hidden_key TO authenticated;
   ${ownedTable('closed')} DROP POLICY main ON closed; INSERT INTO closed VALUES (1);
+  ${ownedTable('"User"')}
   ${ownedTable('failing', `id = (auth.jwt() ->> 'sub')::int`)} INSERT INTO failing VALUES (1);`;
 
 describe('rowcast doctor', () => {
@@ -82,14 +86,51 @@ describe('rowcast doctor', () => {
       /problem.*public.keyless is skipped.*\n +fix: ALTER TABLE .* ADD PRIMARY KEY/,
       /problem.*role authenticated cannot subscribe to public.hidden_key/,
       /warning.*public.members has no row-level security.*\n.*ENABLE ROW LEVEL SECURITY/,
-      /warning.*members by who.*\n +fix: CREATE INDEX ON public.members \(who\)/,
+      /warning.*members by who.*\n +fix: CREATE INDEX CONCURRENTLY ON public.members \(who\)/,
       /warning.*policy main on public.unrouted cannot be routed/,
-      /warning.*cannot read every row of public.forced.*\n.*NO FORCE ROW LEVEL SECURITY/,
-      /warning.*public.folded\(\) is IMMUTABLE.*\n.*ALTER FUNCTION "public"."folded" STABLE/,
-      /warning.*no client role may read public.ungranted\n.*GRANT SELECT/,
+      /warning.*cannot read every row of public.forced, which forces row-level security/,
+      /warning.*public.folded\(\) is IMMUTABLE.*\n.*ALTER FUNCTION public.folded\(\) STABLE/,
+      /note.*no client role may read public.ungranted/,
       /note.*no policy lets role authenticated see a row of public.closed/,
       /note.*public.timed depends on the clock/,
     );
+  });
+
+  test('no fix opens what is closed', async () => {
+    const env = { ROWCAST_TABLES: 'public.*', ROWCAST_ANON_ROLE: 'anon' };
+    const token = ['--token', signToken(alice), '--key', '1', '--table'];
+    for (const args of [[], [...token, 'closed'], [...token, 'ungranted']]) {
+      const { stdout } = await doctor(args, env);
+      assert.match(stdout, /closed|ungranted/);
+      assert.doesNotMatch(stdout, /fix:.*(grant |create (a perm|policy)|no force|bypassrls|name it in)/i);
+    }
+  });
+
+  test('after every fix is pasted, a dump still restores', async (t) => {
+    const shop = await createDatabase({
+      schema: `
+        CREATE FUNCTION me() RETURNS uuid LANGUAGE sql IMMUTABLE AS 'SELECT auth.uid()';
+        CREATE FUNCTION me(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 1';
+        CREATE FUNCTION label(n int) RETURNS text LANGUAGE plpgsql IMMUTABLE
+          AS $$ BEGIN RETURN format('#%s', n); END $$;
+        CREATE FUNCTION slug(n int) RETURNS text LANGUAGE plpgsql IMMUTABLE
+          AS $$ BEGIN RETURN format('-%s', n); END $$;
+        ${ownedTable('orders', 'owner_id = me()')} ${ownedTable('carts')}
+        ALTER TABLE orders ADD label text GENERATED ALWAYS AS (label(id)) STORED;
+        CREATE INDEX ON orders (slug(id))`,
+    });
+    t.after(() => shop.close());
+    const { stdout } = await doctor([], { DATABASE_URL: shop.url, ROWCAST_TABLES: 'public.*' });
+    assert.match(stdout, /note.*public.label\(integer\) is IMMUTABLE.*may need it to stay/);
+    assert.match(stdout, /fix: ALTER FUNCTION public.me\(\) STABLE/);
+    assert.match(stdout, /fix: CREATE INDEX CONCURRENTLY/);
+    for (const [, sql] of stdout.matchAll(/fix: ([A-Z]{4}.*)/g)) await shop.query(sql);
+
+    const dump = `${tempDir()}/dump.sql`;
+    const copy = shop.cluster.url('restored');
+    await shop.superuser('CREATE DATABASE restored');
+    await run(pgProgram('pg_dump'), ['-f', dump, shop.urlFor({ user: 'postgres' })]);
+    await run(pgProgram('psql'), ['-v', 'ON_ERROR_STOP=1', '-f', dump, copy]);
   });
 
   test('names faults of the settings', async () => {
@@ -110,6 +151,13 @@ describe('rowcast doctor', () => {
       0,
       /warning.*is a superuser/,
     );
+    await assertFinds(
+      { DATABASE_URL: `${db.url}?schema=public&pgbouncer=true` },
+      0,
+      /0 problems/,
+    );
+    await assertFinds({ ROWCAST_TABLES: 'User' }, 1, /letter case.*'"public"."User"'/);
+    await assertFinds({ ROWCAST_TABLES: '"todos, members"' }, 1, /double quotes make one name/);
     await assertFinds({ REALTIME_CDC: 'off' }, 0, /capture is off/);
   });
 

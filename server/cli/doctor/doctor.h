@@ -1,6 +1,10 @@
 /*
  * An examination is a list of findings, each with its fix. It changes nothing in the database, and
  * goes on past whatever fails, so that one run shows all that is wrong.
+ *
+ * People paste fixes without reading them, and doctor cannot know what is closed on purpose. So no
+ * fix lets a client see more, lifts a restriction on the login, blocks the application's writes or
+ * spoils a dump. Where only such a change would help, the finding states the fact and has no fix.
  */
 #pragma once
 
@@ -32,6 +36,9 @@ void report(struct doctor *doctor, enum verdict verdict, const char *topic, cons
             const char *format, ...);
 void report_error(struct doctor *doctor, enum verdict verdict, const char *topic,
                   const struct error *err);
+
+/* The error's hint as a fix; NULL where it would advise to let a client in. */
+const char *report_safe_hint(const struct error *err);
 
 /* Runs a query whose rows are findings: the verdict's name, the topic, the text and the fix. */
 void report_rows(struct doctor *doctor, const char *sql, int param_count,

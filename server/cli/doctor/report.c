@@ -1,3 +1,4 @@
+/* Writes findings, one a line with its fix below, and counts them. */
 #include "cli/doctor/doctor.h"
 
 #include "base/quote.h"
@@ -36,6 +37,12 @@ void report(struct doctor *doctor, enum verdict verdict, const char *topic, cons
         doctor->counts[verdict]++;
     }
     buf_fini(&finding);
+}
+
+const char *report_safe_hint(const struct error *err)
+{
+    bool is_about_access = err->code == ERR_PERMISSION_DENIED || err->code == ERR_ROLE_NOT_ALLOWED;
+    return is_about_access ? NULL : err->hint;
 }
 
 void report_error(struct doctor *doctor, enum verdict verdict, const char *topic,
@@ -78,9 +85,14 @@ void report_catalog_notes(struct doctor *doctor, enum note_topic topic)
     const struct catalog *catalog = doctor->catalog;
     for (size_t i = 0; i < catalog->note_count; i++) {
         const struct catalog_note *note = &catalog->notes[i];
-        enum verdict verdict = note->level == LEVEL_INFO ? VERDICT_NOTE : VERDICT_WARNING;
-        if (note->topic == topic)
-            report(doctor, note->blocks_clients ? VERDICT_PROBLEM : verdict,
-                   topic == NOTE_ON_ROLE ? "role" : "table", note->fix, "%s", note->text);
+        if (note->topic != topic)
+            continue;
+
+        /* What a wildcard leaves out may be closed on purpose, and its remedy would open it. */
+        bool is_fault = note->level != LEVEL_INFO;
+        enum verdict verdict = is_fault ? VERDICT_WARNING : VERDICT_NOTE;
+        report(doctor, note->blocks_clients ? VERDICT_PROBLEM : verdict,
+               topic == NOTE_ON_ROLE ? "role" : "table", is_fault ? note->fix : NULL, "%s",
+               note->text);
     }
 }

@@ -28,7 +28,8 @@ static bool stop_at(struct inquiry *inquiry, const char *topic)
 
 static bool stop_with_error(struct inquiry *inquiry, const char *topic)
 {
-    report_error(inquiry->doctor, VERDICT_PROBLEM, topic, &inquiry->err);
+    report(inquiry->doctor, VERDICT_PROBLEM, topic, report_safe_hint(&inquiry->err), "%s",
+           inquiry->err.message);
     return stop_at(inquiry, topic);
 }
 
@@ -204,7 +205,7 @@ static bool check_policies(struct inquiry *inquiry)
         return true;
     }
     if (applies && !has_permissive)
-        report(inquiry->doctor, VERDICT_PROBLEM, "policy", "create a permissive one FOR SELECT",
+        report(inquiry->doctor, VERDICT_PROBLEM, "policy", NULL,
                "no policy lets role %s see a row of %s", inquiry->identity->role, inquiry->name);
     else
         report(inquiry->doctor, VERDICT_PROBLEM, "policy",

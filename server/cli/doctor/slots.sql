@@ -4,7 +4,8 @@ with slots as (
            pg_wal_lsn_diff(pg_current_wal_lsn(), restart_lsn) as retained,
            case when slot_name ~ '^rowcast_feed_'
                 then 'run that feed again, or drop it: see `rowcast feed --list`'
-                else format('if nothing needs it, SELECT pg_drop_replication_slot(%L)', slot_name)
+                -- It may be a standby's, which would have to be rebuilt without it.
+                else 'find out what it belongs to, and start that again or retire it'
            end as fix
     from pg_replication_slots
     where not pg_is_in_recovery()

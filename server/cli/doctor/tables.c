@@ -9,8 +9,10 @@ struct subject {
     const struct table *table;
     const char *name;
     int role_index;
-    const char *role, *role_sql;
+    const char *role;
 };
+
+static const char unlist[] = "unless that is meant, take it out of ROWCAST_TABLES";
 
 static bool has_select_policy(const struct table *table, int role_index)
 {
@@ -20,31 +22,42 @@ static bool has_select_policy(const struct table *table, int role_index)
     return false;
 }
 
+static const char *advise_on_view(const struct subject *subject)
+{
+    enum { FIRST_WITH_SECURITY_INVOKER = 150000 };
+    if (PQserverVersion(subject->doctor->conn) < FIRST_WITH_SECURITY_INVOKER)
+        return unlist;
+    return arena_printf(&subject->doctor->arena,
+                        "unless that is meant, ALTER VIEW %s SET (security_invoker)",
+                        subject->table->sql_name);
+}
+
+/* Row-level security without policies would hide every row from the application's own roles. */
+static const char *advise_on_open_table(const struct subject *subject)
+{
+    if (subject->table->kind != TABLE_PLAIN && subject->table->kind != TABLE_PARTITIONED)
+        return unlist;
+    return arena_printf(&subject->doctor->arena,
+                        "unless that is meant, write policies for every role that uses it, and "
+                        "then ALTER TABLE %s ENABLE ROW LEVEL SECURITY",
+                        subject->table->sql_name);
+}
+
 static void examine_exposure(const struct subject *subject)
 {
     struct doctor *doctor = subject->doctor;
     const struct table *table = subject->table;
     if (table->kind == TABLE_VIEW && !table->security_invoker)
-        report(doctor, VERDICT_WARNING, "exposure",
-               arena_printf(&doctor->arena,
-                            "unless that is meant, ALTER VIEW %s SET (security_invoker)",
-                            table->sql_name),
+        report(doctor, VERDICT_WARNING, "exposure", advise_on_view(subject),
                "view %s reads with its owner's rights, past row-level security", subject->name);
     else if (table->kind != TABLE_VIEW && !table->row_security)
-        report(doctor, VERDICT_WARNING, "exposure",
-               table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED
-                   ? arena_printf(&doctor->arena,
-                                  "unless that is meant, ALTER TABLE %s ENABLE ROW LEVEL SECURITY",
-                                  table->sql_name)
-                   : "unless that is meant, take it out of ROWCAST_TABLES",
+        report(doctor, VERDICT_WARNING, "exposure", advise_on_open_table(subject),
                "%s has no row-level security: role %s sees every row", subject->name,
                subject->role);
     else if (table->row_security && !role_set_has(table->bypassed_by, subject->role_index) &&
              !has_select_policy(table, subject->role_index))
-        report(doctor, VERDICT_NOTE, "policy",
-               arena_printf(&doctor->arena, "CREATE POLICY ... ON %s FOR SELECT TO %s USING (...)",
-                            table->sql_name, subject->role_sql),
-               "no policy lets role %s see a row of %s", subject->role, subject->name);
+        report(doctor, VERDICT_NOTE, "policy", NULL, "no policy lets role %s see a row of %s",
+               subject->role, subject->name);
 }
 
 static void examine_indexes(struct doctor *doctor, const struct table *table,
@@ -67,16 +80,11 @@ static void examine_watch(const struct subject *subject, const struct watch *wat
     const char *watched = report_name(doctor, watch->table);
     examine_indexes(doctor, watch->table, watch->route);
     if (watch->route->kind != ROUTE_ALWAYS && !watch->table->sees_every_row)
-        report(
-            doctor, VERDICT_WARNING, "routing",
-            watch->table->force_row_security
-                ? arena_printf(
-                      &doctor->arena,
-                      "ALTER TABLE %s NO FORCE ROW LEVEL SECURITY, or give the login BYPASSRLS",
-                      watch->table->sql_name)
-                : "give the login SELECT on it and, if it has row-level security, BYPASSRLS",
-            "the login cannot read every row of %s, so every subscriber is asked about every write",
-            watched);
+        report(doctor, VERDICT_WARNING, "routing", NULL,
+               "the login cannot read every row of %s%s, so every subscriber is asked about every "
+               "write",
+               watched,
+               watch->table->force_row_security ? ", which forces row-level security" : "");
     if (watch->kind == WATCH_RESULT && watch->route->kind == ROUTE_ALWAYS &&
         subject->table->kind != TABLE_VIEW && watch->table != table_partition_root(subject->table))
         report(doctor, VERDICT_NOTE, "routing",
@@ -134,8 +142,8 @@ static void examine_subject(const struct subject *subject)
                                      PLAN_RESULT, &err);
     free(query);
     if (!plan) {
-        report(doctor, VERDICT_PROBLEM, "grant", err.hint, "role %s cannot subscribe to %s: %s",
-               subject->role, subject->name, err.message);
+        report(doctor, VERDICT_PROBLEM, "grant", report_safe_hint(&err),
+               "role %s cannot subscribe to %s: %s", subject->role, subject->name, err.message);
         return;
     }
     examine_reach(subject, reach_of(plan));
@@ -145,30 +153,21 @@ static void examine_subject(const struct subject *subject)
 static void examine_table(struct doctor *doctor, const struct table *table)
 {
     const struct catalog *catalog = doctor->catalog;
-    const char *first_role_sql = NULL;
-    bool granted = false;
+    bool has_usable_role = false, granted = false;
     for (int i = 0; i < (int)catalog->role_count; i++) {
         if (catalog->roles[i].refusal)
             continue;
-        struct subject subject = {doctor,
-                                  table,
-                                  report_name(doctor, table),
-                                  i,
-                                  catalog->roles[i].name,
-                                  report_identifier(doctor, catalog->roles[i].name)};
-        first_role_sql = first_role_sql ? first_role_sql : subject.role_sql;
+        has_usable_role = true;
         if (table_is_readable_by(table, i)) {
             granted = true;
-            examine_subject(&subject);
+            examine_subject(&(struct subject){doctor, table, report_name(doctor, table), i,
+                                              catalog->roles[i].name});
         }
     }
-    if (first_role_sql && !granted)
-        report(doctor, VERDICT_WARNING, "grant",
-               arena_printf(&doctor->arena,
-                            "GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT ON %s TO %s",
-                            report_identifier(doctor, table->schema), first_role_sql,
-                            table->sql_name, first_role_sql),
-               "no client role may read %s", report_name(doctor, table));
+
+    if (has_usable_role && !granted)
+        report(doctor, VERDICT_NOTE, "grant", NULL, "no client role may read %s",
+               report_name(doctor, table));
 }
 
 void examine_tables(struct doctor *doctor)
@@ -196,10 +195,7 @@ void examine_tables(struct doctor *doctor)
     for (size_t i = 0; needs_fresh_plans && i < catalog->function_count; i++) {
         const struct function *function = &catalog->functions[i];
         if (reach_is_mislabelled(catalog, function))
-            report(doctor, VERDICT_WARNING, "policy",
-                   arena_printf(&doctor->arena, "ALTER FUNCTION %s STABLE", function->sql_name),
-                   "%s.%s() is IMMUTABLE but may read claims, tables or the clock, so statements "
-                   "that reach it are planned anew for each user",
-                   function->schema, function->name);
+            report_rows(doctor, asset_text("server/cli/doctor/immutable.sql"), 1,
+                        (const char *[]){arena_printf(&doctor->arena, "%u", function->oid)});
     }
 }
