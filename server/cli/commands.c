@@ -2,6 +2,7 @@
 
 #include "base/buf.h"
 #include "base/suggest.h"
+#include "base/url.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -26,7 +27,8 @@ static bool refuse_usage(const char *command, const char *problem, const char *s
 /* What follows "=" may be a token or a password, so it is left out. */
 static void refuse_option(char **argv, const struct option *options, struct error *err)
 {
-    const char *word = argv[optind - 1];
+    struct redacted redacted = url_redact(argv[optind - 1]);
+    const char *word = redacted.text;
     char typed[64];
     if (optopt && strncmp(word, "--", 2) != 0)
         (void)snprintf(typed, sizeof typed, "-%c", optopt);

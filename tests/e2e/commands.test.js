@@ -54,6 +54,7 @@ describe('usage and settings errors exit with 2 and name the remedy', () => {
     [['apply', '--to', 'postgres://u:hunter2/x@127.0.0.1/db'], {}, /--to is not a PostgreSQL URL/],
     [['postgres://u:hunter2=@127.0.0.1/db'], {}, /there is no command postgres:/],
     [['serve', '--config', 'postgres://u:hunter2@127.0.0.1/db'], {}, /cannot read postgres:/],
+    [['apply', '--to postgres://u:hunter2@127.0.0.1/db'], {}, /has no option --to postgres:/],
     [['token'], {}, /token needs ROWCAST_JWT_SECRET/],
     [['token', '--claims', '[]'], { ROWCAST_JWT_SECRET: JWT_SECRET }, /not a JSON object/],
     [['token', '--expires-in', '60'], { ROWCAST_JWT_SECRET: JWT_SECRET }, /with its unit/],

@@ -112,9 +112,9 @@ describe('rowcast doctor', () => {
         CREATE FUNCTION me() RETURNS uuid LANGUAGE sql IMMUTABLE AS 'SELECT auth.uid()';
         CREATE FUNCTION me(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 1';
         CREATE FUNCTION label(n int) RETURNS text LANGUAGE plpgsql IMMUTABLE
-          AS $$ BEGIN RETURN format('#%s', n); END $$;
+          AS $$ DECLARE t text; BEGIN EXECUTE format('SELECT %L', '#' || n) INTO t; RETURN t; END $$;
         CREATE FUNCTION slug(n int) RETURNS text LANGUAGE plpgsql IMMUTABLE
-          AS $$ BEGIN RETURN format('-%s', n); END $$;
+          AS $$ DECLARE t text; BEGIN EXECUTE format('SELECT %L', '-' || n) INTO t; RETURN t; END $$;
         ${ownedTable('orders', 'owner_id = me()')} ${ownedTable('carts')}
         ALTER TABLE orders ADD label text GENERATED ALWAYS AS (label(id)) STORED;
         CREATE INDEX ON orders (slug(id))`,
