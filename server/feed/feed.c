@@ -178,7 +178,8 @@ static bool follow(struct source *source, struct error *err)
             return false;
         if (clock_us() - checked_us < CHECK_EVERY_US)
             continue;
-        if (!session_run(direct, "", err) || !source_check(source, err) || !check_tables(source, err))
+        if (!session_run(direct, "", err) || !source_check(source, err) ||
+            !check_tables(source, err))
             return false;
         checked_us = clock_us();
     }
@@ -214,14 +215,15 @@ static bool deliver(struct run *run, struct error *err)
     bool ok = chunks_take_all(source, err);
 
     run->status->state = FEED_STREAMING;
-    ok = ok && (run->request->once ? finish_once : follow)(source, err) && source_store(source, err);
+    ok =
+        ok && (run->request->once ? finish_once : follow)(source, err) && source_store(source, err);
     journal_keeper_stop(keeper);
     return ok;
 }
 
 /*
- * A WAL feed that would count as a synchronous standby is refused before it writes anything: with no
- * real standby, its first commit would wait for ever.
+ * A WAL feed that would count as a synchronous standby is refused before it writes anything: with
+ * no real standby, its first commit would wait for ever.
  */
 static bool check_may_stream(struct run *run, struct error *err)
 {
@@ -232,8 +234,9 @@ static bool check_may_stream(struct run *run, struct error *err)
         return false;
 
     struct error uninstalled;
-    PGresult *known = session_query(db, "SELECT source = 'wal' FROM rowcast.consumers WHERE name = $1",
-                                    PARAMS(run->consumer.name), &uninstalled);
+    PGresult *known =
+        session_query(db, "SELECT source = 'wal' FROM rowcast.consumers WHERE name = $1",
+                      PARAMS(run->consumer.name), &uninstalled);
     bool reads_wal = PQntuples(known) ? db_flag(known, 0, 0) : run->settings->cdc == CDC_WAL;
     PQclear(known);
     return !reads_wal;
@@ -273,7 +276,8 @@ static bool keep_running(struct run first, struct error *err)
 
         run.status->state = FEED_CONNECTING;
         run.status->retries++;
-        if ((run.started && !run.consumer.output.failed) || strcmp(err->message, logged.message) != 0)
+        if ((run.started && !run.consumer.output.failed) ||
+            strcmp(err->message, logged.message) != 0)
             log_warning("feed %s will try again: %s", request->name, err->message);
         logged = *err;
     }

@@ -3,7 +3,8 @@
  *
  * A source.h, which is journal/ or wal/, gives transactions in order, and chunks.h puts snapshots
  * between them. events.h gives each event its position.h, output.h hands it to a sink/, and only
- * when the destination has acknowledged it does consumer.h store how far it has come. apply/ reads such lines back, with record.h.
+ * when the destination has acknowledged it does consumer.h store how far it has come. apply/ reads
+ * such lines back, with record.h.
  *
  * There is one way to recover from an outage of the source or the destination: close everything,
  * and start again from the stored position, as a new process would.

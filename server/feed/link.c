@@ -32,7 +32,8 @@ bool link_poll(PGconn *conn, int timeout_ms)
     return db_has_decrypted_input(conn) || readable(PQsocket(conn), timeout_ms);
 }
 
-/* Opens a second connection like the first. NULL if that fails; `*refused` says if it was told no. */
+/* Opens a second connection like the first. NULL if that fails; `*refused` says if it was told no.
+ */
 static PGconn *connect_like(const PQconninfoOption *options, bool *refused)
 {
     VEC(const char *) keywords = {0};

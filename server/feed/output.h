@@ -1,7 +1,8 @@
 /*
  * The buffer between a feed's sources and its sink. Sources append events to `text`, and flush it
- * when it is full or they have nothing more for now, so a sink gets large batches from a backlog and
- * small ones without delay from a quiet database. `text` holds whole lines whenever it is flushed.
+ * when it is full or they have nothing more for now, so a sink gets large batches from a backlog
+ * and small ones without delay from a quiet database. `text` holds whole lines whenever it is
+ * flushed.
  */
 #pragma once
 

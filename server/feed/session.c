@@ -90,7 +90,8 @@ PGresult *session_query(PGconn *conn, const char *sql, int param_count, const ch
 PGresult *session_provision(PGconn *conn, const char *sql, int param_count,
                             const char *const *params, struct error *err)
 {
-    bool begun = session_begin_with(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
+    bool begun =
+        session_begin_with(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
     return commit_with(conn, begun ? query(conn, sql, param_count, params, err) : NULL, err);
 }
 

@@ -13,8 +13,8 @@
 MUST_CHECK bool session_begin(PGconn *conn, struct error *err);
 
 /*
- * Runs `begin_sql`, which begins a transaction, and lifts the role's time limits for it: a feed must
- * wait for a lock or a slow destination however long that takes.
+ * Runs `begin_sql`, which begins a transaction, and lifts the role's time limits for it: a feed
+ * must wait for a lock or a slow destination however long that takes.
  */
 MUST_CHECK bool session_begin_with(PGconn *conn, const char *begin_sql, struct error *err);
 

@@ -1,4 +1,5 @@
-/* What a running feed says about itself. The feed's thread writes it, and any thread may read it. */
+/* What a running feed says about itself. The feed's thread writes it, and any thread may read it.
+ */
 #pragma once
 
 #include <stdbool.h>

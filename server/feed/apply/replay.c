@@ -261,8 +261,8 @@ bool replay_settle(struct replay *replay, struct error *err)
 
 bool replay_finds_holder(struct replay *replay, const char *holder, bool *found, struct error *err)
 {
-    PGresult *rows = target_query(&replay->target, "SELECT FROM rowcast.consumers WHERE holder = $1",
-                                  PARAMS(holder), err);
+    PGresult *rows = target_query(
+        &replay->target, "SELECT FROM rowcast.consumers WHERE holder = $1", PARAMS(holder), err);
     *found = PQntuples(rows) > 0;
     return db_ok(rows) || err->code == ERR_PERMISSION_DENIED;
 }
@@ -281,10 +281,10 @@ void replay_close(struct replay *replay)
 bool apply_replay(const char *url, int input, struct error *err)
 {
     struct replay *replay = replay_open(url, err);
-    bool ok = replay && finish(replay,
-                               check_tables(replay, input, err) &&
-                                   each_line(replay, input, take_line, err),
-                               err);
+    bool ok =
+        replay &&
+        finish(replay, check_tables(replay, input, err) && each_line(replay, input, take_line, err),
+               err);
     if (ok)
         log_info("applied %zu transactions", replay->applied);
     replay_close(replay);

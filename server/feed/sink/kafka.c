@@ -3,10 +3,10 @@
  * is the message's key, a tombstone follows each delete, and the two halves of a changed key name
  * each other in headers.
  *
- * librdkafka queues, batches and retries on its own threads, for ever. Its idempotent producer keeps
- * each partition in order through those retries, and stops altogether rather than deliver a message
- * that follows a refused one. A restart repeats what came after the stored position, so delivery is
- * at least once.
+ * librdkafka queues, batches and retries on its own threads, for ever. Its idempotent producer
+ * keeps each partition in order through those retries, and stops altogether rather than deliver a
+ * message that follows a refused one. A restart repeats what came after the stored position, so
+ * delivery is at least once.
  */
 #include "base/hash.h"
 #include "base/text.h"
@@ -141,8 +141,8 @@ static bool set_user_properties(struct sink *sink, rd_kafka_conf_t *conf, struct
 }
 
 /*
- * A character that Kafka does not allow becomes `_`, as in Debezium. Outside ASCII each byte's number
- * follows, or all names of one length in another script would be the same.
+ * A character that Kafka does not allow becomes `_`, as in Debezium. Outside ASCII each byte's
+ * number follows, or all names of one length in another script would be the same.
  */
 static const char *topic_name(struct kafka *kafka, const char *table)
 {

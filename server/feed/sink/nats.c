@@ -58,7 +58,8 @@ static bool advance_to_last(struct nats *nats, struct stream *stream, const char
 {
     struct last_message last;
     struct buf found = {0};
-    if (!jetstream_last_message(&nats->jetstream, stream, subject, &last, body ? &found : NULL, err))
+    if (!jetstream_last_message(&nats->jetstream, stream, subject, &last, body ? &found : NULL,
+                                err))
         return false;
 
     if (last.position.source && last.sequence > stream->known_sequence)
@@ -152,8 +153,9 @@ static natsStatus publish(struct nats *nats, const struct message *message, cons
 {
     natsMsg *out = NULL;
     jetstream_spell_id(&nats->jetstream, &nats->id, &message->position);
-    natsStatus status = natsMsg_Create(&out, message->route->subject, wants_ack ? nats->inbox : NULL,
-                                       message->line.at, (int)message->line.len);
+    natsStatus status =
+        natsMsg_Create(&out, message->route->subject, wants_ack ? nats->inbox : NULL,
+                       message->line.at, (int)message->line.len);
     if (!status && !(status = natsMsgHeader_Set(out, "Nats-Msg-Id", nats->id.data)) &&
         !(status = natsMsgHeader_Set(out, condition, expected)))
         status = natsConnection_PublishMsg(nats->jetstream.connection, out);
@@ -170,8 +172,8 @@ static bool send_window(struct nats *nats, struct error *err)
     assert(nats->sent == nats->acknowledged && nats->sent < nats->messages.count);
     const struct message *first = &nats->messages.items[nats->sent];
     struct last_message last;
-    if (!jetstream_last_message(&nats->jetstream, first->route->stream, first->route->subject, &last,
-                                NULL, err))
+    if (!jetstream_last_message(&nats->jetstream, first->route->stream, first->route->subject,
+                                &last, NULL, err))
         return false;
     if (last.position.source && last.sequence > first->route->stream->known_sequence)
         return error_set(err, ERR_UNAVAILABLE, NULL,
@@ -180,8 +182,8 @@ static bool send_window(struct nats *nats, struct error *err)
     char sequence[24];
     (void)snprintf(sequence, sizeof sequence, "%" PRIu64, last.sequence);
     size_t end = window_end(nats);
-    natsStatus status = publish(nats, first, "Nats-Expected-Last-Subject-Sequence", sequence,
-                                ++nats->sent == end);
+    natsStatus status =
+        publish(nats, first, "Nats-Expected-Last-Subject-Sequence", sequence, ++nats->sent == end);
     if (status == NATS_MAX_PAYLOAD)
         return sink_refuse_event(&nats->sink, first->line, "it is too large",
                                  "raise the server's max_payload", true, err);

@@ -2,8 +2,8 @@
  * Standard output, or a pipe or device that --out names. Delivery is at least once.
  *
  * A pipe has no acknowledgements. The nearest thing is that the reader has taken the bytes out of
- * it, so `sync` waits until the pipe is empty. If the reader dies first, the position is not stored,
- * and the next start repeats what it left behind.
+ * it, so `sync` waits until the pipe is empty. If the reader dies first, the position is not
+ * stored, and the next start repeats what it left behind.
  */
 #include "feed/lines.h"
 #include "feed/sink/sink.h"

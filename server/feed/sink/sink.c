@@ -12,9 +12,13 @@ const struct sink_kind *sink_kind_for_url(const char *url, const struct settings
         const char *scheme;
         const struct sink_kind *kind;
     } known[] = {
-        {"http://", &webhook_sink},      {"https://", &webhook_sink},       {"kafka://", &kafka_sink},
-        {"nats://", &nats_sink},         {"tls://", &nats_sink},
-        {"postgres://", &postgres_sink}, {"postgresql://", &postgres_sink},
+        {"http://", &webhook_sink},
+        {"https://", &webhook_sink},
+        {"kafka://", &kafka_sink},
+        {"nats://", &nats_sink},
+        {"tls://", &nats_sink},
+        {"postgres://", &postgres_sink},
+        {"postgresql://", &postgres_sink},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++) {
         if (strncasecmp(url, known[i].scheme, strlen(known[i].scheme)) != 0)
@@ -94,8 +98,7 @@ void sink_note_delivery(struct sink *sink)
 
 bool sink_parse_broker_url(struct sink *sink, struct broker_url *url, struct error *err)
 {
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
     const char *target = sink->request.target;
     const char *hosts = strstr(target, "://") + strlen("://");
     const char *at_sign = strrchr(hosts, '@');
@@ -110,8 +113,8 @@ bool sink_parse_broker_url(struct sink *sink, struct broker_url *url, struct err
         prefix[prefix_len - 1] == '.' || strstr(prefix, ".."))
         return error_set(err, ERR_BAD_SETTING,
                          "a prefix is words of letters, digits, _ and -, with dots between them",
-                         "--to needs the form %.*s://HOST:PORT/PREFIX",
-                         (int)strcspn(target, ":"), target);
+                         "--to needs the form %.*s://HOST:PORT/PREFIX", (int)strcspn(target, ":"),
+                         target);
 
     *url = (struct broker_url){
         .servers = arena_strndup(&sink->arena, target, (size_t)(hosts - target) + hosts_len),

@@ -2,7 +2,8 @@
  * A sink is where a feed's events go: a file, a pipe, a webhook, Kafka, NATS or PostgreSQL.
  *
  * The feed hands a sink whole lines of events with `write`, and calls `sync` before it stores its
- * position. Every sink keeps these rules, which tests/e2e/feed_sinks.test.js checks for all of them:
+ * position. Every sink keeps these rules, which tests/e2e/feed_sinks.test.js checks for all of
+ * them:
  *
  * 1. When `sync` succeeds, the destination has acknowledged everything that was written.
  * 2. A sink never passes over an event. It delivers it, waits, or fails.
@@ -48,9 +49,9 @@ struct sink {
     struct buf logged; /* the reason for the latest retry */
 
     /* `open` sets these. */
-    const char *name;         /* for messages, so without credentials */
-    bool never_stalls;        /* writing does not wait for another program */
-    struct position held;     /* the destination has everything up to here; none if it cannot tell */
+    const char *name;     /* for messages, so without credentials */
+    bool never_stalls;    /* writing does not wait for another program */
+    struct position held; /* the destination has everything up to here; none if it cannot tell */
     struct buf held_snapshot; /* if that is in a snapshot: the progress, as a commit spells it */
 };
 
@@ -73,9 +74,8 @@ extern const struct sink_kind file_sink, pipe_sink, webhook_sink, kafka_sink, na
     postgres_sink;
 
 /* The kind that takes `url`. NULL, with a usage error, if none does or a setting is missing. */
-MUST_CHECK const struct sink_kind *sink_kind_for_url(const char *url,
-                                                     const struct settings *settings,
-                                                     struct error *err);
+MUST_CHECK const struct sink_kind *
+sink_kind_for_url(const char *url, const struct settings *settings, struct error *err);
 
 /* The kind for --out's `path`, or for standard output if that is NULL. */
 const struct sink_kind *sink_kind_for_path(const char *path);
@@ -124,8 +124,8 @@ static inline bool sink_is_change(const struct record *record)
 }
 
 /*
- * Fails for good, naming the event's table and key, and `remedy`. With `can_skip`, all events before
- * it are acknowledged, so the hint also says how to go on without it.
+ * Fails for good, naming the event's table and key, and `remedy`. With `can_skip`, all events
+ * before it are acknowledged, so the hint also says how to go on without it.
  */
 bool sink_refuse_event(const struct sink *sink, struct json_span line, const char *reason,
                        const char *remedy, bool can_skip, struct error *err);

@@ -213,10 +213,12 @@ static long post(struct webhook *webhook)
         return status;
     }
 
-    /* libcurl's own text for these has the time taken in it, so the log would repeat it for ever. */
+    /* libcurl's own text for these has the time taken in it, so the log would repeat it for ever.
+     */
     if (!*webhook->problem || outcome == CURLE_COULDNT_CONNECT ||
         outcome == CURLE_OPERATION_TIMEDOUT)
-        (void)snprintf(webhook->problem, sizeof webhook->problem, "%s", curl_easy_strerror(outcome));
+        (void)snprintf(webhook->problem, sizeof webhook->problem, "%s",
+                       curl_easy_strerror(outcome));
     return 0;
 }
 

@@ -80,7 +80,8 @@ bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
         return false;
     const char *gap = NULL;
     if (!PQntuples(slot))
-        gap = "its slot is gone: it was dropped, the database was restored, or it failed over to a standby that had no copy of the slot";
+        gap = "its slot is gone: it was dropped, the database was restored, or it failed over to a "
+              "standby that had no copy of the slot";
     else if (db_flag(slot, 0, LOST))
         gap = "PostgreSQL has invalidated its slot (see max_slot_wal_keep_size)";
     else if ((uint64_t)db_number(slot, 0, CONFIRMED) > start)
@@ -115,7 +116,8 @@ static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t 
     bool ok = settings && session_run(stream, PQgetvalue(settings, 0, 0), err) &&
               (!session_has_transaction_timeout(stream) ||
                session_run(stream, "SET transaction_timeout = 0", err)) &&
-              release(consumer, err) && enable_failover(consumer, stream, err) && session_run(stream, command.data, err);
+              release(consumer, err) && enable_failover(consumer, stream, err) &&
+              session_run(stream, command.data, err);
     PQclear(settings);
     buf_fini(&command);
     return ok;

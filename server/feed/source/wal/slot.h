@@ -1,6 +1,7 @@
 /*
- * A WAL consumer's permanent slot, and the publication of the same name. From PostgreSQL 17 on it is
- * a failover slot: a standby with sync_replication_slots keeps a copy, and the feed goes on there.
+ * A WAL consumer's permanent slot, and the publication of the same name. From PostgreSQL 17 on it
+ * is a failover slot: a standby with sync_replication_slots keeps a copy, and the feed goes on
+ * there.
  */
 #pragma once
 
