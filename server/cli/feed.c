@@ -1,6 +1,7 @@
 #include "feed/feed.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
+#include "cli/feed/monitor.h"
 #include "feed/roster.h"
 
 #include <unistd.h>
@@ -151,9 +152,11 @@ static int act(const struct settings *settings, enum action action,
     if (action == DROP)
         return roster_drop(settings, request->name, &err) ? EXIT_SUCCESS : fail(&err);
 
-    struct feed_status status = {0};
     stop_on_signals();
-    return feed_run(settings, *request, &status, &err) ? EXIT_SUCCESS : fail(&err);
+    bool ok = settings->admin_listen && !request->once
+                  ? monitor_run_feed(settings, request, &err)
+                  : feed_run(settings, *request, &(struct feed_status){0}, &err);
+    return ok ? EXIT_SUCCESS : fail(&err);
 }
 
 static int run(const struct settings *settings, int argc, char **argv)

@@ -97,8 +97,10 @@ static void on_error(rd_kafka_t *producer, int code, const char *reason, void *c
 static void on_log(const rd_kafka_t *producer, int level, const char *facility, const char *text)
 {
     (void)producer;
-    bool repeats_on_error = strcmp(facility, "FAIL") == 0;
-    log_write(level <= LOG_WARNING && !repeats_on_error ? LEVEL_WARNING : LEVEL_DEBUG,
+
+    /* on_error() hears of failures too, and the note on a fixed property is not the user's concern. */
+    bool is_noise = strcmp(facility, "FAIL") == 0 || strstr(text, "enable.gapless.guarantee");
+    log_write(level <= LOG_WARNING && !is_noise ? LEVEL_WARNING : LEVEL_DEBUG,
               "librdkafka: %s", text);
 }
 

@@ -1,5 +1,6 @@
 #include "feed/source/journal/keeper.h"
 
+#include "feed/backlog.h"
 #include "feed/source/journal/journal.h"
 
 #include <pthread.h>
@@ -19,6 +20,7 @@ struct journal_keeper {
     PGconn *conn;
     enum journal_visit visit;
     struct error logged; /* a failure that lasts is logged once */
+    struct backlog_report reported;
 };
 
 static bool keep(struct journal_keeper *keeper, struct error *err)
@@ -46,6 +48,8 @@ static int visit(struct journal_keeper *keeper)
     if (!kept && strcmp(err.message, keeper->logged.message) != 0)
         log_failure(configured ? LEVEL_WARNING : LEVEL_DEBUG, "keeping the journal", &err);
     keeper->logged = kept ? (struct error){0} : err;
+    if (keeper->conn && !backlog_report_stopped(keeper->conn, &keeper->reported, &err))
+        log_failure(LEVEL_DEBUG, "looking for stopped feeds", &err);
     if (!configured || PQstatus(keeper->conn) != CONNECTION_OK) {
         PQfinish(keeper->conn);
         keeper->conn = NULL;

@@ -1,0 +1,12 @@
+/*
+ * Serves /metrics, /healthz and /readyz for a feed. A feed blocks, most of all when something is
+ * wrong, so it runs as a job on a worker while this thread runs the event loop. A second worker
+ * measures its backlog, on a connection of its own.
+ */
+#pragma once
+
+#include "feed/feed.h"
+
+/* feed_run(), with ROWCAST_ADMIN_LISTEN served meanwhile. */
+MUST_CHECK bool monitor_run_feed(const struct settings *settings,
+                                 const struct feed_request *request, struct error *err);
