@@ -2,12 +2,15 @@
 // Every time is that of a whole command, start-up and the last fsync included.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
+import { once } from 'node:events';
+import http from 'node:http';
 import path from 'node:path';
+import { KafkaCluster, NatsServer } from '../tests/support/destinations.js';
 import { Feed, apply, caughtUpFeed } from '../tests/support/feed.js';
 import { createDatabase, pgProgram, run, startCluster, tempDir } from '../tests/support/index.js';
 
 const SMOKE = Boolean(process.env.BENCH_SMOKE);
-const ROWS = SMOKE ? 2000 : 1_000_000;
+const ROWS = SMOKE ? 2000 : Number(process.env.BENCH_FEED_ROWS || 1_000_000);
 const JOURNAL_ROWS = ROWS / 10;
 const WRITES = SMOKE ? 16 : 4000;
 const ROWS_PER_TRANSACTION = 100;
@@ -46,11 +49,65 @@ async function feedRate(feed, op, rows) {
   return result;
 }
 
+/** Counts the changes in each request without parsing it, so that the feed is what is measured. */
+async function startWebhook() {
+  let count = 0;
+  const server = http.createServer(async (request, response) => {
+    const body = Buffer.concat(await request.toArray());
+    for (let at = 0; (at = body.indexOf('{"op":"c"', at) + 1); ) count++;
+    response.writeHead(204).end();
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  return {
+    args: ['--to', `http://127.0.0.1:${server.address().port}/`],
+    count: () => count,
+    close: () => server.close(),
+  };
+}
+
+async function startKafka() {
+  const kafka = await KafkaCluster.start();
+  const count = async () => {
+    const lastOfEach = await kafka.messages('shop.public.streamed', '-1');
+    return lastOfEach.reduce((sum, { offset }) => sum + offset + 1, 0);
+  };
+  return { args: kafka.args, count, close: () => kafka.close() };
+}
+
+async function startNats() {
+  const nats = await NatsServer.start();
+  return {
+    args: ['--to', `nats://127.0.0.1:${nats.port}/shop`],
+    count: async () => (await nats.api('STREAM.INFO.shop')).state.messages,
+    close: () => nats.close(),
+  };
+}
+
+const DESTINATIONS = [
+  ["Kafka (librdkafka's mock cluster)", startKafka],
+  ['NATS JetStream, stored in files', startNats],
+  ['a webhook', startWebhook],
+];
+
+/** The destination runs on the same machine, and takes its share of the cores. */
+async function destinationRate(feed, start) {
+  const destination = await start();
+  const result = await rate(ROWS, () => feed.text(...destination.args));
+  assert.equal(await destination.count(), ROWS);
+  await destination.close();
+  await feed.drop();
+  return result;
+}
+
 async function measureWal() {
   await db.query(`CREATE TABLE streamed ${COLUMNS}`);
   const feed = await caughtUpFeed(db, 'wal', 'streamed');
   const slot = await feed.slot();
   await db.query(`SELECT pg_copy_logical_replication_slot($1, 'bare')`, [slot]);
+  const env = { ROWCAST_WEBHOOK_SECRET: `whsec_${btoa('a secret for the benchmark alone')}` };
+  const senders = [];
+  for (const [name, start] of DESTINATIONS)
+    senders.push([name, start, await caughtUpFeed(db, 'wal', 'streamed', env)]);
   await fill('streamed', ROWS);
   const options = [
     ...['--dbname', db.url, '--slot', 'bare', '--start', '--no-loop'],
@@ -62,7 +119,11 @@ async function measureWal() {
   const own = await feedRate(feed, 'c', ROWS);
   await feed.drop();
   await db.query(`SELECT pg_drop_replication_slot('bare')`);
-  return ['WAL feed', own, '`pg_recvlogical` to a file', floor];
+
+  const lines = [['WAL feed', own, '`pg_recvlogical` to a file', floor]];
+  for (const [name, start, sender] of senders)
+    lines.push([`WAL feed to ${name}`, await destinationRate(sender, start), 'WAL feed to a file', own]);
+  return lines;
 }
 
 async function measureSnapshot() {
@@ -127,7 +188,7 @@ function printTable(titles, rows) {
 }
 
 const readers = [
-  await measureWal(),
+  ...(await measureWal()),
   await measureSnapshot(),
   ...(await measureJournal('batched', JOURNAL_ROWS, ROWS_PER_TRANSACTION)),
   ...(await measureJournal('single', JOURNAL_ROWS / 5, 1)),

@@ -1,5 +1,6 @@
 // What is particular to a feed from the WAL.
 import assert from 'node:assert/strict';
+import fs from 'node:fs';
 import { after, before, describe, test } from 'node:test';
 import {
   Feed,
@@ -7,13 +8,18 @@ import {
   assertSameRows,
   caughtUpFeed,
   changesIn,
+  newFile,
   outline,
   parseEvents,
+  readEvents,
   toasted,
   written,
 } from '../support/feed.js';
 import {
   createDatabase,
+  pgProgram,
+  run,
+  sleep,
   startCluster,
   startPgBouncer,
   startProxy,
@@ -227,6 +233,51 @@ describe('a WAL feed', () => {
     await proxy.close();
   });
 
+  test('waits for a lock under SET role, a connection limit and a transaction_timeout', async () => {
+    await db.query('CREATE TABLE guarded (id int PRIMARY KEY); INSERT INTO guarded VALUES (1)');
+    const feeds = [];
+    for (const login of ['switching', 'limited']) {
+      await db.superuser(`CREATE ROLE ${login} LOGIN IN ROLE app_owner`);
+      feeds.push(await caughtUpFeed(db, 'journal', 'guarded'));
+      feeds.at(-1).env.DATABASE_URL = db.url.replace('app_owner', login);
+    }
+    await db.superuser(`ALTER ROLE switching SET role = app_owner`);
+    if (db.cluster.version >= 17) await db.superuser(`ALTER ROLE switching SET transaction_timeout = '2s'`);
+
+    const holder = await db.session();
+    await holder.query('BEGIN; LOCK guarded');
+    const running = feeds.map((feed) => feed.start('--once', '--snapshot', 'guarded'));
+    await until(() => db.value('SELECT count(*) = 2 FROM pg_locks WHERE NOT granted'));
+    await db.superuser('ALTER ROLE limited CONNECTION LIMIT 1');
+    await until(() => /too many connections for role "limited"/.test(db.cluster.log));
+    await sleep(700); // the verdict on both comes 200 ms after the probe
+    await holder.query('COMMIT');
+    for (const one of running) {
+      const { stdout, stderr } = await one.wait();
+      assert.deepEqual(outline(parseEvents(stdout)), ['r 1', 'commit'], stderr);
+    }
+  });
+
+  test("refuses to count as a synchronous standby, at its start and later", async () => {
+    const [table, feed] = await follow();
+    const standbys = async (names) => {
+      await db.superuser(`ALTER SYSTEM SET synchronous_standby_names = '${names}'`);
+      await db.superuser('SELECT pg_reload_conf()');
+    };
+    const running = feed.start();
+    await running.logged(/reads the/);
+    await standbys('*');
+    try {
+      const { code, stderr } = await running.wait();
+      assert.match(stderr, /synchronous_standby_names would count/);
+      assert.equal(code, 1);
+      await feed.fails(/synchronous_standby_names would count/);
+      await new Feed(db, 'wal', table).fails(/synchronous_standby_names would count/);
+    } finally {
+      await standbys('');
+    }
+  });
+
   const tamperings = {
     'a dropped slot': (slot) => `SELECT pg_drop_replication_slot('${slot}')`,
     'a recreated slot': (slot) =>
@@ -267,5 +318,42 @@ describe('a WAL feed', () => {
     });
     await feed.fails(/gap: PostgreSQL has invalidated its slot/);
     assert.equal((await feed.drop()).code, 0);
+  });
+
+  test('goes on from a promoted standby that synchronises slots', async (t) => {
+    if (db.cluster.version < 17) return t.skip('PostgreSQL 17 brought failover slots');
+    const primary = await startCluster();
+    const source = await createDatabase({ cluster: primary, schema: 'CREATE TABLE items (id int PRIMARY KEY)' });
+    await primary.query(`SELECT pg_create_physical_replication_slot('standby', true)`);
+    const standby = await primary.startStandby({
+      primary_conninfo: primary.url(),
+      primary_slot_name: 'standby',
+      hot_standby_feedback: 'on',
+      sync_replication_slots: 'on',
+    });
+    await primary.query(`ALTER SYSTEM SET synchronized_standby_slots = 'standby'`);
+    await primary.query('SELECT pg_reload_conf()');
+
+    const feed = new Feed(source, 'wal', 'items');
+    feed.env.DATABASE_URL = source.url.replace(`:${primary.port}`, `:${primary.port},127.0.0.1:${standby.port}`);
+    const file = newFile();
+    const running = feed.start('--out', file);
+    await running.logged(/reads the/);
+    let count = 0;
+    await until(async () => {
+      await source.query(`INSERT INTO items VALUES (${++count})`);
+      await primary.query('SELECT pg_log_standby_snapshot()');
+      return (await standby.query('SELECT FROM pg_replication_slots WHERE synced AND NOT temporary')).length;
+    });
+    const has = (id) => fs.readFileSync(file, 'utf8').includes(`"key":{"id":${id}}`) || running.assertRunning();
+    await until(() => has(count));
+
+    await primary.crash();
+    await standby.promote();
+    await run(pgProgram('psql'), ['-Xc', `INSERT INTO items VALUES (${++count})`, source.urlFor({ port: standby.port })]);
+    await until(() => has(count));
+    await running.kill();
+    const ids = changesIn(readEvents(file)).map(({ key }) => key.id);
+    assert.deepEqual(ids, Array.from({ length: count }, (_, i) => i + 1));
   });
 });
