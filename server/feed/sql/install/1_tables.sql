@@ -88,7 +88,7 @@ BEGIN
                   ',"key":', to_json(is_key),
                   CASE generated WHEN 's' THEN ',"generated":"stored"'
                                  WHEN 'v' THEN ',"generated":"virtual"' END,
-                  fill, '}');
+                  ',"fill":' || fill, '}');
 END
 $$;
 

@@ -64,7 +64,7 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
         WHEN 'opaque' THEN 'num_nonnulls(%1$s) = 1' END, value)
 $$;
 
--- The members "fill" and "fill_text" of a column in a schema event, each after a comma.
+-- The value of a column's "fill" in a schema event, followed by the member "fill_text" if it needs one.
 CREATE OR REPLACE FUNCTION rowcast.feed_fill(relation oid, number smallint) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET extra_float_digits = 1 SET DateStyle = ISO AS $$
@@ -86,7 +86,7 @@ BEGIN
     EXCEPTION WHEN OTHERS OR assert_failure THEN
         fill := to_json(exact);
     END;
-    RETURN concat(',"fill":', translate(fill, E'\r\n', '  '),
+    RETURN concat(translate(fill, E'\r\n', '  '),
                   CASE WHEN needs_text THEN ',"fill_text":' || to_json(exact) END);
 END
 $$;

@@ -80,6 +80,16 @@ BEGIN
     LOOP
         EXECUTE format('DROP FUNCTION %s', unused);
     END LOOP;
+
+    -- A writer may be in the middle of one of these for as long as any of those triggers is left.
+    FOR unused IN
+        SELECT oid FROM pg_proc
+        WHERE proname IN ('journal_expressions', 'journal_function_sql', 'journal_create_triggers')
+          AND pronamespace = 'rowcast'::regnamespace AND pg_has_role(proowner, 'USAGE')
+          AND to_regproc('rowcast.journal_step') IS NULL
+    LOOP
+        EXECUTE format('DROP ROUTINE %s', unused);
+    END LOOP;
 END
 $$;
 
@@ -163,6 +173,3 @@ BEGIN
     RETURN NOT intact OR known.mode <> mode;
 END
 $$;
-
--- What releases up to 0.2.0 made their triggers with.
-DROP ROUTINE IF EXISTS rowcast.journal_function_sql, rowcast.journal_create_triggers, rowcast.journal_expressions;
