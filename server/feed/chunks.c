@@ -206,22 +206,6 @@ static struct feed_table *next_table(const struct consumer *consumer)
     return NULL;
 }
 
-/* The latest row's key as the next chunk must have it: with text forms where JSON is not exact. */
-static void add_exact_key(struct buf *out, const struct chunk *chunk)
-{
-    struct json_span texts = json_span_of(buf_str(&chunk->key_texts));
-    struct json_cursor cursor = json_span_enter(json_span_of(buf_str(&chunk->key)));
-    char separator = '{';
-    for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
-        struct json_span text = record_find_text(texts, name);
-        if (text.len && !json_span_is_null(value))
-            value = text;
-        buf_printf(out, "%c%.*s:%.*s", separator, (int)name.len, name.at, (int)value.len, value.at);
-        separator = ',';
-    }
-    buf_add_char(out, '}');
-}
-
 /*
  * The commit repeats the progress, for a restart that finds it in the file but not stored. A key
  * that is not UTF-8 would not survive there, so that restart gets one that fits no table.
@@ -234,7 +218,8 @@ static void end_group(const struct chunk *chunk, bool more)
     start_over(table);
     table->snapshot_due = more;
     if (more)
-        add_exact_key(after, chunk);
+        record_add_exact_key(after, json_span_of(buf_str(&chunk->key)),
+                             json_span_of(buf_str(&chunk->key_texts)));
 
     const char *repeated = utf8_is_valid(buf_str(after), after->len) ? buf_str(after) : "{}";
     struct buf progress = {0};

@@ -135,3 +135,17 @@ struct json_span record_find_text(struct json_span texts, struct json_span name)
             return text;
     return (struct json_span){0};
 }
+
+void record_add_exact_key(struct buf *out, struct json_span key, struct json_span texts)
+{
+    struct json_cursor cursor = json_span_enter(key);
+    char separator = '{';
+    for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
+        struct json_span text = record_find_text(texts, name);
+        if (text.len && !json_span_is_null(value))
+            value = text;
+        buf_printf(out, "%c%.*s:%.*s", separator, (int)name.len, name.at, (int)value.len, value.at);
+        separator = ',';
+    }
+    buf_add_char(out, '}');
+}

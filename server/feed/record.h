@@ -36,3 +36,6 @@ MUST_CHECK bool record_parse_raw(struct record *record, struct buf *storage, str
 
 /* The text form of column `name` in a "before_text" or "after_text", if it is there. */
 struct json_span record_find_text(struct json_span texts, struct json_span name);
+
+/* Appends `key` as a snapshot goes on from it: with the text forms where JSON is not exact. */
+void record_add_exact_key(struct buf *out, struct json_span key, struct json_span texts);

@@ -89,9 +89,16 @@ static bool hold_snapshot_row(struct nats *nats, const struct buf *line, struct 
     const char *name = nats->table.data + strlen(nats->table.data) + 1;
     for (size_t i = 0; i < sink->request.table_count; i++) {
         const struct sink_table *table = &sink->request.tables[i];
-        if (strcmp(table->schema, nats->table.data) == 0 && strcmp(table->name, name) == 0)
-            buf_printf(&sink->held_snapshot, "{\"oid\":%" PRIu32 ",\"after\":%.*s}", table->oid,
-                       (int)row.key.len, row.key.at);
+        if (strcmp(table->schema, nats->table.data) != 0 || strcmp(table->name, name) != 0)
+            continue;
+
+        /* A key that may not be UTF-8 cannot be passed on. An empty one starts the table again. */
+        buf_printf(&sink->held_snapshot, "{\"oid\":%" PRIu32 ",\"after\":", table->oid);
+        if (row.raw.len)
+            buf_add_str(&sink->held_snapshot, "{}");
+        else
+            record_add_exact_key(&sink->held_snapshot, row.key, row.after_text);
+        buf_add_char(&sink->held_snapshot, '}');
     }
     return true;
 }
