@@ -23,10 +23,19 @@ int migrate_latest_version(void)
 
 void migrate_add_sql(struct buf *sql, int version)
 {
+    if (version > 0)
+        buf_printf(sql, "%sINSERT INTO rowcast.migrations VALUES (%d) ON CONFLICT DO NOTHING;\n\n",
+                   asset_text("server/db/first_rows.sql"), version);
+
     for (const struct asset *asset = assets; asset->path; asset++)
         if (version_of(asset) > version)
             buf_printf(sql, "%s\nINSERT INTO rowcast.migrations (version) VALUES (%d);\n\n",
                        asset->text, version_of(asset));
+
+    buf_printf(sql,
+               "CREATE OR REPLACE FUNCTION rowcast.schema_version() RETURNS integer\n"
+               "LANGUAGE sql IMMUTABLE AS 'SELECT %d';\n\n",
+               migrate_latest_version());
 }
 
 static bool query_number(PGconn *conn, const char *sql, int *number, struct error *err)
@@ -39,7 +48,16 @@ static bool query_number(PGconn *conn, const char *sql, int *number, struct erro
     return true;
 }
 
-bool migrate_read_version(PGconn *conn, int *version, struct error *err)
+/*
+ * A dump of the schema alone leaves rowcast.migrations empty, so a function has the version too.
+ * Before version 4 there was none, and versions 2 and 3 have the same tables.
+ */
+static const char declared_version_sql[] =
+    "SELECT coalesce((SELECT substring(prosrc FROM '[0-9]+')::int FROM pg_proc"
+    "                 WHERE oid = to_regproc('rowcast.schema_version')),"
+    "                CASE WHEN to_regclass('rowcast.journal') IS NULL THEN 1 ELSE 3 END)";
+
+static bool read_version(PGconn *conn, int *version, bool *has_rows, struct error *err)
 {
     int installed;
     *version = 0;
@@ -51,12 +69,23 @@ bool migrate_read_version(PGconn *conn, int *version, struct error *err)
     if (installed &&
         !query_number(conn, "SELECT max(version) FROM rowcast.migrations", version, err))
         return false;
+
+    *has_rows = *version > 0;
+    if (installed && !*has_rows && !query_number(conn, declared_version_sql, version, err))
+        return false;
+
     if (*version > migrate_latest_version())
         return error_set(err, ERR_UNSUPPORTED, "upgrade Rowcast",
                          "schema rowcast is at version %d, from a newer Rowcast; Rowcast %s knows "
                          "versions up to %d",
                          *version, ROWCAST_VERSION, migrate_latest_version());
     return true;
+}
+
+bool migrate_read_version(PGconn *conn, int *version, struct error *err)
+{
+    bool has_rows;
+    return read_version(conn, version, &has_rows, err);
 }
 
 /* Any login can take the lock, and a server that waits for it notices no change to the schema. */
@@ -89,9 +118,10 @@ static bool apply_and_commit(PGconn *conn, struct error *err)
 bool migrate(PGconn *conn, struct error *err)
 {
     int version;
-    if (!migrate_read_version(conn, &version, err))
+    bool has_rows;
+    if (!read_version(conn, &version, &has_rows, err))
         return false;
-    if (version == migrate_latest_version())
+    if (has_rows && version == migrate_latest_version())
         return true;
     if (migrate_begin(conn, err) && apply_and_commit(conn, err))
         return true;

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { listenTo, ownDatabase, triggeredTables } from '../support/capture.js';
-import { Feed } from '../support/feed.js';
+import { Feed, outline } from '../support/feed.js';
 import {
   MODES,
   alice,
@@ -28,6 +28,14 @@ async function ownCluster(t, settings) {
   const own = await ownDatabase(t, { schema, cluster });
   t.after(() => cluster.crash());
   return { cluster, ...own };
+}
+
+async function restoredCopy(t, db, option) {
+  const copy = await createDatabase();
+  t.after(() => copy.close());
+  const restore = `"$0" ${option} -N auth "$2" | "$1" --quiet --set ON_ERROR_STOP=1 "$3"`;
+  await run('sh', ['-c', restore, pgProgram('pg_dump'), pgProgram('psql'), db.url, copy.url]);
+  return copy;
 }
 
 async function set(cluster, name, value) {
@@ -166,15 +174,27 @@ describe('other databases than the one that was served', { concurrency: true }, 
     const { db, serve } = await ownDatabase(t, { schema: helpers + helpers + notes });
     await (await serve({ ROWCAST_TABLES: 'notes' })).stop();
 
-    const copy = await createDatabase();
-    t.after(() => copy.close());
-    const restore = `"$0" -x -N auth "$2" | "$1" --quiet --set ON_ERROR_STOP=1 "$3"`;
-    await run('sh', ['-c', restore, pgProgram('pg_dump'), pgProgram('psql'), db.url, copy.url]);
+    const copy = await restoredCopy(t, db, '--no-privileges');
     await copy.query(`GRANT ALL ON notes TO authenticated; ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
                       CREATE POLICY own ON notes USING (author = rowcast.uid())`);
     const server = await serve({ ROWCAST_TABLES: 'notes' }, { on: copy });
     assert.equal((await server.rest('POST', 'notes', { as: alice, body: { id: 1 } })).status, 201);
     assert.deepEqual(await copy.selectAs(alice, 'SELECT rowcast.uid()'), [{ uid: alice.sub }]);
+  });
+
+  test('Rowcast and a feed start on a restored dump of the schema alone', async (t) => {
+    const { db, serve } = await ownDatabase(t, { schema });
+    const journaled = { ...env, ROWCAST_JOURNAL: 't' };
+    await (await serve(journaled)).stop();
+    const copy = await restoredCopy(t, db, '--schema-only');
+    await copy.query('INSERT INTO t VALUES (1)');
+
+    const rows = await watch(await serve(journaled, { on: copy }));
+    const feed = new Feed(copy, 'journal', 't');
+    assert.deepEqual(outline(await feed.events()), ['r 1', 'commit']);
+    await copy.query('INSERT INTO t VALUES (2)');
+    await rows.becomes([{ id: 1 }, { id: 2 }]);
+    assert.deepEqual(outline(await feed.events()), ['c 2', 'commit']);
   });
 
   test('a capture function that was given to another role fails no write, and is taken back', async (t) => {
