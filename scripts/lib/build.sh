@@ -4,7 +4,23 @@
 install_build_packages() {
     install_packages gcc libc6-dev cmake ninja-build pkgconf libpq-dev libwebsockets-dev libev-dev \
         libwebsockets-evlib-ev libjansson-dev uthash-dev libconfuse-dev libssl-dev \
-        libcurl4-openssl-dev libxxhash-dev libpg-query-dev librdkafka-dev libnats-dev
+        libcurl4-openssl-dev libxxhash-dev libpg-query-dev librdkafka-dev libnats-dev zlib1g-dev
+    install_llhttp
+}
+
+# Where there is no libllhttp-dev, as on Debian 12, cmake/llhttp.cmake downloads node-llhttp.
+install_llhttp() {
+    if ! command -v apt-get >/dev/null; then
+        install_packages libllhttp-dev
+        return
+    fi
+    if is_installed libllhttp-dev || is_installed node-llhttp; then
+        return
+    fi
+    apt-cache show node-llhttp &>/dev/null || quietly as_root apt-get update
+    if apt-cache show libllhttp-dev 2>/dev/null | grep '^Version' >/dev/null; then
+        install_packages libllhttp-dev
+    fi
 }
 
 # configure FOLDER [CMAKE_OPTION...]

@@ -52,6 +52,7 @@ struct settings {
     const char *tls_cert;
     const char *tls_key;
     struct text_list allowed_origins;
+    struct text_list trusted_proxies;
     const char *web_root;
     long ping_interval_ms;
     long drain_timeout_ms;

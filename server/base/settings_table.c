@@ -35,6 +35,8 @@ const struct setting setting_table[] = {
     {"ROWCAST_ALLOWED_ORIGINS", FIELD(LIST, allowed_origins),
      .example = "https://app.example.com, http://localhost:5173",
      .help = "Origins whose pages may connect. Unset allows all."},
+    {"ROWCAST_TRUSTED_PROXIES", FIELD(LIST, trusted_proxies), .example = "10.0.0.0/8, ::1",
+     .help = "Addresses and CIDR ranges of the proxies whose X-Forwarded-For is believed."},
     {"ROWCAST_WEB_ROOT", FIELD(TEXT, web_root), .example = "/srv/app",
      .help = "A folder of static files to serve on the address for clients."},
     {"ROWCAST_PING_INTERVAL", FIELD(DURATION, ping_interval_ms), .fallback = "25s",

@@ -75,7 +75,7 @@ struct http_server *http_server_new(struct ev_loop *loop, const struct settings 
     ev_timer_init(&server->drain_deadline, on_drain_deadline,
                   (double)settings->drain_timeout_ms / 1000, 0);
 
-    bool usable = trusted_proxies_parse(&server->trusted_proxies, &(struct text_list){0}, err);
+    bool usable = trusted_proxies_parse(&server->trusted_proxies, &settings->trusted_proxies, err);
     if (usable && settings->tls_cert) {
         server->tls = tls_context_new(settings->tls_cert, settings->tls_key, err);
         usable = server->tls != NULL;

@@ -144,7 +144,7 @@ withServer('HTTP', { schema, env }, (app) => {
     await raw.gets(/\[\{"id":54\}\]$/);
   });
 
-  test('a URL holds 2,000 UUIDs, and one past the limit gets an error that a page can read', async () => {
+  test('a URL holds 2,000 UUIDs, and a page can read the error past the limit', async () => {
     const ids = Array.from({ length: 8000 }, () => randomUUID());
     await app.db.query('INSERT INTO things VALUES ($1)', [ids[1999]]);
     const find = (count) =>
@@ -152,7 +152,10 @@ withServer('HTTP', { schema, env }, (app) => {
     assert.deepEqual((await find(2000)).json, [{ id: ids[1999] }]);
 
     const headers = { cookie: 'x'.repeat(70_000) };
-    const refusals = { 414: await find(8000), 431: await app.server.rest('GET', 'things', { headers }) };
+    const refusals = {
+      414: await find(8000),
+      431: await app.server.rest('GET', 'things', { headers }),
+    };
     for (const [status, response] of Object.entries(refusals)) {
       assert.deepEqual([response.status, response.json.code], [+status, 'message_too_large']);
       assert.equal(response.headers.get('access-control-allow-origin'), '*');
@@ -163,7 +166,8 @@ withServer('HTTP', { schema, env }, (app) => {
   test('large responses are gzipped for clients that ask', async (t) => {
     const get = async (path, encoding, method = 'GET') => {
       const headers = { 'accept-encoding': encoding };
-      const [response] = await once(http.get(app.server.url + path, { headers, method }), 'response');
+      const request = http.get(app.server.url + path, { headers, method });
+      const [response] = await once(request, 'response');
       return { ...response.headers, body: Buffer.concat(await response.toArray()) };
     };
     const packed = await get('/sub/app%20one.JS', 'br, GZIP;q=0.5');
@@ -172,7 +176,8 @@ withServer('HTTP', { schema, env }, (app) => {
     assert.equal(String(zlib.gunzipSync(packed.body)), 'x'.repeat(3_000_000));
 
     // So many at once are more than the server compresses in a turn.
-    for (const { body } of await Promise.all(Array.from({ length: 12 }, () => get('/noise.txt', 'gzip'))))
+    const crowd = Array.from({ length: 12 }, () => get('/noise.txt', 'gzip'));
+    for (const { body } of await Promise.all(crowd))
       assert.equal(String(zlib.gunzipSync(body)), noise);
     for (const encoding of ['identity', 'gzip;q=0, *', 'x-gzip-not'])
       assert.equal(String((await get('/noise.txt', encoding)).body), noise);
@@ -289,7 +294,13 @@ withServer('HTTP', { schema, env }, (app) => {
 
   test('a websocket handshake is checked', async (t) => {
     const shake = (version, key) =>
-      head('GET /live/v1', 'Upgrade: WebSocket', 'Connection: keep-alive, Upgrade', `Sec-WebSocket-Version: ${version}`, `Sec-WebSocket-Key: ${key}`);
+      head(
+        'GET /live/v1',
+        'Upgrade: WebSocket',
+        'Connection: keep-alive, Upgrade',
+        `Sec-WebSocket-Version: ${version}`,
+        `Sec-WebSocket-Key: ${key}`,
+      );
     const key = 'dGhlIHNhbXBsZSBub25jZQ==';
     await connect(t, app.server, shake(8, key)).gets(/^\S+ 426 .*Version: 13/s);
     await connect(t, app.server, shake(13, 'short')).gets(/^\S+ 400 .*Key/s);
@@ -413,8 +424,17 @@ withServer('HTTP', { schema, env }, (app) => {
     socket.send(JSON.stringify({ type: 'subscribe', id: 'a', query: 'words?id=eq.5' }));
     await until(() => messages.length === 2);
     assert.deepEqual(messages[1].rows[0].row, JSON.parse(row));
+    // What a paused client cannot take waits for it, and a pong finds its place in between.
+    const ids = Array.from({ length: 12 }, (_, i) => `big${i}`);
+    socket.pause();
+    for (const id of ids)
+      socket.send(JSON.stringify({ type: 'subscribe', id, query: 'words?id=eq.5' }));
+    await until(async () => (await server.metrics()).queued_bytes > 1_000_000);
     socket.ping('there?');
+    socket.resume();
     assert.equal(String((await once(socket, 'pong'))[0]), 'there?');
+    await until(() => messages.length === 2 + ids.length);
+    assert.deepEqual(messages.at(-1).rows, messages[1].rows);
 
     // However a socket ends, its connection and its relay go with it.
     const endings = [
@@ -444,7 +464,12 @@ withServer('HTTP', { schema, env }, (app) => {
     const taken = await failedStart({ ROWCAST_LISTEN: app.server.env.ROWCAST_LISTEN });
     assert.equal(taken.code, 1);
     assert.match(taken.stderr, /ROWCAST_LISTEN: cannot listen on .*already in use/);
-    const wrong = { DATABASE_URL: '', ROWCAST_TABLES: '', ROWCAST_WEB_ROOT: `${folder}/none` };
+    const wrong = {
+      DATABASE_URL: '',
+      ROWCAST_TABLES: '',
+      ROWCAST_WEB_ROOT: `${folder}/none`,
+      ROWCAST_TRUSTED_PROXIES: '10.0.0.0/8, proxy.example',
+    };
     for (const [name, value] of Object.entries(wrong)) {
       const { code, stderr } = await failedStart({ [name]: value });
       assert.equal(code, 2);
