@@ -98,10 +98,11 @@ static void on_log(const rd_kafka_t *producer, int level, const char *facility, 
 {
     (void)producer;
 
-    /* on_error() hears of failures too, and the note on a fixed property is not the user's concern. */
+    /* on_error() hears of failures too, and the note on a fixed property is not the user's concern.
+     */
     bool is_noise = strcmp(facility, "FAIL") == 0 || strstr(text, "enable.gapless.guarantee");
-    log_write(level <= LOG_WARNING && !is_noise ? LEVEL_WARNING : LEVEL_DEBUG,
-              "librdkafka: %s", text);
+    log_write(level <= LOG_WARNING && !is_noise ? LEVEL_WARNING : LEVEL_DEBUG, "librdkafka: %s",
+              text);
 }
 
 static bool set_property(rd_kafka_conf_t *conf, struct property property, struct error *err)

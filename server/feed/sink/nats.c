@@ -43,6 +43,7 @@ struct nats {
     size_t acknowledged, sent; /* counts of `messages`; those between are the window */
     size_t window_limit;
     uint64_t visits;
+    bool was_refused; /* so others add or remove messages, and remembered sequences are no good */
 
     struct buf table, id, previous_id;
 };
@@ -174,20 +175,33 @@ static natsStatus publish(struct nats *nats, const struct message *message, cons
     return status;
 }
 
+/* Asking is slow: the server reads the end of the stream back from its files. */
+static bool find_last_sequence(struct nats *nats, const struct subject_route *route,
+                               uint64_t *sequence, struct error *err)
+{
+    *sequence = route->last_sequence;
+    if (*sequence && !nats->was_refused)
+        return true;
+
+    struct last_message last;
+    if (!jetstream_last_message(&nats->jetstream, route->stream, route->subject, &last, NULL, err))
+        return false;
+    *sequence = last.sequence;
+    return !last.position.source || last.sequence <= route->stream->known_sequence ||
+           error_set(err, ERR_UNAVAILABLE, NULL,
+                     "%s has stored messages from an earlier connection", nats->sink.name);
+}
+
 static bool send_window(struct nats *nats, struct error *err)
 {
     assert(nats->sent == nats->acknowledged && nats->sent < nats->messages.count);
     const struct message *first = &nats->messages.items[nats->sent];
-    struct last_message last;
-    if (!jetstream_last_message(&nats->jetstream, first->route->stream, first->route->subject,
-                                &last, NULL, err))
+    uint64_t last_sequence;
+    if (!find_last_sequence(nats, first->route, &last_sequence, err))
         return false;
-    if (last.position.source && last.sequence > first->route->stream->known_sequence)
-        return error_set(err, ERR_UNAVAILABLE, NULL,
-                         "%s has stored messages from an earlier connection", nats->sink.name);
 
     char sequence[24];
-    (void)snprintf(sequence, sizeof sequence, "%" PRIu64, last.sequence);
+    (void)snprintf(sequence, sizeof sequence, "%" PRIu64, last_sequence);
     size_t end = window_end(nats);
     natsStatus status =
         publish(nats, first, "Nats-Expected-Last-Subject-Sequence", sequence, ++nats->sent == end);
@@ -252,6 +266,7 @@ static bool rewind_window(struct nats *nats, struct error *err)
 static bool take_refusal(struct nats *nats, struct json_span error, struct error *err)
 {
     size_t code = json_span_size(json_span_member(error, "err_code"));
+    nats->was_refused = true;
     if (nats->sent - nats->acknowledged > 1)
         return rewind_window(nats, err);
 
@@ -269,6 +284,22 @@ static bool take_refusal(struct nats *nats, struct json_span error, struct error
                      (int)description.len, description.len ? description.at : "");
 }
 
+/* The window's messages are next to each other in the stream, and the last has `sequence`. */
+static void take_ack(struct nats *nats, uint64_t sequence)
+{
+    struct stream *stream = nats->messages.items[nats->acknowledged].route->stream;
+    if (sequence > stream->known_sequence)
+        stream->known_sequence = sequence;
+    while (nats->acknowledged < nats->sent) {
+        struct subject_route *route = nats->messages.items[nats->acknowledged++].route;
+        route->last_sequence = sequence - (nats->sent - nats->acknowledged);
+    }
+
+    if (nats->window_limit < LARGEST_WINDOW)
+        nats->window_limit *= 2;
+    sink_note_delivery(&nats->sink);
+}
+
 /* Waits for the outcome of the window. Afterwards none is under way. */
 static bool finish_window(struct nats *nats, struct error *err)
 {
@@ -280,17 +311,10 @@ static bool finish_window(struct nats *nats, struct error *err)
     struct json_span error = json_span_member(answer, "error");
     uint64_t sequence = json_span_size(json_span_member(answer, "seq"));
     bool ok = true;
-    if (error.len || !sequence) {
+    if (error.len || !sequence)
         ok = take_refusal(nats, error, err);
-    } else {
-        struct stream *stream = nats->messages.items[nats->acknowledged].route->stream;
-        if (sequence > stream->known_sequence)
-            stream->known_sequence = sequence;
-        nats->acknowledged = nats->sent;
-        if (nats->window_limit < LARGEST_WINDOW)
-            nats->window_limit *= 2;
-        sink_note_delivery(&nats->sink);
-    }
+    else
+        take_ack(nats, sequence);
 
     natsMsg_Destroy(ack);
     assert(!ok || nats->sent == nats->acknowledged);
