@@ -105,6 +105,38 @@ const struct setting setting_table[] = {
     {"ROWCAST_JOURNAL_MAX_BYTES", FIELD(BYTES, journal_max_bytes), .fallback = "10GB",
      .help = "How large the journal may grow before its oldest changes go, needed or not."},
 
+    {"ROWCAST_WEBHOOK_SECRET", FIELD(PASSWORD, webhook_secret), .section = "Feed destinations",
+     .example = "${WEBHOOK_SECRET}",
+     .help = "Required for a webhook. Signs its requests: `whsec_` and base64."},
+    {"ROWCAST_WEBHOOK_AUTHORIZATION", FIELD(PASSWORD, webhook_authorization),
+     .example = "Bearer ${WEBHOOK_TOKEN}", .help = "A webhook's `Authorization` header."},
+    {"ROWCAST_WEBHOOK_TLS_CA", FIELD(TEXT, webhook_tls.ca), .example = "/etc/rowcast/ca.pem",
+     .help = "PEM authorities to trust for a webhook, in place of the system's."},
+    {"ROWCAST_WEBHOOK_TLS_CERT", FIELD(TEXT, webhook_tls.cert),
+     .example = "/etc/rowcast/client.pem", .help = "PEM client certificate for a webhook."},
+    {"ROWCAST_WEBHOOK_TLS_KEY", FIELD(TEXT, webhook_tls.key), .example = "/etc/rowcast/client.key",
+     .help = "PEM private key of that certificate."},
+    {"ROWCAST_KAFKA_PROPERTIES", FIELD(PASSWORD, kafka_properties),
+     .example = "security.protocol=ssl",
+     .help = "librdkafka's properties, such as those for SASL and TLS: one `name=value` a line."},
+    {"ROWCAST_TARGET_PASSWORD", FIELD(PASSWORD, target_password), .example = "${TARGET_PASSWORD}",
+     .help = "Password for the database that `feed --to` names."},
+
+    {"ROWCAST_NATS_USER", FIELD(TEXT, nats_user), .section = "NATS", .example = "rowcast",
+     .help = "User name for NATS."},
+    {"ROWCAST_NATS_PASSWORD", FIELD(PASSWORD, nats_password), .example = "${NATS_PASSWORD}",
+     .help = "That user's password."},
+    {"ROWCAST_NATS_TOKEN", FIELD(PASSWORD, nats_token), .example = "${NATS_TOKEN}",
+     .help = "Token for NATS, in place of a user."},
+    {"ROWCAST_NATS_CREDENTIALS", FIELD(TEXT, nats_credentials),
+     .example = "/etc/rowcast/nats.creds", .help = "A `.creds` file with a user's JWT and seed."},
+    {"ROWCAST_NATS_TLS_CA", FIELD(TEXT, nats_tls.ca), .example = "/etc/rowcast/ca.pem",
+     .help = "PEM authorities to trust for NATS. With it, TLS is required."},
+    {"ROWCAST_NATS_TLS_CERT", FIELD(TEXT, nats_tls.cert), .example = "/etc/rowcast/client.pem",
+     .help = "PEM client certificate for NATS."},
+    {"ROWCAST_NATS_TLS_KEY", FIELD(TEXT, nats_tls.key), .example = "/etc/rowcast/client.key",
+     .help = "PEM private key of that certificate."},
+
     {"ROWCAST_LOG_LEVEL", FIELD(CHOICE, log_level), .section = "Logs",
      CHOICES("debug", "info", "warning", "error"), .fallback = "info",
      .help = "The least level that is written: `debug`, `info`, `warning` or `error`."},
@@ -115,5 +147,6 @@ const struct setting setting_table[] = {
 
 bool setting_is_secret(const struct setting *setting)
 {
-    return setting->kind == SETTING_SECRET || setting->kind == SETTING_DATABASE_URL;
+    return setting->kind == SETTING_SECRET || setting->kind == SETTING_PASSWORD ||
+           setting->kind == SETTING_DATABASE_URL;
 }

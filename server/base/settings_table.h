@@ -7,6 +7,7 @@
 enum setting_kind {
     SETTING_TEXT,
     SETTING_SECRET,
+    SETTING_PASSWORD, /* a secret that another system has chosen, so of any length */
     SETTING_DATABASE_URL,
     SETTING_ADDRESS,
     SETTING_CHOICE,
