@@ -18,7 +18,7 @@ add_custom_command(
   OUTPUT assets.c
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${PROJECT_BINARY_DIR}/assets.c "-DASSETS=${assets}"
           -P cmake/embed.cmake
-  DEPENDS ${assets} cmake/embed.cmake
+  DEPENDS ${assets} cmake/embed.cmake server/db/locks.h
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   VERBATIM)
 

@@ -1,21 +1,12 @@
 #include "base/worker.h"
 
-#include "base/mem.h"
-
 #include <utlist.h>
 
-static void *run_first(void *context)
+static void run_first(struct thread *thread, void *context)
 {
+    (void)thread;
     struct worker *worker = context;
     worker->jobs->run(worker->jobs);
-    ev_async_send(worker->loop, &worker->finished);
-    return NULL;
-}
-
-static void start_first(struct worker *worker)
-{
-    if (pthread_create(&worker->thread, NULL, run_first, worker) != 0)
-        abort();
 }
 
 static struct job *take_first(struct worker *worker)
@@ -25,29 +16,26 @@ static struct job *take_first(struct worker *worker)
     return job;
 }
 
-static void on_finished(struct ev_loop *loop, ev_async *finished, int events)
+static void on_done(void *context)
 {
-    (void)loop, (void)events;
-    struct worker *worker = CONTAINER_OF(finished, struct worker, finished);
-    pthread_join(worker->thread, NULL);
+    struct worker *worker = context;
+    thread_join(worker->thread);
     struct job *job = take_first(worker);
+
     if (worker->jobs)
-        start_first(worker);
+        worker->thread = thread_start_for_loop(worker->loop, run_first, on_done, worker);
     job->on_done(job, false);
 }
 
 void worker_init(struct worker *worker, struct ev_loop *loop)
 {
     *worker = (struct worker){.loop = loop};
-    ev_async_init(&worker->finished, on_finished);
-    ev_async_start(loop, &worker->finished);
 }
 
 void worker_fini(struct worker *worker)
 {
     if (worker->jobs)
-        pthread_join(worker->thread, NULL);
-    ev_async_stop(worker->loop, &worker->finished);
+        thread_join(worker->thread);
     while (worker->jobs) {
         struct job *job = take_first(worker);
         job->on_done(job, true);
@@ -58,5 +46,5 @@ void worker_submit(struct worker *worker, struct job *job)
 {
     DL_APPEND(worker->jobs, job);
     if (worker->jobs == job)
-        start_first(worker);
+        worker->thread = thread_start_for_loop(worker->loop, run_first, on_done, worker);
 }

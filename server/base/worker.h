@@ -1,9 +1,7 @@
 /* Runs jobs that would block the event loop on a thread, one at a time and in order. */
 #pragma once
 
-#include <ev.h>
-#include <pthread.h>
-#include <stdbool.h>
+#include "base/thread.h"
 
 /* Embed one in what the job works on, which is the thread's until `on_done`. */
 struct job {
@@ -16,8 +14,7 @@ struct job {
 struct worker {
     struct ev_loop *loop;
     struct job *jobs; /* the first is running */
-    pthread_t thread;
-    ev_async finished;
+    struct thread *thread;
 };
 
 void worker_init(struct worker *worker, struct ev_loop *loop);

@@ -12,7 +12,7 @@
 #pragma once
 
 #include "cdc/announcement.h"
-#include "cdc/snapshot.h"
+#include "db/snapshot.h"
 
 enum { MAX_BACKLOG_BYTES = 64 << 20 };
 

@@ -1,7 +1,8 @@
 #include "cdc/channel.h"
 
+#include "db/locks.h"
 #include "base/asset.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 #include "db/values.h"
 
 #include <stdio.h>
@@ -215,7 +216,7 @@ static void on_ready(void *context)
 {
     struct channel *channel = context;
     char lock[80];
-    snprintf(lock, sizeof lock, "select pg_catalog.pg_advisory_lock_shared(1919907684, %d)",
+    snprintf(lock, sizeof lock, "select pg_catalog.pg_advisory_lock_shared(" LOCK_INSTANCES ", %d)",
              channel->instance_id);
     db_send_sql(channel->conn, "LISTEN " CHANNEL_MARKS);
     db_send_sql(channel->conn, lock);

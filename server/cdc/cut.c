@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/metrics.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 
 #include <assert.h>
 

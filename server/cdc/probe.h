@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 enum { PROBE_TIMEOUT_MS = 3000 };
 

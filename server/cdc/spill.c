@@ -1,5 +1,6 @@
 #include "cdc/spill.h"
 
+#include "db/locks.h"
 #include "base/asset.h"
 #include "base/clock.h"
 #include "base/metrics.h"
@@ -260,7 +261,7 @@ struct spill *spill_new(struct ev_loop *loop, struct db_conn *conn,
                             .pause_ms = FAST_POLL_MS,
                             .lease_horizon = NOT_YET_KNOWN};
     ev_timer_init(&spill->next_poll, on_poll_due, 0, 0);
-    db_send_sql(conn, "select pg_advisory_lock_shared(1919907683, 4)");
+    db_send_sql(conn, "select pg_advisory_lock_shared(" LOCK_LISTENING ")");
     return spill;
 }
 

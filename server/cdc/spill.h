@@ -16,7 +16,7 @@
 #pragma once
 
 #include "cdc/announcement.h"
-#include "cdc/snapshot.h"
+#include "db/snapshot.h"
 #include "db/conn.h"
 
 /* A row is pruned no sooner than this after its commit. */

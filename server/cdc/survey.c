@@ -3,7 +3,7 @@
 #include "base/asset.h"
 #include "base/clock.h"
 #include "cdc/spill.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 #include "query/reach.h"
 
 void survey_fini(struct survey *survey)

@@ -21,11 +21,10 @@ bool grants_mend(PGconn *conn, const struct settings *settings, struct error *er
 {
     struct buf sql = {0};
     grants_add_sql(&sql, settings);
-    buf_add_str(&sql, "SET LOCAL synchronous_commit = off; COMMIT");
+    buf_add_str(&sql, "SET LOCAL synchronous_commit = off");
 
-    bool mended = migrate_begin(conn, err) && db_run(conn, sql.data, err);
-    if (!mended)
-        db_rollback(conn);
+    bool ran = migrate_begin(conn, err) && db_run(conn, sql.data, err);
+    bool mended = db_transaction_end(conn, ran, err);
     buf_fini(&sql);
     return mended;
 }

@@ -9,7 +9,7 @@
 
 #include "base/buf.h"
 #include "base/settings.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 /* Blocks. Does nothing for a login that does not own the schema. */
 MUST_CHECK bool grants_mend(PGconn *conn, const struct settings *settings, struct error *err);

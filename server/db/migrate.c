@@ -1,5 +1,6 @@
 #include "db/migrate.h"
 
+#include "db/locks.h"
 #include "base/asset.h"
 #include "base/text.h"
 
@@ -97,8 +98,17 @@ bool migrate_begin(PGconn *conn, struct error *err)
         return true;
     if (err->code == ERR_TABLE_LOCKED)
         error_fill(err, ERR_UNAVAILABLE, "find it in pg_locks, and end it if it is not at work",
-                   "another session holds Rowcast's advisory lock (1919907683, 1)");
+                   "another session holds Rowcast's advisory lock (" LOCK_SCHEMA ")");
     return false;
+}
+
+PGresult *migrate_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
+                        struct error *err)
+{
+    bool begun =
+        db_transaction_begin_with(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
+    PGresult *result = begun ? db_query(conn, sql, param_count, params, err) : NULL;
+    return db_transaction_end_with(conn, result, err);
 }
 
 /* Another process may have migrated while this one waited for the lock. */

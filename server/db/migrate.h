@@ -5,16 +5,21 @@
  */
 #pragma once
 
+#include "db/locks.h"
 #include "base/buf.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
-#define MIGRATE_LOCK_SQL "SELECT pg_advisory_xact_lock(1919907683, 1); "
+#define MIGRATE_LOCK_SQL "SELECT pg_advisory_xact_lock(" LOCK_SCHEMA "); "
 
 /* Begins a transaction that has the lock which every change to Rowcast's objects takes. */
 #define MIGRATE_BEGIN_SQL DB_BEGIN_PINNED_SQL MIGRATE_LOCK_SQL
 
 /* The same, giving up with ERR_UNAVAILABLE after a few seconds. Roll back if it fails. */
 MUST_CHECK bool migrate_begin(PGconn *conn, struct error *err);
+
+/* One statement of DDL under that lock. It gives way to a busy table with ERR_TABLE_LOCKED. */
+MUST_CHECK PGresult *migrate_query(PGconn *conn, const char *sql, int param_count,
+                                   const char *const *params, struct error *err);
 
 /* Fails with ERR_UNSUPPORTED for a schema from a newer Rowcast. */
 MUST_CHECK bool migrate(PGconn *conn, struct error *err);

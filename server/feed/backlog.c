@@ -3,7 +3,7 @@
 #include "base/asset.h"
 #include "base/buf.h"
 #include "base/log.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 #include <inttypes.h>
 
@@ -19,7 +19,7 @@ static PGresult *select_consumers(PGconn *db, const char *condition, const char 
                "SELECT name, lag, retained FROM (%s) roster (name, source, state, lag, retained)"
                " WHERE retained IS NOT NULL AND %s ORDER BY retained DESC",
                asset_text("server/feed/sql/roster.sql"), condition);
-    PGresult *rows = session_query(db, sql.data, PARAMS(param), err);
+    PGresult *rows = db_query_pinned(db, sql.data, PARAMS(param), err);
     buf_fini(&sql);
     return rows;
 }
@@ -36,7 +36,7 @@ bool backlog_measure(PGconn *db, const char *name, struct backlog *backlog, stru
 bool backlog_report_stopped(PGconn *db, struct backlog_report *reported, struct error *err)
 {
     /* Most databases have no feed, and perhaps none of its tables. */
-    PGresult *slots = session_query(db,
+    PGresult *slots = db_query_pinned(db,
                                     "SELECT FROM pg_replication_slots WHERE NOT active"
                                     " AND starts_with(slot_name, 'rowcast_feed_')"
                                     " AND database = current_database()",

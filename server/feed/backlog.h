@@ -1,7 +1,7 @@
 /* How much PostgreSQL keeps for consumers, for those who watch over it. Both calls block. */
 #pragma once
 
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 struct backlog {
     int64_t lag_bytes;      /* of WAL or journal that the consumer has not stored a position after */

@@ -166,7 +166,7 @@ static bool read_rows(struct chunk *chunk, select_fn *add_select, struct error *
     add_keys(&sql, chunk->plan, &chunk->reading->table->snapshot_after);
     buf_add_str(&sql, ") ");
     add_select(&sql, chunk);
-    bool ok = session_copy(chunk->reading->reader, sql.data, on_row, chunk, err);
+    bool ok = db_copy(chunk->reading->reader, sql.data, on_row, chunk, err);
     buf_fini(&sql);
     return ok;
 }
@@ -279,11 +279,11 @@ static bool write_chunk(struct chunk *chunk, struct error *err)
 
 static bool read_chunk(struct reading *reading, struct error *err)
 {
-    if (!session_run(reading->reader, "SELECT rowcast.feed_pin_spelling()", err))
+    if (!db_run(reading->reader, "SELECT rowcast.feed_pin_spelling()", err))
         return false;
     struct chunk chunk = {
         .reading = reading,
-        .plan = session_query(reading->reader, asset_text("server/feed/sql/chunk_plan.sql"),
+        .plan = db_query_pinned(reading->reader, asset_text("server/feed/sql/chunk_plan.sql"),
                               PARAMS(number_text(reading->table->oid).text), err),
     };
     if (!chunk.plan)
@@ -301,13 +301,13 @@ static bool read_chunk(struct reading *reading, struct error *err)
 /* The lock comes before the snapshot: a table that is rewritten after one looks empty to it. */
 static bool lock_table(struct reading *reading, struct error *err)
 {
-    PGresult *lock = session_query(
+    PGresult *lock = db_query_pinned(
         reading->reader, "SELECT format('LOCK %s IN ACCESS SHARE MODE', $1::oid::regclass)",
         PARAMS(number_text(reading->table->oid).text), err);
     bool ok =
         lock &&
-        session_begin_with(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
-        session_run(reading->reader, PQgetvalue(lock, 0, 0), err);
+        db_transaction_begin_with(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
+        db_run(reading->reader, PQgetvalue(lock, 0, 0), err);
     PQclear(lock);
     return ok;
 }
@@ -340,7 +340,7 @@ static bool take_chunk(struct reading *reading, struct error *err)
     bool ok = lock_table(reading, err) && source_catch_up(source, reading->reader, oid, err);
     reading->caught_up_us = clock_us();
     bool taken = ok && cut_will_do(reading);
-    ok = session_end(reading->reader, ok && (!taken || read_chunk(reading, err)), err);
+    ok = db_transaction_end(reading->reader, ok && (!taken || read_chunk(reading, err)), err);
     source->consumer->output.holding = false;
     return ok && (!taken || source_store(source, err));
 }

@@ -20,7 +20,7 @@ bool consumer_connect(struct consumer *consumer, const struct settings *settings
 bool consumer_try_lock(struct consumer *consumer, bool *locked, struct error *err)
 {
     PGresult *result =
-        session_query(consumer->direct, asset_text("server/feed/sql/consumer_lock.sql"),
+        db_query_pinned(consumer->direct, asset_text("server/feed/sql/consumer_lock.sql"),
                       PARAMS(consumer->name), err);
     *locked = result && db_flag(result, 0, 0);
     return db_ok(result);
@@ -47,7 +47,7 @@ bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, 
     bool wal = source_if_new == SOURCE_WAL;
     consumer->holder = number_text((int64_t)random_u64());
     PGresult *row =
-        session_query(consumer->db, asset_text("server/feed/sql/consumer_load.sql"),
+        db_query_pinned(consumer->db, asset_text("server/feed/sql/consumer_load.sql"),
                       PARAMS(consumer->name, wal ? "wal" : "journal",
                              wal ? new_slot_name(consumer) : NULL, consumer->holder.text),
                       err);
@@ -78,7 +78,7 @@ bool consumer_adopt_chunk(struct consumer *consumer, const struct position *posi
     struct buf chunk = {0};
     char *json = mem_strndup(progress.at, progress.len);
     consumer->last_chunk = *position;
-    bool ok = db_ok(session_query(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
+    bool ok = db_ok(db_query_pinned(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
                                   PARAMS(consumer->name, spell(&chunk, position), json), err));
     free(json);
     buf_fini(&chunk);
@@ -113,7 +113,7 @@ static bool store_partitions_seen(struct consumer *consumer, struct feed_table *
         quote_array_append(
             &oids, number_text(table->partitions_seen.items[table->partitions_stored++]).text);
     bool ok =
-        db_ok(session_query(consumer->db, asset_text("server/feed/sql/table_partitions_seen.sql"),
+        db_ok(db_query_pinned(consumer->db, asset_text("server/feed/sql/table_partitions_seen.sql"),
                             PARAMS(consumer->name, number_text(table->oid).text, oids.data), err));
     buf_fini(&oids);
     return ok;
@@ -123,7 +123,7 @@ static bool store_table(struct consumer *consumer, struct feed_table *table, str
 {
     if (!table->truncated && !table->snapshot_moved)
         return true;
-    bool ok = db_ok(session_query(
+    bool ok = db_ok(db_query_pinned(
         consumer->db, asset_text("server/feed/sql/table_store.sql"),
         PARAMS(consumer->name, number_text(table->oid).text, table->snapshot_due ? "t" : "f",
                buf_str(&table->snapshot_after), table->truncated ? "t" : "f"),
@@ -136,7 +136,7 @@ static bool store_row(struct consumer *consumer, uint64_t passed, struct error *
 {
     struct buf position = {0};
     struct buf last_chunk = {0};
-    PGresult *result = session_query(
+    PGresult *result = db_query_pinned(
         consumer->db,
         "UPDATE rowcast.consumers SET position = $3, passed = $4, last_chunk = $5,"
         " stored_at = now() WHERE name = $1 AND holder = $2 RETURNING true",
@@ -153,12 +153,12 @@ static bool store_row(struct consumer *consumer, uint64_t passed, struct error *
 
 bool consumer_store(struct consumer *consumer, uint64_t passed, struct error *err)
 {
-    if (!output_sync(&consumer->output, err) || !session_begin(consumer->db, err))
+    if (!output_sync(&consumer->output, err) || !db_transaction_begin(consumer->db, err))
         return false;
     bool ok = store_row(consumer, passed, err);
     VEC_EACH (table, &consumer->tables)
         ok = ok && store_table(consumer, table, err) && store_partitions_seen(consumer, table, err);
-    if (!session_end(consumer->db, ok, err))
+    if (!db_transaction_end(consumer->db, ok, err))
         return false;
     consumer->stored = consumer->events.delivered;
     consumer->stored_passed = passed;

@@ -10,7 +10,7 @@
 #include "base/settings.h"
 #include "feed/events.h"
 #include "feed/output.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 /* As a table's `snapshot_after`: the snapshot has not begun, and begins with a truncation. */
 #define SNAPSHOT_AFTER_TRUNCATION "[]"

@@ -2,7 +2,7 @@
 
 #include "base/base64url.h"
 #include "base/utf8.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 #include <assert.h>
 
@@ -15,7 +15,7 @@ bool encoding_is_raw(const PGconn *conn)
 /* A pooler carries this setting from one transaction to the next. */
 bool encoding_allow_raw(PGconn *conn, struct error *err)
 {
-    return !encoding_is_raw(conn) || session_run(conn, "SET client_encoding = SQL_ASCII", err);
+    return !encoding_is_raw(conn) || db_run(conn, "SET client_encoding = SQL_ASCII", err);
 }
 
 /* The length of the character that `text` starts with, or 0 if it starts with none. */

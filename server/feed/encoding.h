@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 /* Has a SQL_ASCII database send and take bytes unchecked. Others are left alone. */
 MUST_CHECK bool encoding_allow_raw(PGconn *conn, struct error *err);

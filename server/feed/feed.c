@@ -44,7 +44,7 @@ static bool wait_for_name(struct run *run, bool *locked, struct error *err)
 static bool name_tables(struct consumer *consumer, struct sink_request *request, struct error *err)
 {
     enum { OID, SCHEMA, NAME };
-    PGresult *rows = session_query(consumer->db,
+    PGresult *rows = db_query_pinned(consumer->db,
                                    "SELECT c.oid, nspname, relname FROM pg_class c"
                                    " JOIN pg_namespace n ON n.oid = relnamespace"
                                    " WHERE c.oid = ANY ($1::oid[]) ORDER BY 1",
@@ -178,7 +178,7 @@ static bool follow(struct source *source, struct error *err)
             return false;
         if (clock_us() - checked_us < CHECK_EVERY_US)
             continue;
-        if (!session_run(direct, "", err) || !source_check(source, err) ||
+        if (!db_run(direct, "", err) || !source_check(source, err) ||
             !check_tables(source, err))
             return false;
         checked_us = clock_us();
@@ -235,7 +235,7 @@ static bool check_may_stream(struct run *run, struct error *err)
 
     struct error uninstalled;
     PGresult *known =
-        session_query(db, "SELECT source = 'wal' FROM rowcast.consumers WHERE name = $1",
+        db_query_pinned(db, "SELECT source = 'wal' FROM rowcast.consumers WHERE name = $1",
                       PARAMS(run->consumer.name), &uninstalled);
     bool reads_wal = PQntuples(known) ? db_flag(known, 0, 0) : run->settings->cdc == CDC_WAL;
     PQclear(known);

@@ -3,8 +3,7 @@
 #include "base/asset.h"
 #include "base/text.h"
 #include "db/migrate.h"
-#include "feed/link.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 #include <xxhash.h>
 
@@ -33,7 +32,7 @@ static bool ask_installed(PGconn *conn, const char *digest, int question, bool *
                           struct error *err)
 {
     PGresult *result =
-        session_query(conn, asset_text("server/feed/sql/installed.sql"), PARAMS(digest), err);
+        db_query_pinned(conn, asset_text("server/feed/sql/installed.sql"), PARAMS(digest), err);
     *answer = result && db_flag(result, 0, question);
     return db_ok(result);
 }
@@ -43,12 +42,9 @@ bool feed_install(PGconn *conn, struct error *err)
     struct buf sql = {0};
     buf_add_str(&sql, MIGRATE_BEGIN_SQL);
     struct number_text digest = add_functions(&sql);
-    struct link_guard *guard = link_guard_start(conn);
-    bool migrated = migrate(conn, err);
-    link_guard_stop(guard);
     bool current;
-    bool ok = migrated && ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
-              (current || session_end(conn, session_run(conn, sql.data, err), err));
+    bool ok = migrate(conn, err) && ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
+              (current || db_transaction_end(conn, db_run(conn, sql.data, err), err));
     buf_fini(&sql);
     return ok;
 }

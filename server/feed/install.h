@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 /* Brings the feed's tables and functions up to date. */
 MUST_CHECK bool feed_install(PGconn *conn, struct error *err);

@@ -53,7 +53,7 @@ bool roster_list(const struct settings *settings, struct buf *out, struct error 
         db && bring_up_to_date(db, &installed, err) &&
         (!installed ||
          (journal_number(db, err) &&
-          (rows = session_query(db, asset_text("server/feed/sql/roster.sql"), NO_PARAMS, err))));
+          (rows = db_query_pinned(db, asset_text("server/feed/sql/roster.sql"), NO_PARAMS, err))));
     if (ok)
         add_table(out, rows);
     PQclear(rows);
@@ -64,7 +64,7 @@ bool roster_list(const struct settings *settings, struct buf *out, struct error 
 bool roster_remove(struct consumer *consumer, struct error *err)
 {
     return (!consumer->slot || slot_drop(consumer, err)) &&
-           db_ok(session_query(consumer->db, "DELETE FROM rowcast.consumers WHERE name = $1",
+           db_ok(db_query_pinned(consumer->db, "DELETE FROM rowcast.consumers WHERE name = $1",
                                PARAMS(consumer->name), err));
 }
 
@@ -86,7 +86,7 @@ static bool find_slot(struct consumer *consumer, bool installed, struct error *e
 {
     PGresult *row = NULL;
     if (installed &&
-        !(row = session_query(consumer->db, "SELECT slot FROM rowcast.consumers WHERE name = $1",
+        !(row = db_query_pinned(consumer->db, "SELECT slot FROM rowcast.consumers WHERE name = $1",
                               PARAMS(consumer->name), err)))
         return false;
     bool found = PQntuples(row) > 0;

@@ -1,7 +1,7 @@
 #include "realtime/lock_watch.h"
 
 #include "base/asset.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 /*
  * Far below deadlock_timeout. Each look briefly holds up PostgreSQL's lock manager, so most batches

@@ -3,7 +3,7 @@
 #include "base/asset.h"
 #include "base/hash.h"
 #include "base/quote.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "schema/loader.h"
 
 enum { MAX_LOADS = 3 };

@@ -5,7 +5,7 @@
  */
 #include "base/asset.h"
 #include "base/quote.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "schema/loader.h"
 
 struct wanted {

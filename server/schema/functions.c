@@ -1,6 +1,6 @@
 /* Functions, the syntax that calls them, and the search paths that their bodies run under. */
 #include "base/hash.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "schema/loader.h"
 
 #include <ctype.h>

@@ -2,7 +2,7 @@
 
 #include "base/asset.h"
 #include "base/hash.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "schema/loader.h"
 
 static uint64_t digest_of(const PGresult *answer)

@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "cdc/wal/keys.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 
 static void ignore_wake(void *context, Oid table)
 {

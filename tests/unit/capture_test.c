@@ -1,7 +1,7 @@
 /* The parts of capture that need no database. */
 #include "base/metrics.h"
 #include "cdc/backlog.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

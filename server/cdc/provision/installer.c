@@ -82,17 +82,9 @@ static bool begin(struct installer *installer, struct error *err)
     return migrate_begin(installer->conn, err) && db_run(installer->conn, sql, err);
 }
 
-static bool end(struct installer *installer, bool succeeded, struct error *err)
-{
-    if (succeeded)
-        return db_run(installer->conn, "COMMIT", err);
-    db_rollback(installer->conn);
-    return false;
-}
-
 bool installer_run(struct installer *installer, const char *sql, struct error *err)
 {
-    return end(installer, begin(installer, err) && db_run(installer->conn, sql, err), err);
+    return db_transaction_end(installer->conn, begin(installer, err) && db_run(installer->conn, sql, err), err);
 }
 
 static bool count_functions(PGconn *conn, size_t *count, struct error *err)
@@ -111,7 +103,7 @@ bool installer_drop_functions(struct installer *installer, struct error *err)
     bool dropped = begin(installer, err) && count_functions(conn, &before, err) &&
                    db_run(conn, asset_text("server/cdc/sql/drop_functions.sql"), err) &&
                    count_functions(conn, &after, err);
-    if (!end(installer, dropped, err))
+    if (!db_transaction_end(installer->conn, dropped, err))
         return false;
     installer->functions_dropped += before - after;
     return true;
@@ -157,7 +149,7 @@ static bool repair_one(struct installer *installer, repair_fn *repair,
             "connect as its owner, or have a DBA apply the SQL that `rowcast doctor --sql` prints",
             "the database role does not own %s", fitting->sql_name);
     bool repaired = begin(installer, err) && repair_afresh(installer, repair, fitting->oid, err);
-    return end(installer, repaired, err);
+    return db_transaction_end(installer->conn, repaired, err);
 }
 
 bool installer_repair(struct installer *installer, repair_fn *repair, struct error *err)

@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 #include "base/vec.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 /* Texts are "" where there is nothing. */
 struct fitting {

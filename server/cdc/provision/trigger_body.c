@@ -1,5 +1,6 @@
 #include "cdc/provision/trigger_body.h"
 
+#include "db/locks.h"
 #include "base/asset.h"
 #include "base/quote.h"
 #include "base/text.h"
@@ -153,7 +154,7 @@ static const char *fill_blank(struct buf *sql, const char *at, const struct trig
     else if (take_blank(&at, "{{kind}}"))
         buf_add_str(sql, "CASE WHEN batch IS NULL THEN 'ALL' ELSE TG_OP END");
     else if (take_blank(&at, "{{contention}}"))
-        buf_add_str(sql, "CASE WHEN NOT pg_catalog.pg_try_advisory_xact_lock(1919907683, 2) "
+        buf_add_str(sql, "CASE WHEN NOT pg_catalog.pg_try_advisory_xact_lock(" LOCK_NOTIFYING ") "
                          "THEN ' contended' END");
     else if (take_blank(&at, "{{lines}}"))
         buf_add_str(sql, "pg_catalog.textcat(E'\\n', batch)");

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 #include "db/dial.h"
 
 enum { FIRST_RETRY_US = 1000000, MAX_DOUBLINGS = 10 };

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 #include <stdatomic.h>
 

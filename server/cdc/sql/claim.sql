@@ -2,7 +2,7 @@
 -- others rely on. A running instance holds an advisory lock on its listening connection.
 with running as (
     select objid::int8 as id from pg_locks
-    where locktype = 'advisory' and classid = 1919907684 and objsubid = 2
+    where locktype = 'advisory' and classid = @LOCK_INSTANCES@ and objsubid = 2
       and database = (select oid from pg_database where datname = current_database())
 ),
 recorded as (

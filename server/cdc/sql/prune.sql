@@ -1,7 +1,7 @@
 -- Deletes what the old snapshot $1 saw, and rows that a restore brought from another cluster.
 with pruned as (
     delete from rowcast.spill
-    where (select pg_try_advisory_xact_lock(1919907683, 3))
+    where (select pg_try_advisory_xact_lock(@LOCK_PRUNING@))
       and (xid < pg_snapshot_xmax($1) and pg_visible_in_snapshot(xid, $1)
            or xid >= pg_snapshot_xmax(pg_current_snapshot()))
 )

@@ -1,7 +1,7 @@
 #include "cdc/wal/keys.h"
 
 #include "base/wire.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 #include "cdc/wal/rows.h"
 
 enum { MAX_KEY_BYTES = MAX_BACKLOG_BYTES / 2 };

@@ -1,7 +1,7 @@
 #include "cdc/wal/pgoutput.h"
 
 #include "base/wire.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 
 #include <string.h>
 

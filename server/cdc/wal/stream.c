@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "cdc/probe.h"
 #include "cdc/provision/triggers.h"
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 #include "db/dial.h"
 
 #include <stdio.h>
@@ -26,7 +26,7 @@ struct wal_stream {
 
     enum stage stage;
     struct db_dial *dial;
-    PGconn *pg;
+    struct replication link;
     ev_io io;
     ev_timer tick;
     int silent_ticks;
@@ -37,13 +37,13 @@ struct wal_stream {
 
 static bool flush(struct wal_stream *stream, struct error *err)
 {
-    int unsent = PQflush(stream->pg);
+    int unsent = PQflush(stream->link.conn);
     int wanted = unsent ? EV_READ | EV_WRITE : EV_READ;
     if (unsent < 0)
-        return db_error(err, stream->pg, NULL);
+        return db_error(err, stream->link.conn, NULL);
     if (wanted != (stream->io.events & (EV_READ | EV_WRITE))) {
         ev_io_stop(stream->loop, &stream->io);
-        ev_io_set(&stream->io, PQsocket(stream->pg), wanted);
+        ev_io_set(&stream->io, PQsocket(stream->link.conn), wanted);
         ev_io_start(stream->loop, &stream->io);
     }
     return true;
@@ -65,7 +65,7 @@ static bool enter_next_stage(struct wal_stream *stream, struct error *err)
                  "START_REPLICATION SLOT rowcast_live_%s LOGICAL 0/0 (proto_version '2', "
                  "publication_names 'rowcast_live', messages 'true', streaming 'true')",
                  stream->name.text);
-    return PQsendQuery(stream->pg, command) ? flush(stream, err) : db_error(err, stream->pg, NULL);
+    return PQsendQuery(stream->link.conn, command) ? flush(stream, err) : db_error(err, stream->link.conn, NULL);
 }
 
 static bool take_result(struct wal_stream *stream, const PGresult *result, struct error *err)
@@ -83,75 +83,44 @@ static bool take_result(struct wal_stream *stream, const PGresult *result, struc
         stream->events->streaming(stream->context);
         return true;
     default:
-        return db_error(err, stream->pg, result);
+        return db_error(err, stream->link.conn, result);
     }
 }
 
 static bool read_results(struct wal_stream *stream, struct error *err)
 {
     bool fine = true;
-    while (fine && stream->stage != STREAMING && !PQisBusy(stream->pg)) {
-        PGresult *result = PQgetResult(stream->pg);
+    while (fine && stream->stage != STREAMING && !PQisBusy(stream->link.conn)) {
+        PGresult *result = PQgetResult(stream->link.conn);
         fine = result ? take_result(stream, result, err) : enter_next_stage(stream, err);
         PQclear(result);
     }
     return fine;
 }
 
-static bool send_status(struct wal_stream *stream, bool wants_reply, struct error *err)
-{
-    return replication_put_status(stream->pg, stream->position, stream->confirmed, wants_reply,
-                                  err) &&
-           flush(stream, err);
-}
-
-static bool take_frame(struct wal_stream *stream, const char *data, size_t len, struct error *err)
-{
-    struct replication_frame frame;
-    if (!replication_frame_parse(&frame, data, len))
-        return error_set(err, ERR_FAILED, NULL, "the replication stream sent an unknown frame");
-    if (frame.keepalive) {
-        if (frame.lsn > stream->position)
-            stream->position = frame.lsn;
-        return !frame.wants_reply || send_status(stream, false, err);
-    }
-    return stream->events->received(stream->context, frame.payload, frame.payload_len,
-                                    &stream->position, err);
-}
-
-static bool explain_end(struct wal_stream *stream, struct error *err)
-{
-    PGresult *result = PQisBusy(stream->pg) ? NULL : PQgetResult(stream->pg);
-    if (PQresultStatus(result) == PGRES_FATAL_ERROR && result)
-        db_error(err, stream->pg, result);
-    else
-        error_fill(err, ERR_UNAVAILABLE, NULL, "the database ended the replication stream");
-    PQclear(result);
-    return false;
-}
-
 static bool read_frames(struct wal_stream *stream, struct error *err)
 {
-    for (;;) {
-        char *data;
-        int len = PQgetCopyData(stream->pg, &data, true);
-        if (len <= 0)
-            return len == 0 || explain_end(stream, err);
-        bool taken = take_frame(stream, data, (size_t)len, err);
-        PQfreemem(data);
-        if (!taken)
-            return false;
+    struct replication_frame frame;
+    for (bool got; replication_next(&stream->link, &frame, &got, err);) {
+        if (!got)
+            return true;
+        if (frame.keepalive && frame.lsn > stream->position)
+            stream->position = frame.lsn;
+        if (!frame.keepalive && !stream->events->received(stream->context, frame.payload,
+                                                          frame.payload_len, &stream->position, err))
+            break;
     }
+    return false;
 }
 
 static bool read_input(struct wal_stream *stream, struct error *err)
 {
     do {
-        if (!PQconsumeInput(stream->pg))
-            return db_error(err, stream->pg, NULL);
+        if (!PQconsumeInput(stream->link.conn))
+            return db_error(err, stream->link.conn, NULL);
         if (!read_results(stream, err) || (stream->stage == STREAMING && !read_frames(stream, err)))
             return false;
-    } while (db_has_decrypted_input(stream->pg));
+    } while (db_has_decrypted_input(stream->link.conn));
     return true;
 }
 
@@ -187,7 +156,7 @@ static bool keep_in_touch(struct wal_stream *stream, struct error *err)
     if (stream->silent_ticks > MAX_SILENT_TICKS)
         return error_set(err, ERR_UNAVAILABLE, "check the network and the load on the database",
                          "the replication stream has been silent for %d s", MAX_SILENT_TICKS);
-    return stream->stage != STREAMING || send_status(stream, true, err);
+    return stream->stage != STREAMING || (replication_send_status(&stream->link, stream->confirmed, true, err) && flush(stream, err));
 }
 
 static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)
@@ -205,7 +174,7 @@ static void on_dialed(void *context, PGconn *pg, const struct error *failure)
     struct wal_stream *stream = context;
     struct error err;
     stream->dial = NULL;
-    stream->pg = pg;
+    stream->link.conn = pg;
     if (failure) {
         report_loss(stream, failure);
         return;
@@ -234,7 +203,7 @@ void wal_stream_close(struct wal_stream *stream)
     ev_timer_stop(stream->loop, &stream->tick);
     if (stream->dial)
         db_dial_cancel(stream->dial);
-    PQfinish(stream->pg);
+    replication_fini(&stream->link);
     free(stream);
 }
 

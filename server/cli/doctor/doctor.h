@@ -10,7 +10,7 @@
 
 #include "base/buf.h"
 #include "cdc/coverage.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "query/reach.h"
 
 enum verdict {

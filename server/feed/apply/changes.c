@@ -2,7 +2,7 @@
 
 #include "base/asset.h"
 #include "base/log.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 static struct image before_of(const struct record *record)
 {

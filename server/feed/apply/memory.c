@@ -1,18 +1,19 @@
 #include "feed/apply/memory.h"
 
+#include "db/locks.h"
 #include "base/log.h"
 #include "base/quote.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 static bool lock(struct target *target, const char *name, struct error *err)
 {
-    PGresult *tried = target_query(target, "SELECT pg_try_advisory_lock(1919907686, hashtext($1))",
+    PGresult *tried = target_query(target, "SELECT pg_try_advisory_lock(" LOCK_APPLIERS ", hashtext($1))",
                                    PARAMS(name), err);
     bool locked = tried && db_flag(tried, 0, 0);
     if (!db_ok(tried) || locked)
         return locked;
     log_info("another process is applying %s; waiting for it", name);
-    return db_ok(target_query(target, "SELECT pg_advisory_lock(1919907686, hashtext($1))",
+    return db_ok(target_query(target, "SELECT pg_advisory_lock(" LOCK_APPLIERS ", hashtext($1))",
                               PARAMS(name), err));
 }
 

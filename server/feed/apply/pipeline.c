@@ -1,8 +1,7 @@
 #include "feed/apply/pipeline.h"
 
 #include "base/hash.h"
-#include "feed/link.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 enum { MOST_UNANSWERED = 2000, MOST_UNANSWERED_BYTES = 8 * 1024 * 1024 };
 
@@ -83,13 +82,13 @@ bool pipeline_drain(struct pipeline *pipeline, struct error *err)
         return true;
     bool ok = PQpipelineSync(conn) || db_error(err, conn, NULL);
     VEC_EACH (sent, &pipeline->sent) {
-        PGresult *result = link_next_result(conn);
+        PGresult *result = db_next_result(conn);
         if (ok && !(ok = check_answer(conn, result, sent, err)))
             pipeline->origin = sent->origin;
         PQclear(result);
-        PQclear(link_next_result(conn)); /* the NULL that ends each statement's answers */
+        PQclear(db_next_result(conn)); /* the NULL that ends each statement's answers */
     }
-    PQclear(link_next_result(conn)); /* the answer to the sync */
+    PQclear(db_next_result(conn)); /* the answer to the sync */
     pipeline->sent.count = pipeline->sent_bytes = 0;
     return (PQexitPipelineMode(conn) || (ok && db_error(err, conn, NULL))) && ok;
 }

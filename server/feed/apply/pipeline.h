@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/vec.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "feed/position.h"
 
 /* The event that a statement comes from. */

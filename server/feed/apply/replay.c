@@ -3,7 +3,7 @@
 #include "feed/apply/changes.h"
 #include "feed/apply/memory.h"
 #include "feed/lines.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 #include <unistd.h>
 
@@ -174,7 +174,7 @@ static bool settle(struct replay *replay, struct error *err)
     if (replay->begun || !replay->unsynced)
         return true;
     replay->unsynced = false;
-    return session_run(pipeline->conn,
+    return db_run(pipeline->conn,
                        "SET LOCAL synchronous_commit = on;"
                        "INSERT INTO rowcast.applied VALUES (0, 'sync')"
                        " ON CONFLICT (history, subject) DO UPDATE SET position = NULL",
@@ -229,7 +229,7 @@ static bool finish(struct replay *replay, bool ok, struct error *err)
                        "the input ends inside a transaction, which was not applied");
     ok = pipeline_drain(pipeline, err) && ok;
     replay->begun = false;
-    ok = session_run(pipeline->conn, "ROLLBACK", ok ? err : &later) &&
+    ok = db_run(pipeline->conn, "ROLLBACK", ok ? err : &later) &&
          settle(replay, ok ? err : &later) && ok;
     return ok || pipeline_blame(pipeline, err);
 }
@@ -239,9 +239,9 @@ struct replay *replay_open(const char *url, struct error *err)
     struct replay *replay = mem_alloc(sizeof *replay);
     if (target_open(&replay->target, url, err)) {
         PGconn *conn = replay->target.pipeline.conn;
-        if (session_run(conn, "SET synchronous_commit = off", err) &&
-            (!session_has_transaction_timeout(conn) ||
-             session_run(conn, "SET transaction_timeout = 0", err)))
+        if (db_run(conn, "SET synchronous_commit = off", err) &&
+            (!db_has_transaction_timeout(conn) ||
+             db_run(conn, "SET transaction_timeout = 0", err)))
             return replay;
     }
     replay_close(replay);

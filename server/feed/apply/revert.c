@@ -4,7 +4,7 @@
 #include "feed/apply/apply.h"
 #include "feed/apply/changes.h"
 #include "feed/lines.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -80,7 +80,7 @@ static bool check_foreign_keys(struct target *target, struct error *err)
         quote_array_append(&oids, number_text(table->oid).text);
     PGresult *keys = target_query(target, asset_text("server/feed/apply/sql/orphans.sql"),
                                   PARAMS(oids.data), err);
-    bool ok = keys && session_run(target->pipeline.conn, "SET LOCAL enable_seqscan = on", err);
+    bool ok = keys && db_run(target->pipeline.conn, "SET LOCAL enable_seqscan = on", err);
     for (int row = 0; ok && row < PQntuples(keys); row++) {
         PGresult *orphans = target_query(target, PQgetvalue(keys, row, QUERY), NO_PARAMS, err);
         ok = orphans && (!PQntuples(orphans) ||
@@ -99,12 +99,12 @@ static bool revert_file(const char *url, int file, const struct revert_range *ra
 {
     struct revert revert = {.range = range};
     struct target *target = &revert.target;
-    bool ok = target_open(target, url, err) && session_begin(target->pipeline.conn, err) &&
-              session_run(target->pipeline.conn, "SET CONSTRAINTS ALL DEFERRED", err) &&
+    bool ok = target_open(target, url, err) && db_transaction_begin(target->pipeline.conn, err) &&
+              db_run(target->pipeline.conn, "SET CONSTRAINTS ALL DEFERRED", err) &&
               undo_lines(&revert, file, err) &&
               (revert.undone ||
                error_set(err, ERR_FAILED, "snapshot rows are not changes", "no change matches")) &&
-              check_foreign_keys(target, err) && session_end(target->pipeline.conn, true, err);
+              check_foreign_keys(target, err) && db_transaction_end(target->pipeline.conn, true, err);
     if (ok)
         log_info("reverted %zu changes", revert.undone);
     else if (err->code != ERR_UNAVAILABLE)

@@ -5,7 +5,7 @@
 #include "base/quote.h"
 #include "feed/encoding.h"
 #include "feed/install.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 bool target_open(struct target *target, const char *url, struct error *err)
 {
@@ -13,7 +13,7 @@ bool target_open(struct target *target, const char *url, struct error *err)
     /* A send that blocked could not notice a link that has gone silent. */
     return conn && (PQsetnonblocking(conn, true) == 0 || db_error(err, conn, NULL)) &&
            feed_install(conn, err) && encoding_allow_raw(conn, err) &&
-           session_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
+           db_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
 }
 
 void target_forget_tables(struct target *target)
@@ -56,11 +56,11 @@ PGresult *target_query(struct target *target, const char *sql, int param_count,
     if (!pipeline_drain(&target->pipeline, err))
         return NULL;
     if (PQtransactionStatus(conn) == PQTRANS_IDLE)
-        return session_query(conn, sql, param_count, params, err);
-    if (!session_run(conn, "SET LOCAL search_path = pg_catalog, pg_temp", err))
+        return db_query_pinned(conn, sql, param_count, params, err);
+    if (!db_run(conn, "SET LOCAL search_path = pg_catalog, pg_temp", err))
         return NULL;
-    PGresult *result = session_query(conn, sql, param_count, params, err);
-    if (result && session_run(conn, "SET LOCAL search_path TO DEFAULT", err))
+    PGresult *result = db_query_pinned(conn, sql, param_count, params, err);
+    if (result && db_run(conn, "SET LOCAL search_path TO DEFAULT", err))
         return result;
     PQclear(result);
     return NULL;

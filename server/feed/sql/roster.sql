@@ -6,7 +6,7 @@ SELECT c.name, c.source,
             THEN CASE WHEN EXISTS (
                 SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
                 WHERE locktype = 'advisory' AND datname = current_database() AND granted
-                  AND classid = 1919907685 AND objid = hashtext(c.name)::oid)
+                  AND classid = @LOCK_CONSUMERS@ AND objid = hashtext(c.name)::oid)
                 THEN 'running' ELSE 'stopped' END
             ELSE 'gap' END,
        coalesce(latest.total_bytes - passed.total_bytes, pg_current_wal_lsn() - s.confirmed_flush_lsn),

@@ -21,7 +21,7 @@ static bool load_new_shapes(struct journal_events *events, struct error *err)
     enum { ID, SCHEMA, TABLE, COLUMNS };
     if (!events->shape_ids.len)
         buf_add_str(&events->shape_ids, "{}");
-    PGresult *rows = session_query(
+    PGresult *rows = db_query_pinned(
         events->consumer->db,
         "SELECT DISTINCT ON (id) id, schema_name, table_name, columns FROM rowcast.journal_shapes"
         " WHERE relation = ANY ($1) AND id <> ALL ($2)",
@@ -164,7 +164,7 @@ bool journal_events_write(struct journal_events *events, uint64_t history, const
 {
     events->position = (struct position){.source = SOURCE_JOURNAL, .history = history};
     if (!load_new_shapes(events, err) ||
-        !session_copy(events->consumer->db, query, on_row, events, err))
+        !db_copy(events->consumer->db, query, on_row, events, err))
         return false;
     events_commit(&events->consumer->events, INDEX_END, "");
     return true;

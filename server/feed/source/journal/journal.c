@@ -1,9 +1,10 @@
 #include "feed/source/journal/journal.h"
 
 #include "base/asset.h"
+#include "db/migrate.h"
 #include "base/quote.h"
 #include "feed/install.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 void journal_setup_init(struct journal_setup *setup, const struct settings *settings)
 {
@@ -20,7 +21,7 @@ void journal_setup_fini(struct journal_setup *setup)
 
 bool journal_number(PGconn *conn, struct error *err)
 {
-    return db_ok(session_query(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
+    return db_ok(db_query_pinned(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
 }
 
 enum { RELATION, LABEL, MODE, PROBLEM, REMEDY };
@@ -37,7 +38,7 @@ static bool provision_table(PGconn *conn, const PGresult *tables, int row, enum 
                         PQgetvalue(tables, row, REMEDY));
         return true;
     }
-    PGresult *result = session_provision(
+    PGresult *result = migrate_query(
         conn, "SELECT rowcast.journal_install($1::oid, $2, $3)",
         PARAMS(PQgetvalue(tables, row, RELATION), mode, visit == JOURNAL_LATER ? "t" : "f"), err);
     if (!result)
@@ -83,10 +84,10 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
         return advise_owner(err);
     const struct table_list *list = &setup->tables;
     PGresult *tables =
-        session_query(conn, asset_text("server/feed/sql/journal_tables.sql"),
+        db_query_pinned(conn, asset_text("server/feed/sql/journal_tables.sql"),
                       PARAMS(list->schemas.data, list->names.data, list->options.data), err);
     bool ok = tables && provision_tables(conn, tables, visit, err) &&
-              db_ok(session_provision(conn, "CALL rowcast.journal_drop_unused()", NO_PARAMS, err));
+              db_ok(migrate_query(conn, "CALL rowcast.journal_drop_unused()", NO_PARAMS, err));
     PQclear(tables);
     return ok || advise_owner(err);
 }
@@ -101,7 +102,7 @@ static void add_setting(struct buf *sql, const char *name, const char *value)
 /* Triggers keep the settings that they were made under, and must agree with the login's reads. */
 static bool add_spelling(struct buf *sql, PGconn *conn, struct error *err)
 {
-    PGresult *rows = session_query(conn,
+    PGresult *rows = db_query_pinned(conn,
                                    "SELECT name, current_setting(name) FROM unnest('{TimeZone,"
                                    "DateStyle,IntervalStyle,extra_float_digits,bytea_output,"
                                    "lc_monetary}'::text[]) name",
@@ -136,7 +137,7 @@ bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct erro
     if (!feed_uses_journal(conn, &more, err) || (more && !journal_number(conn, err)))
         return false;
     while (more) {
-        PGresult *result = session_query(
+        PGresult *result = db_query_pinned(
             conn, "SELECT rowcast.journal_trim($1::bigint * interval '1 ms', $2)",
             PARAMS(number_text(setup->max_age_ms).text, number_text(setup->max_bytes).text), err);
         if (!result)

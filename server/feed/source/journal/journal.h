@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "feed/table_list.h"
 
 /* What the settings say of the journal, in a form that outlives them. */

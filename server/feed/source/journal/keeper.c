@@ -1,20 +1,15 @@
 #include "feed/source/journal/keeper.h"
 
+#include "base/thread.h"
 #include "feed/backlog.h"
 #include "feed/source/journal/journal.h"
-
-#include <pthread.h>
-#include <semaphore.h>
-#include <signal.h>
-#include <time.h>
 
 enum { RETRY_S = 1, VISIT_EVERY_S = 2, UNCONFIGURED_VISIT_EVERY_S = 60, STOP_PATIENCE_S = 1 };
 
 struct journal_keeper {
     char *url;
     struct journal_setup setup;
-    pthread_t thread;
-    sem_t stop;
+    struct thread *thread;
     _Atomic bool ready;
 
     PGconn *conn;
@@ -59,23 +54,19 @@ static int visit(struct journal_keeper *keeper)
     return keeper->ready ? VISIT_EVERY_S : RETRY_S;
 }
 
-static struct timespec seconds_from_now(int seconds)
+static void run(struct thread *thread, void *context)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_REALTIME, &time);
-    time.tv_sec += seconds;
-    return time;
+    while (thread_sleep(thread, visit(context) * 1000L))
+        continue;
 }
 
-static void *run(void *context)
+static void keeper_free(void *context)
 {
     struct journal_keeper *keeper = context;
-    struct timespec next;
-    do
-        next = seconds_from_now(visit(keeper));
-    while (sem_timedwait(&keeper->stop, &next) != 0);
     PQfinish(keeper->conn);
-    return NULL;
+    journal_setup_fini(&keeper->setup);
+    free(keeper->url);
+    free(keeper);
 }
 
 struct journal_keeper *journal_keeper_start(const struct settings *settings)
@@ -84,16 +75,7 @@ struct journal_keeper *journal_keeper_start(const struct settings *settings)
     keeper->url = mem_strdup(settings->database_url);
     journal_setup_init(&keeper->setup, settings);
     keeper->ready = !keeper->setup.configured;
-    sem_init(&keeper->stop, false, 0);
-
-    /* Signals are for the thread that started this one. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&keeper->thread, NULL, run, keeper) != 0)
-        abort();
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    keeper->thread = thread_start(run, keeper);
     return keeper;
 }
 
@@ -106,13 +88,9 @@ void journal_keeper_stop(struct journal_keeper *keeper)
 {
     if (!keeper)
         return;
-    sem_post(&keeper->stop);
+
     /* A thread that waits for the database is left to end with the process. */
-    struct timespec deadline = seconds_from_now(STOP_PATIENCE_S);
-    if (pthread_timedjoin_np(keeper->thread, NULL, &deadline) != 0)
-        return;
-    sem_destroy(&keeper->stop);
-    journal_setup_fini(&keeper->setup);
-    free(keeper->url);
-    free(keeper);
+    thread_ask_to_stop(keeper->thread);
+    thread_await(keeper->thread, STOP_PATIENCE_S * 1000L);
+    thread_abandon(keeper->thread, keeper_free);
 }

@@ -23,7 +23,7 @@ static struct journal *journal_of(struct source *source)
 static bool check_listed(struct source *source, const struct table_list *list, struct error *err)
 {
     struct consumer *consumer = source->consumer;
-    PGresult *unlisted = session_query(
+    PGresult *unlisted = db_query_pinned(
         consumer->db,
         "SELECT unnest($4::oid[]) EXCEPT"
         " SELECT relation FROM rowcast.feed_resolve($1, $2, $3) WHERE option <> 'off'",
@@ -87,13 +87,13 @@ static bool number(struct journal *journal, PGconn *reader, struct error *err)
     PGconn *db = journal->source.consumer->db;
     PGresult *seen = NULL;
     PGresult *row = NULL;
-    if (session_begin(db, err) &&
+    if (db_transaction_begin(db, err) &&
         (!reader ||
-         (session_run(db, "LOCK rowcast.journal_state IN EXCLUSIVE MODE", err) &&
-          (seen = session_query(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err)))))
-        row = session_query(db, "SELECT * FROM rowcast.journal_sequence($1)",
+         (db_run(db, "LOCK rowcast.journal_state IN EXCLUSIVE MODE", err) &&
+          (seen = db_query_pinned(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err)))))
+        row = db_query_pinned(db, "SELECT * FROM rowcast.journal_sequence($1)",
                             PARAMS(seen ? PQgetvalue(seen, 0, 0) : NULL), err);
-    bool ok = session_end(db, row != NULL, err) && take_latest(journal, row, err);
+    bool ok = db_transaction_end(db, row != NULL, err) && take_latest(journal, row, err);
     PQclear(row);
     PQclear(seen);
     return ok;
@@ -101,7 +101,7 @@ static bool number(struct journal *journal, PGconn *reader, struct error *err)
 
 static bool check_position(struct journal *journal, const struct position *from, struct error *err)
 {
-    PGresult *row = session_query(journal->source.consumer->db,
+    PGresult *row = db_query_pinned(journal->source.consumer->db,
                                   "SELECT stamp FROM rowcast.journal_commits WHERE seq = $1",
                                   PARAMS(number_text((int64_t)from->transaction).text), err);
     bool ok = row != NULL;
@@ -161,9 +161,9 @@ static bool read_batch(struct journal *journal, struct error *err)
     struct source *source = &journal->source;
     PGconn *db = source->consumer->db;
     struct number_text after = number_text((int64_t)source->passed);
-    if (!session_begin_with(db, asset_text("server/feed/sql/reader_begin.sql"), err))
+    if (!db_transaction_begin_with(db, asset_text("server/feed/sql/reader_begin.sql"), err))
         return false;
-    PGresult *end = session_query(
+    PGresult *end = db_query_pinned(
         db, asset_text("server/feed/sql/journal_batch.sql"),
         PARAMS(after.text, number_text((int64_t)journal->latest.transaction).text), err);
     bool ok = end && (PQntuples(end) || trimmed(journal, err)) &&
@@ -171,7 +171,7 @@ static bool read_batch(struct journal *journal, struct error *err)
     if (ok)
         source->passed = (uint64_t)db_number(end, 0, 0);
     PQclear(end);
-    return session_end(db, ok, err);
+    return db_transaction_end(db, ok, err);
 }
 
 static bool step(struct source *source, struct error *err)

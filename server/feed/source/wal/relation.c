@@ -2,7 +2,7 @@
 
 #include "base/asset.h"
 #include "base/quote.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 enum { JSON, SENT, BASE_TYPE, SPELLING, CAST };
 
@@ -21,7 +21,7 @@ static PGresult *describe(PGconn *conn, const struct pgoutput_relation *describe
         quote_array_append(&arrays[KEYS], column.in_identity ? "t" : "f");
     }
     bool identity_is_key = described->replica_identity == 'd';
-    PGresult *rows = session_query(conn, asset_text("server/feed/sql/wal_relation.sql"),
+    PGresult *rows = db_query_pinned(conn, asset_text("server/feed/sql/wal_relation.sql"),
                                    PARAMS(number_text(described->oid).text, arrays[NAMES].data,
                                           arrays[TYPES].data, arrays[MODIFIERS].data,
                                           identity_is_key ? arrays[KEYS].data : NULL),

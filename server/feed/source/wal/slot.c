@@ -3,8 +3,8 @@
 #include "base/asset.h"
 #include "cdc/provision/inventory.h"
 #include "cdc/provision/provision.h"
-#include "cdc/wal/replication.h"
-#include "feed/link.h"
+#include "db/replication.h"
+#include "db/migrate.h"
 
 #define OWN_SLOT "FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()"
 
@@ -25,18 +25,15 @@ static bool check_publishable(struct consumer *consumer, struct error *err)
 
 bool slot_publish(struct consumer *consumer, const struct settings *settings, struct error *err)
 {
-    struct link_guard *guard = link_guard_start(consumer->db);
-    bool possible =
-        provision_check_wal(consumer->db, settings, NULL, err) && check_publishable(consumer, err);
-    link_guard_stop(guard);
-    return possible &&
-           db_ok(session_provision(consumer->db, "CALL rowcast.feed_publish($1, $2)",
+    return provision_check_wal(consumer->db, settings, NULL, err) &&
+           check_publishable(consumer, err) &&
+           db_ok(migrate_query(consumer->db, "CALL rowcast.feed_publish($1, $2)",
                                    PARAMS(consumer->slot, consumer->table_oids.data), err));
 }
 
 bool slot_check_not_synchronous(PGconn *db, struct error *err)
 {
-    PGresult *row = session_query(db, "SELECT " REPLICATION_IS_SYNCHRONOUS_SQL, NO_PARAMS, err);
+    PGresult *row = db_query_pinned(db, "SELECT " REPLICATION_IS_SYNCHRONOUS_SQL, NO_PARAMS, err);
     bool synchronous = row && db_flag(row, 0, 0);
     return db_ok(row) && (!synchronous || replication_refuse_synchronous(err));
 }
@@ -44,7 +41,7 @@ bool slot_check_not_synchronous(PGconn *db, struct error *err)
 /* This process holds the consumer's name, so whoever holds its slot is left from an earlier one. */
 static bool release(struct consumer *consumer, struct error *err)
 {
-    return db_ok(session_query(consumer->direct,
+    return db_ok(db_query_pinned(consumer->direct,
                                "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
                                PARAMS(consumer->slot), err));
 }
@@ -52,7 +49,7 @@ static bool release(struct consumer *consumer, struct error *err)
 static bool remove_slot(struct consumer *consumer, struct error *err)
 {
     return release(consumer, err) &&
-           db_ok(session_query(consumer->direct, "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
+           db_ok(db_query_pinned(consumer->direct, "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
                                PARAMS(consumer->slot), err));
 }
 
@@ -62,7 +59,7 @@ bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
         return false;
     log_info("making slot %s, which waits for open write transactions to end", consumer->slot);
     PGresult *made =
-        session_query(consumer->direct,
+        db_query_pinned(consumer->direct,
                       "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot($1, 'pgoutput')",
                       PARAMS(consumer->slot), err);
     *start = made ? (uint64_t)db_number(made, 0, 0) : 0;
@@ -72,7 +69,7 @@ bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
 bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
 {
     enum { LOST, CONFIRMED };
-    PGresult *slot = session_query(consumer->db,
+    PGresult *slot = db_query_pinned(consumer->db,
                                    "SELECT wal_status = 'lost' OR restart_lsn IS NULL,"
                                    " confirmed_flush_lsn - '0/0' " OWN_SLOT,
                                    PARAMS(consumer->slot), err);
@@ -98,7 +95,7 @@ static bool enable_failover(const struct consumer *consumer, PGconn *stream, str
 
     struct buf command = {0};
     buf_printf(&command, "ALTER_REPLICATION_SLOT %s (FAILOVER true)", consumer->slot);
-    bool ok = session_run(stream, command.data, err);
+    bool ok = db_run(stream, command.data, err);
     buf_fini(&command);
     return ok;
 }
@@ -111,13 +108,13 @@ static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t 
                "START_REPLICATION SLOT %s LOGICAL " LSN_FORMAT
                " (proto_version '1', publication_names '%s', messages 'true')",
                consumer->slot, LSN_PARTS(start), consumer->slot);
-    PGresult *settings = session_query(
+    PGresult *settings = db_query_pinned(
         consumer->db, asset_text("server/feed/sql/stream_settings.sql"), NO_PARAMS, err);
-    bool ok = settings && session_run(stream, PQgetvalue(settings, 0, 0), err) &&
-              (!session_has_transaction_timeout(stream) ||
-               session_run(stream, "SET transaction_timeout = 0", err)) &&
+    bool ok = settings && db_run(stream, PQgetvalue(settings, 0, 0), err) &&
+              (!db_has_transaction_timeout(stream) ||
+               db_run(stream, "SET transaction_timeout = 0", err)) &&
               release(consumer, err) && enable_failover(consumer, stream, err) &&
-              session_run(stream, command.data, err);
+              db_run(stream, command.data, err);
     PQclear(settings);
     buf_fini(&command);
     return ok;
@@ -138,5 +135,5 @@ bool slot_drop(struct consumer *consumer, struct error *err)
 {
     const char *drop =
         arena_printf(&consumer->arena, "DROP PUBLICATION IF EXISTS %s", consumer->slot);
-    return remove_slot(consumer, err) && db_ok(session_query(consumer->db, drop, NO_PARAMS, err));
+    return remove_slot(consumer, err) && db_ok(db_query_pinned(consumer->db, drop, NO_PARAMS, err));
 }

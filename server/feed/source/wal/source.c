@@ -8,7 +8,7 @@
  */
 #include "feed/source/source.h"
 #include "base/hash.h"
-#include "cdc/snapshot.h"
+#include "db/snapshot.h"
 #include "feed/source/wal/events.h"
 #include "feed/source/wal/slot.h"
 #include "feed/source/wal/stream.h"
@@ -103,7 +103,7 @@ static bool open_wal(struct source *source, struct position *from, struct error 
         return false;
     wal->resumed_from = *from;
     wal_events_init(&wal->events, consumer);
-    PGresult *xid = session_query(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
+    PGresult *xid = db_query_pinned(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
                                   NO_PARAMS, err);
     wal->latest_xid = xid ? (uint64_t)db_number(xid, 0, 0) : 0;
     if (!db_ok(xid))
@@ -209,7 +209,7 @@ static bool check(struct source *source, struct error *err)
 
 static bool confirm(struct source *source, struct error *err)
 {
-    return slot_stream_confirm(&wal_of(source)->stream, source->consumer->stored_passed, err);
+    return replication_send_status(&wal_of(source)->stream.link, source->consumer->stored_passed, false, err);
 }
 
 static bool take_frame(struct wal *wal, const struct replication_frame *frame, struct error *err)
@@ -278,13 +278,13 @@ static bool aim(struct source *source, PGconn *reader, Oid table, struct error *
                           .table = table};
     source->arrived = source->overtaken = false;
     if (reader) {
-        PGresult *seen = session_query(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err);
+        PGresult *seen = db_query_pinned(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err);
         if (!seen)
             return false;
         snapshot_parse(&goal->snapshot, PQgetvalue(seen, 0, 0));
         PQclear(seen);
     }
-    return db_ok(session_query(source->consumer->db,
+    return db_ok(db_query_pinned(source->consumer->db,
                                "SELECT pg_logical_emit_message(true, $1, $2::text),"
                                " set_config('synchronous_commit', 'local', true)",
                                PARAMS(watermark_prefix, goal->watermark.text), err));

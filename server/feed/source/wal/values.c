@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "db/types.h"
 #include "feed/events.h"
-#include "feed/session.h"
+#include "db/blocking.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -123,7 +123,7 @@ static PGresult *ask(const struct values *values, PGconn *conn, struct hole *con
     buf_add_str(&texts, "{}");
     for (size_t i = 0; i < count; i++)
         quote_array_append(&texts, values->texts.data + holes[i]->text_at);
-    PGresult *result = session_query(conn, sql.data, PARAMS(texts.data), err);
+    PGresult *result = db_query_pinned(conn, sql.data, PARAMS(texts.data), err);
     buf_fini(&sql);
     buf_fini(&texts);
     return result;

@@ -6,7 +6,7 @@
 
 #include "base/buf.h"
 #include "base/vec.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 
 /* See rowcast.feed_spelling(), in sql/install/2_values.sql. */
 enum spelling { SPELLING_SCALAR, SPELLING_JSON, SPELLING_ARRAY, SPELLING_OPAQUE };

@@ -107,7 +107,7 @@ BEGIN
               AND (oldest.at > now() - max_age OR oldest.seq > coalesce(passed, oldest.seq));
         new_floor := oldest.seq;
     END LOOP;
-    IF new_floor = floor OR NOT pg_try_advisory_xact_lock(1919907683, 10) THEN
+    IF new_floor = floor OR NOT pg_try_advisory_xact_lock(@LOCK_JOURNAL_TRIM@) THEN
         RETURN false;
     END IF;
     DELETE FROM rowcast.journal j USING rowcast.journal_commits c

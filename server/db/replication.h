@@ -1,11 +1,12 @@
 /*
- * The frames of PostgreSQL's streaming replication protocol.
+ * The client's side of PostgreSQL's streaming replication protocol, once a stream has started. No
+ * call waits, so live capture drives it from the event loop and a feed from its own.
  *
  * PostgreSQL takes any stream whose name `synchronous_standby_names` matches for a standby, even a
  * logical one. It would then release commits that no standby holds, or hold them until we confirm.
  * Two rules keep our streams out of that, also at the moment when the setting changes:
  *
- *   1. A stream that reports no flush position is never waited for. So replication_put_status()
+ *   1. A stream that reports no flush position is never waited for. So replication_send_status()
  *      takes each confirmation back at once; the slot keeps it.
  *   2. A confirmation releases the commits before it. So confirm only what had been received when
  *      REPLICATION_IS_SYNCHRONOUS_SQL was last sent and gave false, and stop once it gives true.
@@ -34,15 +35,25 @@ struct replication_frame {
 MUST_CHECK bool replication_frame_parse(struct replication_frame *frame, const char *data,
                                         size_t len);
 
-enum { REPLICATION_STATUS_BYTES = 34 };
+struct replication {
+    PGconn *conn;
+    uint64_t received; /* the highest position of any frame */
+    char *frame_data;
+};
 
-/* A standby status update. The server may discard the WAL before `confirmed`. */
-void replication_status_encode(char out[REPLICATION_STATUS_BYTES], uint64_t received,
-                               uint64_t confirmed, bool wants_reply);
+/*
+ * Takes a frame from what libpq has read, if `*got` says that there was one. It lasts until the
+ * next call. A keepalive that asks for a reply gets one.
+ */
+MUST_CHECK bool replication_next(struct replication *stream, struct replication_frame *frame,
+                                 bool *got, struct error *err);
 
-/* Queues a status update, for the caller to flush. The WAL before `confirmed` may be discarded. */
-MUST_CHECK bool replication_put_status(PGconn *conn, uint64_t received, uint64_t confirmed,
-                                       bool wants_reply, struct error *err);
+/* The WAL before `confirmed` may be discarded; 0 only shows that we are alive. */
+MUST_CHECK bool replication_send_status(struct replication *stream, uint64_t confirmed,
+                                        bool wants_reply, struct error *err);
+
+/* Closes the connection. */
+void replication_fini(struct replication *stream);
 
 /* A boolean expression. Every connection's application_name starts with "rowcast". */
 #define REPLICATION_IS_SYNCHRONOUS_SQL                                                   \

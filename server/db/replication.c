@@ -1,4 +1,4 @@
-#include "cdc/wal/replication.h"
+#include "db/replication.h"
 
 #include "base/wire.h"
 #include "db/libpq.h"
@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { DATA_HEADER_BYTES = 25, KEEPALIVE_BYTES = 18 };
+enum { DATA_HEADER_BYTES = 25, KEEPALIVE_BYTES = 18, STATUS_BYTES = 34 };
 
 static char *put_u64(char *at, uint64_t value)
 {
@@ -30,7 +30,7 @@ bool replication_frame_parse(struct replication_frame *frame, const char *data, 
     return true;
 }
 
-void replication_status_encode(char out[REPLICATION_STATUS_BYTES], uint64_t received,
+static void encode_status(char out[STATUS_BYTES], uint64_t received,
                                uint64_t confirmed, bool wants_reply)
 {
     struct timespec now;
@@ -43,16 +43,51 @@ void replication_status_encode(char out[REPLICATION_STATUS_BYTES], uint64_t rece
     *out = (char)wants_reply;
 }
 
-bool replication_put_status(PGconn *conn, uint64_t received, uint64_t confirmed, bool wants_reply,
-                            struct error *err)
+bool replication_send_status(struct replication *stream, uint64_t confirmed, bool wants_reply,
+                             struct error *err)
 {
-    char confirmation[REPLICATION_STATUS_BYTES], withdrawal[REPLICATION_STATUS_BYTES];
-    replication_status_encode(confirmation, received, confirmed, false);
-    replication_status_encode(withdrawal, received, 0, wants_reply);
+    char confirmation[STATUS_BYTES], withdrawal[STATUS_BYTES];
+    encode_status(confirmation, stream->received, confirmed, false);
+    encode_status(withdrawal, stream->received, 0, wants_reply);
 
+    PGconn *conn = stream->conn;
     return (PQputCopyData(conn, confirmation, sizeof confirmation) == 1 &&
-            PQputCopyData(conn, withdrawal, sizeof withdrawal) == 1) ||
+            PQputCopyData(conn, withdrawal, sizeof withdrawal) == 1 && PQflush(conn) >= 0) ||
            db_error(err, conn, NULL);
+}
+
+static bool explain_end(PGconn *conn, struct error *err)
+{
+    PGresult *result = PQisBusy(conn) ? NULL : PQgetResult(conn);
+    if (result && PQresultStatus(result) == PGRES_FATAL_ERROR)
+        db_error(err, conn, result);
+    else
+        error_fill(err, ERR_UNAVAILABLE, NULL, "PostgreSQL ended the replication stream");
+    PQclear(result);
+    return false;
+}
+
+bool replication_next(struct replication *stream, struct replication_frame *frame, bool *got,
+                      struct error *err)
+{
+    PQfreemem(stream->frame_data);
+    stream->frame_data = NULL;
+    int len = PQgetCopyData(stream->conn, &stream->frame_data, true);
+    *got = len > 0;
+    if (len <= 0)
+        return len == 0 || explain_end(stream->conn, err);
+
+    if (!replication_frame_parse(frame, stream->frame_data, (size_t)len))
+        return error_set(err, ERR_FAILED, NULL, "the replication stream sent an unknown frame");
+    if (frame->lsn > stream->received)
+        stream->received = frame->lsn;
+    return !frame->wants_reply || replication_send_status(stream, 0, false, err);
+}
+
+void replication_fini(struct replication *stream)
+{
+    PQfreemem(stream->frame_data);
+    PQfinish(stream->conn);
 }
 
 bool replication_refuse_synchronous(struct error *err)

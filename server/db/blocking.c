@@ -1,8 +1,15 @@
-#include "feed/session.h"
+#include "db/blocking.h"
 
 #include "base/wire.h"
-#include "db/migrate.h"
-#include "feed/link.h"
+#include "base/buf.h"
+#include "db/dead_link.h"
+
+PGresult *db_next_result(PGconn *conn)
+{
+    while (PQisBusy(conn) && link_read(conn))
+        continue;
+    return PQgetResult(conn);
+}
 
 static bool is_copy(const PGresult *result)
 {
@@ -13,7 +20,7 @@ static bool is_copy(const PGresult *result)
 static PGresult *await(PGconn *conn, bool sent, struct error *err)
 {
     PGresult *last = NULL;
-    for (PGresult *next; sent && !is_copy(last) && (next = link_next_result(conn));) {
+    for (PGresult *next; sent && !is_copy(last) && (next = db_next_result(conn));) {
         bool failed = last && PQresultStatus(last) == PGRES_FATAL_ERROR;
         PQclear(failed ? next : last);
         last = failed ? last : next;
@@ -27,72 +34,69 @@ static PGresult *await(PGconn *conn, bool sent, struct error *err)
     return NULL;
 }
 
-static PGresult *query(PGconn *conn, const char *sql, int param_count, const char *const *params,
+PGresult *db_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
                        struct error *err)
 {
     return await(conn, PQsendQueryParams(conn, sql, param_count, NULL, params, NULL, NULL, 0), err);
 }
 
-bool session_run(PGconn *conn, const char *sql, struct error *err)
+bool db_run(PGconn *conn, const char *sql, struct error *err)
 {
     return db_ok(await(conn, PQsendQuery(conn, sql), err));
 }
 
-bool session_begin_with(PGconn *conn, const char *begin_sql, struct error *err)
+bool db_transaction_begin_with(PGconn *conn, const char *begin_sql, struct error *err)
 {
     struct buf sql = {0};
     buf_printf(&sql,
                "%s\n; SET LOCAL statement_timeout = 0"
                "; SET LOCAL idle_in_transaction_session_timeout = 0%s",
                begin_sql,
-               session_has_transaction_timeout(conn) ? "; SET LOCAL transaction_timeout = 0" : "");
-    bool begun = session_run(conn, sql.data, err);
+               db_has_transaction_timeout(conn) ? "; SET LOCAL transaction_timeout = 0" : "");
+    bool begun = db_run(conn, sql.data, err);
     buf_fini(&sql);
     return begun;
 }
 
-bool session_begin(PGconn *conn, struct error *err)
+bool db_transaction_begin(PGconn *conn, struct error *err)
 {
-    return session_begin_with(conn,
+    return db_transaction_begin_with(conn,
                               DB_BEGIN_PINNED_SQL
                               "SELECT set_config('synchronous_commit', 'on', true)"
                               " WHERE current_setting('synchronous_commit') = 'off'",
                               err);
 }
 
-bool session_end(PGconn *conn, bool ok, struct error *err)
+void db_rollback(PGconn *conn)
 {
-    if (ok)
-        return session_run(conn, "COMMIT", err);
     struct error unreported;
     if (PQtransactionStatus(conn) != PQTRANS_ACTIVE)
-        PQclear(query(conn, "ROLLBACK", NO_PARAMS, &unreported));
+        PQclear(db_query(conn, "ROLLBACK", NO_PARAMS, &unreported));
+}
+
+bool db_transaction_end(PGconn *conn, bool ok, struct error *err)
+{
+    if (ok)
+        return db_run(conn, "COMMIT", err);
+    db_rollback(conn);
     return false;
 }
 
-static PGresult *commit_with(PGconn *conn, PGresult *result, struct error *err)
+PGresult *db_transaction_end_with(PGconn *conn, PGresult *result, struct error *err)
 {
-    if (session_end(conn, result != NULL, err))
+    if (db_transaction_end(conn, result != NULL, err))
         return result;
     PQclear(result);
     return NULL;
 }
 
-PGresult *session_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
+PGresult *db_query_pinned(PGconn *conn, const char *sql, int param_count, const char *const *params,
                         struct error *err)
 {
     if (PQtransactionStatus(conn) != PQTRANS_IDLE)
-        return query(conn, sql, param_count, params, err);
-    bool begun = session_begin(conn, err);
-    return commit_with(conn, begun ? query(conn, sql, param_count, params, err) : NULL, err);
-}
-
-PGresult *session_provision(PGconn *conn, const char *sql, int param_count,
-                            const char *const *params, struct error *err)
-{
-    bool begun =
-        session_begin_with(conn, MIGRATE_BEGIN_SQL "SET LOCAL lock_timeout = '100ms'", err);
-    return commit_with(conn, begun ? query(conn, sql, param_count, params, err) : NULL, err);
+        return db_query(conn, sql, param_count, params, err);
+    bool begun = db_transaction_begin(conn, err);
+    return db_transaction_end_with(conn, begun ? db_query(conn, sql, param_count, params, err) : NULL, err);
 }
 
 struct copy_field copy_row_field(struct copy_row *row)
@@ -137,12 +141,12 @@ static bool read_copy(PGconn *conn, copy_row_fn *on_row, void *context, struct e
     return db_ok(await(conn, len == -1, err));
 }
 
-bool session_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context,
+bool db_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context,
                   struct error *err)
 {
     struct buf sql = {0};
     buf_printf(&sql, "COPY (%s) TO STDOUT (FORMAT binary)", query);
-    bool started = session_run(conn, sql.data, err);
+    bool started = db_run(conn, sql.data, err);
     buf_fini(&sql);
     return started && read_copy(conn, on_row, context, err);
 }

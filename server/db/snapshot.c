@@ -1,4 +1,4 @@
-#include "cdc/snapshot.h"
+#include "db/snapshot.h"
 
 void snapshot_parse(struct snapshot *snapshot, const char *text)
 {
