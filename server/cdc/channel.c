@@ -1,7 +1,7 @@
 #include "cdc/channel.h"
 
-#include "db/locks.h"
 #include "base/asset.h"
+#include "db/locks.h"
 #include "db/replication.h"
 #include "db/values.h"
 

@@ -1,9 +1,9 @@
 #include "cdc/spill.h"
 
-#include "db/locks.h"
 #include "base/asset.h"
 #include "base/clock.h"
 #include "base/metrics.h"
+#include "db/locks.h"
 #include "db/values.h"
 
 enum {

@@ -16,8 +16,8 @@
 #pragma once
 
 #include "cdc/announcement.h"
-#include "db/snapshot.h"
 #include "db/conn.h"
+#include "db/snapshot.h"
 
 /* A row is pruned no sooner than this after its commit. */
 enum { SPILL_KEPT_MS = 15000 };

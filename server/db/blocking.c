@@ -1,7 +1,7 @@
 #include "db/blocking.h"
 
-#include "base/wire.h"
 #include "base/buf.h"
+#include "base/wire.h"
 #include "db/dead_link.h"
 
 PGresult *db_next_result(PGconn *conn)
@@ -35,7 +35,7 @@ static PGresult *await(PGconn *conn, bool sent, struct error *err)
 }
 
 PGresult *db_query(PGconn *conn, const char *sql, int param_count, const char *const *params,
-                       struct error *err)
+                   struct error *err)
 {
     return await(conn, PQsendQueryParams(conn, sql, param_count, NULL, params, NULL, NULL, 0), err);
 }
@@ -61,10 +61,10 @@ bool db_transaction_begin_with(PGconn *conn, const char *begin_sql, struct error
 bool db_transaction_begin(PGconn *conn, struct error *err)
 {
     return db_transaction_begin_with(conn,
-                              DB_BEGIN_PINNED_SQL
-                              "SELECT set_config('synchronous_commit', 'on', true)"
-                              " WHERE current_setting('synchronous_commit') = 'off'",
-                              err);
+                                     DB_BEGIN_PINNED_SQL
+                                     "SELECT set_config('synchronous_commit', 'on', true)"
+                                     " WHERE current_setting('synchronous_commit') = 'off'",
+                                     err);
 }
 
 void db_rollback(PGconn *conn)
@@ -91,12 +91,13 @@ PGresult *db_transaction_end_with(PGconn *conn, PGresult *result, struct error *
 }
 
 PGresult *db_query_pinned(PGconn *conn, const char *sql, int param_count, const char *const *params,
-                        struct error *err)
+                          struct error *err)
 {
     if (PQtransactionStatus(conn) != PQTRANS_IDLE)
         return db_query(conn, sql, param_count, params, err);
     bool begun = db_transaction_begin(conn, err);
-    return db_transaction_end_with(conn, begun ? db_query(conn, sql, param_count, params, err) : NULL, err);
+    return db_transaction_end_with(
+        conn, begun ? db_query(conn, sql, param_count, params, err) : NULL, err);
 }
 
 struct copy_field copy_row_field(struct copy_row *row)
@@ -141,8 +142,7 @@ static bool read_copy(PGconn *conn, copy_row_fn *on_row, void *context, struct e
     return db_ok(await(conn, len == -1, err));
 }
 
-bool db_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context,
-                  struct error *err)
+bool db_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context, struct error *err)
 {
     struct buf sql = {0};
     buf_printf(&sql, "COPY (%s) TO STDOUT (FORMAT binary)", query);

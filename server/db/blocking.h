@@ -66,4 +66,4 @@ typedef bool copy_row_fn(void *context, struct copy_row *row, struct error *err)
 
 /* Streams the rows of the SELECT `query`. After a failure `conn` is only good for closing. */
 MUST_CHECK bool db_copy(PGconn *conn, const char *query, copy_row_fn *on_row, void *context,
-                             struct error *err);
+                        struct error *err);

@@ -97,7 +97,8 @@ struct db_dial *db_dial_to_interrupt(struct ev_loop *loop, PGconn *busy, db_dial
 {
     PGcancel *cancel = PQgetCancel(busy);
     assert(cancel);
-    return start(loop, (struct db_dial){.cancel = cancel, .on_dialed = on_dialed, .context = context});
+    return start(loop,
+                 (struct db_dial){.cancel = cancel, .on_dialed = on_dialed, .context = context});
 }
 
 PGconn *db_dial_blocking(const char *url, const char *name, enum db_link link,

@@ -16,8 +16,8 @@ bool db_error(struct error *err, const PGconn *conn, const PGresult *result);
 bool db_error_standby(struct error *err);
 
 /*
- * Blocks. To whichever of the URL's hosts is the primary, with UTF-8 text, keepalives and a timeout. `name`
- * shows in pg_stat_activity, before any application_name that the URL gives.
+ * Blocks. To whichever of the URL's hosts is the primary, with UTF-8 text, keepalives and a
+ * timeout. `name` shows in pg_stat_activity, before any application_name that the URL gives.
  */
 MUST_CHECK PGconn *db_connect(const char *url, const char *name, enum db_link link,
                               struct error *err);

@@ -1,8 +1,8 @@
 #include "db/migrate.h"
 
-#include "db/locks.h"
 #include "base/asset.h"
 #include "base/text.h"
+#include "db/locks.h"
 
 /* 0 for an asset that is not a migration. */
 static int version_of(const struct asset *asset)

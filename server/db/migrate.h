@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "db/locks.h"
 #include "base/buf.h"
 #include "db/blocking.h"
+#include "db/locks.h"
 
 #define MIGRATE_LOCK_SQL "SELECT pg_advisory_xact_lock(" LOCK_SCHEMA "); "
 

@@ -30,8 +30,8 @@ bool replication_frame_parse(struct replication_frame *frame, const char *data, 
     return true;
 }
 
-static void encode_status(char out[STATUS_BYTES], uint64_t received,
-                               uint64_t confirmed, bool wants_reply)
+static void encode_status(char out[STATUS_BYTES], uint64_t received, uint64_t confirmed,
+                          bool wants_reply)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);

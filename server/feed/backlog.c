@@ -37,17 +37,18 @@ bool backlog_report_stopped(PGconn *db, struct backlog_report *reported, struct 
 {
     /* Most databases have no feed, and perhaps none of its tables. */
     PGresult *slots = db_query_pinned(db,
-                                    "SELECT FROM pg_replication_slots WHERE NOT active"
-                                    " AND starts_with(slot_name, 'rowcast_feed_')"
-                                    " AND database = current_database()",
-                                    NO_PARAMS, err);
+                                      "SELECT FROM pg_replication_slots WHERE NOT active"
+                                      " AND starts_with(slot_name, 'rowcast_feed_')"
+                                      " AND database = current_database()",
+                                      NO_PARAMS, err);
     bool any = PQntuples(slots) > 0;
     PGresult *rows = NULL;
     if (!db_ok(slots) ||
         (any && !(rows = select_consumers(db, "source = 'wal' AND state = $1", "stopped", err))))
         return false;
 
-    struct backlog_report now = {PQntuples(rows), PQntuples(rows) ? db_number(rows, 0, RETAINED) : 0};
+    struct backlog_report now = {PQntuples(rows),
+                                 PQntuples(rows) ? db_number(rows, 0, RETAINED) : 0};
     bool worse = now.consumers > reported->consumers ||
                  now.retained_bytes > 2 * reported->retained_bytes + LEAST_GROWTH_BYTES;
     for (int row = 0; worse && row < now.consumers; row++)

@@ -4,7 +4,7 @@
 #include "db/blocking.h"
 
 struct backlog {
-    int64_t lag_bytes;      /* of WAL or journal that the consumer has not stored a position after */
+    int64_t lag_bytes; /* of WAL or journal that the consumer has not stored a position after */
     int64_t retained_bytes; /* that cannot be removed because of it */
 };
 

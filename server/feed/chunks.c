@@ -284,7 +284,7 @@ static bool read_chunk(struct reading *reading, struct error *err)
     struct chunk chunk = {
         .reading = reading,
         .plan = db_query_pinned(reading->reader, asset_text("server/feed/sql/chunk_plan.sql"),
-                              PARAMS(number_text(reading->table->oid).text), err),
+                                PARAMS(number_text(reading->table->oid).text), err),
     };
     if (!chunk.plan)
         return false;
@@ -304,10 +304,10 @@ static bool lock_table(struct reading *reading, struct error *err)
     PGresult *lock = db_query_pinned(
         reading->reader, "SELECT format('LOCK %s IN ACCESS SHARE MODE', $1::oid::regclass)",
         PARAMS(number_text(reading->table->oid).text), err);
-    bool ok =
-        lock &&
-        db_transaction_begin_with(reading->reader, asset_text("server/feed/sql/reader_begin.sql"), err) &&
-        db_run(reading->reader, PQgetvalue(lock, 0, 0), err);
+    bool ok = lock &&
+              db_transaction_begin_with(reading->reader,
+                                        asset_text("server/feed/sql/reader_begin.sql"), err) &&
+              db_run(reading->reader, PQgetvalue(lock, 0, 0), err);
     PQclear(lock);
     return ok;
 }

@@ -21,7 +21,7 @@ bool consumer_try_lock(struct consumer *consumer, bool *locked, struct error *er
 {
     PGresult *result =
         db_query_pinned(consumer->direct, asset_text("server/feed/sql/consumer_lock.sql"),
-                      PARAMS(consumer->name), err);
+                        PARAMS(consumer->name), err);
     *locked = result && db_flag(result, 0, 0);
     return db_ok(result);
 }
@@ -48,9 +48,9 @@ bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, 
     consumer->holder = number_text((int64_t)random_u64());
     PGresult *row =
         db_query_pinned(consumer->db, asset_text("server/feed/sql/consumer_load.sql"),
-                      PARAMS(consumer->name, wal ? "wal" : "journal",
-                             wal ? new_slot_name(consumer) : NULL, consumer->holder.text),
-                      err);
+                        PARAMS(consumer->name, wal ? "wal" : "journal",
+                               wal ? new_slot_name(consumer) : NULL, consumer->holder.text),
+                        err);
     if (!row)
         return false;
     if (db_text(row, 0, SLOT))
@@ -79,7 +79,7 @@ bool consumer_adopt_chunk(struct consumer *consumer, const struct position *posi
     char *json = mem_strndup(progress.at, progress.len);
     consumer->last_chunk = *position;
     bool ok = db_ok(db_query_pinned(consumer->db, asset_text("server/feed/sql/adopt_chunk.sql"),
-                                  PARAMS(consumer->name, spell(&chunk, position), json), err));
+                                    PARAMS(consumer->name, spell(&chunk, position), json), err));
     free(json);
     buf_fini(&chunk);
     return ok;
@@ -112,9 +112,9 @@ static bool store_partitions_seen(struct consumer *consumer, struct feed_table *
     while (table->partitions_stored < table->partitions_seen.count)
         quote_array_append(
             &oids, number_text(table->partitions_seen.items[table->partitions_stored++]).text);
-    bool ok =
-        db_ok(db_query_pinned(consumer->db, asset_text("server/feed/sql/table_partitions_seen.sql"),
-                            PARAMS(consumer->name, number_text(table->oid).text, oids.data), err));
+    bool ok = db_ok(
+        db_query_pinned(consumer->db, asset_text("server/feed/sql/table_partitions_seen.sql"),
+                        PARAMS(consumer->name, number_text(table->oid).text, oids.data), err));
     buf_fini(&oids);
     return ok;
 }

@@ -8,9 +8,9 @@
 #pragma once
 
 #include "base/settings.h"
+#include "db/blocking.h"
 #include "feed/events.h"
 #include "feed/output.h"
-#include "db/blocking.h"
 
 /* As a table's `snapshot_after`: the snapshot has not begun, and begins with a truncation. */
 #define SNAPSHOT_AFTER_TRUNCATION "[]"

@@ -45,10 +45,10 @@ static bool name_tables(struct consumer *consumer, struct sink_request *request,
 {
     enum { OID, SCHEMA, NAME };
     PGresult *rows = db_query_pinned(consumer->db,
-                                   "SELECT c.oid, nspname, relname FROM pg_class c"
-                                   " JOIN pg_namespace n ON n.oid = relnamespace"
-                                   " WHERE c.oid = ANY ($1::oid[]) ORDER BY 1",
-                                   PARAMS(consumer->table_oids.data), err);
+                                     "SELECT c.oid, nspname, relname FROM pg_class c"
+                                     " JOIN pg_namespace n ON n.oid = relnamespace"
+                                     " WHERE c.oid = ANY ($1::oid[]) ORDER BY 1",
+                                     PARAMS(consumer->table_oids.data), err);
     struct arena *arena = &consumer->arena;
     request->table_count = (size_t)PQntuples(rows);
     struct sink_table *tables = ARENA_NEW(arena, struct sink_table, request->table_count);
@@ -178,8 +178,7 @@ static bool follow(struct source *source, struct error *err)
             return false;
         if (clock_us() - checked_us < CHECK_EVERY_US)
             continue;
-        if (!db_run(direct, "", err) || !source_check(source, err) ||
-            !check_tables(source, err))
+        if (!db_run(direct, "", err) || !source_check(source, err) || !check_tables(source, err))
             return false;
         checked_us = clock_us();
     }
@@ -236,7 +235,7 @@ static bool check_may_stream(struct run *run, struct error *err)
     struct error uninstalled;
     PGresult *known =
         db_query_pinned(db, "SELECT source = 'wal' FROM rowcast.consumers WHERE name = $1",
-                      PARAMS(run->consumer.name), &uninstalled);
+                        PARAMS(run->consumer.name), &uninstalled);
     bool reads_wal = PQntuples(known) ? db_flag(known, 0, 0) : run->settings->cdc == CDC_WAL;
     PQclear(known);
     return !reads_wal;

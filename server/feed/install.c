@@ -2,8 +2,8 @@
 
 #include "base/asset.h"
 #include "base/text.h"
-#include "db/migrate.h"
 #include "db/blocking.h"
+#include "db/migrate.h"
 
 #include <xxhash.h>
 
@@ -43,7 +43,8 @@ bool feed_install(PGconn *conn, struct error *err)
     buf_add_str(&sql, MIGRATE_BEGIN_SQL);
     struct number_text digest = add_functions(&sql);
     bool current;
-    bool ok = migrate(conn, err) && ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
+    bool ok = migrate(conn, err) &&
+              ask_installed(conn, digest.text, FUNCTIONS_ARE_CURRENT, &current, err) &&
               (current || db_transaction_end(conn, db_run(conn, sql.data, err), err));
     buf_fini(&sql);
     return ok;

@@ -65,7 +65,7 @@ bool roster_remove(struct consumer *consumer, struct error *err)
 {
     return (!consumer->slot || slot_drop(consumer, err)) &&
            db_ok(db_query_pinned(consumer->db, "DELETE FROM rowcast.consumers WHERE name = $1",
-                               PARAMS(consumer->name), err));
+                                 PARAMS(consumer->name), err));
 }
 
 /* PostgreSQL takes a moment to notice that a process has just ended. */
@@ -87,7 +87,7 @@ static bool find_slot(struct consumer *consumer, bool installed, struct error *e
     PGresult *row = NULL;
     if (installed &&
         !(row = db_query_pinned(consumer->db, "SELECT slot FROM rowcast.consumers WHERE name = $1",
-                              PARAMS(consumer->name), err)))
+                                PARAMS(consumer->name), err)))
         return false;
     bool found = PQntuples(row) > 0;
     if (found && db_text(row, 0, 0))

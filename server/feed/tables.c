@@ -14,9 +14,9 @@ static PGresult *resolve(PGconn *db, const struct table_patterns *patterns, stru
     table_list_init(&list, patterns);
     PGresult *tables =
         db_query_pinned(db,
-                      "SELECT relation, label, named, problem, remedy"
-                      " FROM rowcast.feed_resolve($1, $2, $3) ORDER BY relation",
-                      PARAMS(list.schemas.data, list.names.data, list.options.data), err);
+                        "SELECT relation, label, named, problem, remedy"
+                        " FROM rowcast.feed_resolve($1, $2, $3) ORDER BY relation",
+                        PARAMS(list.schemas.data, list.names.data, list.options.data), err);
     table_list_fini(&list);
     return tables;
 }
@@ -86,10 +86,10 @@ static bool store_tables(struct consumer *consumer, const struct tables_plan *pl
 
     PGresult *stored =
         db_query_pinned(consumer->db, asset_text("server/feed/sql/tables_register.sql"),
-                      PARAMS(consumer->name, consumer->table_oids.data, labels.data, consumer->slot,
-                             plan->snapshot_new ? "t" : "f", again, plan->skip_gap ? "t" : "f",
-                             asked.schemas.data, asked.names.data),
-                      err);
+                        PARAMS(consumer->name, consumer->table_oids.data, labels.data,
+                               consumer->slot, plan->snapshot_new ? "t" : "f", again,
+                               plan->skip_gap ? "t" : "f", asked.schemas.data, asked.names.data),
+                        err);
     table_list_fini(&asked);
     buf_fini(&labels);
 
@@ -167,7 +167,7 @@ static bool snapshot_rewritten(struct consumer *consumer, struct error *err)
     enum { OID, SNAPSHOT_AFTER };
     PGresult *rewritten =
         db_query_pinned(consumer->db, asset_text("server/feed/sql/tables_rewritten.sql"),
-                      PARAMS(consumer->name, SNAPSHOT_AFTER_TRUNCATION), err);
+                        PARAMS(consumer->name, SNAPSHOT_AFTER_TRUNCATION), err);
     for (int row = 0; row < PQntuples(rewritten); row++) {
         struct feed_table *table = consumer_table(consumer, db_oid(rewritten, row, OID));
         if (!table)
@@ -190,7 +190,7 @@ bool tables_check(struct consumer *consumer, Oid *doubted, struct error *err)
     Oid may_lose = consumer->skip_partition_drops ? *doubted : InvalidOid;
     PGresult *found =
         db_query_pinned(consumer->db, asset_text("server/feed/sql/tables_check.sql"),
-                      PARAMS(consumer->name, consumer->slot, number_text(may_lose).text), err);
+                        PARAMS(consumer->name, consumer->slot, number_text(may_lose).text), err);
     if (!PQntuples(found))
         *doubted = InvalidOid;
     bool ok = !PQntuples(found) || judge(consumer, found, doubted, err);

@@ -34,8 +34,10 @@ static void build_statement(const struct record *record)
     struct target_table table = {
         .name = "t", .only = "", .columns = columns, .column_count = COUNT_OF(columns)};
     struct statement statement = {0};
-    statement_begin_insert(&statement, &table, record->after, record->key);
-    statement_add(&statement, " SET ", CLAUSE_SET, record->before);
+    statement_begin_insert(&statement, &table, (struct image){record->after, record->after_text},
+                           (struct image){.values = record->key});
+    statement_add(&statement, " SET ", CLAUSE_SET,
+                  (struct image){record->before, record->before_text});
     missing_value(&table, record);
     assert(!strpbrk(statement.sql.data, "'\";\\-"));
     statement_fini(&statement);

@@ -11,7 +11,8 @@ static void walk_values(struct pgoutput_list list, struct buf *out)
     struct values values = {0};
     for (struct pgoutput_value value; pgoutput_next_value(&list, &value);)
         for (size_t i = 0; value.kind == PGOUTPUT_TEXT && i < COUNT_OF(types); i++)
-            values_add(&values, out, values_type(&values, types[i], NULL), value.text, value.len);
+            values_add(&values, out, values_type(&values, types[i], "t", NULL), value.text,
+                       value.len);
     values_fini(&values);
 }
 

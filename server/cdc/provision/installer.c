@@ -84,7 +84,8 @@ static bool begin(struct installer *installer, struct error *err)
 
 bool installer_run(struct installer *installer, const char *sql, struct error *err)
 {
-    return db_transaction_end(installer->conn, begin(installer, err) && db_run(installer->conn, sql, err), err);
+    return db_transaction_end(installer->conn,
+                              begin(installer, err) && db_run(installer->conn, sql, err), err);
 }
 
 static bool count_functions(PGconn *conn, size_t *count, struct error *err)

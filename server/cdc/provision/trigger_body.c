@@ -1,11 +1,11 @@
 #include "cdc/provision/trigger_body.h"
 
-#include "db/locks.h"
 #include "base/asset.h"
 #include "base/quote.h"
 #include "base/text.h"
 #include "cdc/announcement.h"
 #include "cdc/table_key.h"
+#include "db/locks.h"
 
 #include <assert.h>
 

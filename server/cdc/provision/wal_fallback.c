@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "db/replication.h"
 #include "db/dial.h"
+#include "db/replication.h"
 
 enum { FIRST_RETRY_US = 1000000, MAX_DOUBLINGS = 10 };
 

@@ -1,8 +1,8 @@
 #include "cdc/wal/keys.h"
 
 #include "base/wire.h"
-#include "db/replication.h"
 #include "cdc/wal/rows.h"
+#include "db/replication.h"
 
 enum { MAX_KEY_BYTES = MAX_BACKLOG_BYTES / 2 };
 

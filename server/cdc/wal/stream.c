@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "cdc/probe.h"
 #include "cdc/provision/triggers.h"
-#include "db/replication.h"
 #include "db/dial.h"
+#include "db/replication.h"
 
 #include <stdio.h>
 
@@ -65,7 +65,8 @@ static bool enter_next_stage(struct wal_stream *stream, struct error *err)
                  "START_REPLICATION SLOT rowcast_live_%s LOGICAL 0/0 (proto_version '2', "
                  "publication_names 'rowcast_live', messages 'true', streaming 'true')",
                  stream->name.text);
-    return PQsendQuery(stream->link.conn, command) ? flush(stream, err) : db_error(err, stream->link.conn, NULL);
+    return PQsendQuery(stream->link.conn, command) ? flush(stream, err)
+                                                   : db_error(err, stream->link.conn, NULL);
 }
 
 static bool take_result(struct wal_stream *stream, const PGresult *result, struct error *err)
@@ -106,8 +107,9 @@ static bool read_frames(struct wal_stream *stream, struct error *err)
             return true;
         if (frame.keepalive && frame.lsn > stream->position)
             stream->position = frame.lsn;
-        if (!frame.keepalive && !stream->events->received(stream->context, frame.payload,
-                                                          frame.payload_len, &stream->position, err))
+        if (!frame.keepalive &&
+            !stream->events->received(stream->context, frame.payload, frame.payload_len,
+                                      &stream->position, err))
             break;
     }
     return false;
@@ -156,7 +158,9 @@ static bool keep_in_touch(struct wal_stream *stream, struct error *err)
     if (stream->silent_ticks > MAX_SILENT_TICKS)
         return error_set(err, ERR_UNAVAILABLE, "check the network and the load on the database",
                          "the replication stream has been silent for %d s", MAX_SILENT_TICKS);
-    return stream->stage != STREAMING || (replication_send_status(&stream->link, stream->confirmed, true, err) && flush(stream, err));
+    return stream->stage != STREAMING ||
+           (replication_send_status(&stream->link, stream->confirmed, true, err) &&
+            flush(stream, err));
 }
 
 static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)

@@ -1,14 +1,14 @@
 #include "feed/apply/memory.h"
 
-#include "db/locks.h"
 #include "base/log.h"
 #include "base/quote.h"
 #include "db/blocking.h"
+#include "db/locks.h"
 
 static bool lock(struct target *target, const char *name, struct error *err)
 {
-    PGresult *tried = target_query(target, "SELECT pg_try_advisory_lock(" LOCK_APPLIERS ", hashtext($1))",
-                                   PARAMS(name), err);
+    PGresult *tried = target_query(
+        target, "SELECT pg_try_advisory_lock(" LOCK_APPLIERS ", hashtext($1))", PARAMS(name), err);
     bool locked = tried && db_flag(tried, 0, 0);
     if (!db_ok(tried) || locked)
         return locked;

@@ -1,9 +1,9 @@
 #include "base/log.h"
+#include "db/blocking.h"
 #include "feed/apply/apply.h"
 #include "feed/apply/changes.h"
 #include "feed/apply/memory.h"
 #include "feed/lines.h"
-#include "db/blocking.h"
 
 #include <unistd.h>
 
@@ -175,10 +175,10 @@ static bool settle(struct replay *replay, struct error *err)
         return true;
     replay->unsynced = false;
     return db_run(pipeline->conn,
-                       "SET LOCAL synchronous_commit = on;"
-                       "INSERT INTO rowcast.applied VALUES (0, 'sync')"
-                       " ON CONFLICT (history, subject) DO UPDATE SET position = NULL",
-                       err);
+                  "SET LOCAL synchronous_commit = on;"
+                  "INSERT INTO rowcast.applied VALUES (0, 'sync')"
+                  " ON CONFLICT (history, subject) DO UPDATE SET position = NULL",
+                  err);
 }
 
 typedef bool line_fn(struct replay *replay, const struct line *line, struct error *err);
@@ -240,8 +240,7 @@ struct replay *replay_open(const char *url, struct error *err)
     if (target_open(&replay->target, url, err)) {
         PGconn *conn = replay->target.pipeline.conn;
         if (db_run(conn, "SET synchronous_commit = off", err) &&
-            (!db_has_transaction_timeout(conn) ||
-             db_run(conn, "SET transaction_timeout = 0", err)))
+            (!db_has_transaction_timeout(conn) || db_run(conn, "SET transaction_timeout = 0", err)))
             return replay;
     }
     replay_close(replay);

@@ -1,10 +1,10 @@
 #include "base/asset.h"
 #include "base/log.h"
 #include "base/quote.h"
+#include "db/blocking.h"
 #include "feed/apply/apply.h"
 #include "feed/apply/changes.h"
 #include "feed/lines.h"
-#include "db/blocking.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -104,7 +104,8 @@ static bool revert_file(const char *url, int file, const struct revert_range *ra
               undo_lines(&revert, file, err) &&
               (revert.undone ||
                error_set(err, ERR_FAILED, "snapshot rows are not changes", "no change matches")) &&
-              check_foreign_keys(target, err) && db_transaction_end(target->pipeline.conn, true, err);
+              check_foreign_keys(target, err) &&
+              db_transaction_end(target->pipeline.conn, true, err);
     if (ok)
         log_info("reverted %zu changes", revert.undone);
     else if (err->code != ERR_UNAVAILABLE)

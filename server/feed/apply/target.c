@@ -3,9 +3,9 @@
 #include "base/asset.h"
 #include "base/log.h"
 #include "base/quote.h"
+#include "db/blocking.h"
 #include "feed/encoding.h"
 #include "feed/install.h"
-#include "db/blocking.h"
 
 bool target_open(struct target *target, const char *url, struct error *err)
 {

@@ -163,8 +163,7 @@ bool journal_events_write(struct journal_events *events, uint64_t history, const
                           struct error *err)
 {
     events->position = (struct position){.source = SOURCE_JOURNAL, .history = history};
-    if (!load_new_shapes(events, err) ||
-        !db_copy(events->consumer->db, query, on_row, events, err))
+    if (!load_new_shapes(events, err) || !db_copy(events->consumer->db, query, on_row, events, err))
         return false;
     events_commit(&events->consumer->events, INDEX_END, "");
     return true;

@@ -1,10 +1,10 @@
 #include "feed/source/journal/journal.h"
 
 #include "base/asset.h"
-#include "db/migrate.h"
 #include "base/quote.h"
-#include "feed/install.h"
 #include "db/blocking.h"
+#include "db/migrate.h"
+#include "feed/install.h"
 
 void journal_setup_init(struct journal_setup *setup, const struct settings *settings)
 {
@@ -85,7 +85,7 @@ bool journal_provision(PGconn *conn, const struct journal_setup *setup, enum jou
     const struct table_list *list = &setup->tables;
     PGresult *tables =
         db_query_pinned(conn, asset_text("server/feed/sql/journal_tables.sql"),
-                      PARAMS(list->schemas.data, list->names.data, list->options.data), err);
+                        PARAMS(list->schemas.data, list->names.data, list->options.data), err);
     bool ok = tables && provision_tables(conn, tables, visit, err) &&
               db_ok(migrate_query(conn, "CALL rowcast.journal_drop_unused()", NO_PARAMS, err));
     PQclear(tables);
@@ -103,10 +103,10 @@ static void add_setting(struct buf *sql, const char *name, const char *value)
 static bool add_spelling(struct buf *sql, PGconn *conn, struct error *err)
 {
     PGresult *rows = db_query_pinned(conn,
-                                   "SELECT name, current_setting(name) FROM unnest('{TimeZone,"
-                                   "DateStyle,IntervalStyle,extra_float_digits,bytea_output,"
-                                   "lc_monetary}'::text[]) name",
-                                   NO_PARAMS, err);
+                                     "SELECT name, current_setting(name) FROM unnest('{TimeZone,"
+                                     "DateStyle,IntervalStyle,extra_float_digits,bytea_output,"
+                                     "lc_monetary}'::text[]) name",
+                                     NO_PARAMS, err);
     buf_add_str(sql, "\n-- The journal spells values as the login's sessions do.\n");
     for (int row = 0; row < PQntuples(rows); row++)
         add_setting(sql, PQgetvalue(rows, row, 0), PQgetvalue(rows, row, 1));

@@ -92,7 +92,7 @@ static bool number(struct journal *journal, PGconn *reader, struct error *err)
          (db_run(db, "LOCK rowcast.journal_state IN EXCLUSIVE MODE", err) &&
           (seen = db_query_pinned(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err)))))
         row = db_query_pinned(db, "SELECT * FROM rowcast.journal_sequence($1)",
-                            PARAMS(seen ? PQgetvalue(seen, 0, 0) : NULL), err);
+                              PARAMS(seen ? PQgetvalue(seen, 0, 0) : NULL), err);
     bool ok = db_transaction_end(db, row != NULL, err) && take_latest(journal, row, err);
     PQclear(row);
     PQclear(seen);
@@ -102,8 +102,8 @@ static bool number(struct journal *journal, PGconn *reader, struct error *err)
 static bool check_position(struct journal *journal, const struct position *from, struct error *err)
 {
     PGresult *row = db_query_pinned(journal->source.consumer->db,
-                                  "SELECT stamp FROM rowcast.journal_commits WHERE seq = $1",
-                                  PARAMS(number_text((int64_t)from->transaction).text), err);
+                                    "SELECT stamp FROM rowcast.journal_commits WHERE seq = $1",
+                                    PARAMS(number_text((int64_t)from->transaction).text), err);
     bool ok = row != NULL;
     if (ok && !PQntuples(row) && from->transaction < journal->latest.transaction)
         ok = trimmed(journal, err);

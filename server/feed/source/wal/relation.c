@@ -22,10 +22,10 @@ static PGresult *describe(PGconn *conn, const struct pgoutput_relation *describe
     }
     bool identity_is_key = described->replica_identity == 'd';
     PGresult *rows = db_query_pinned(conn, asset_text("server/feed/sql/wal_relation.sql"),
-                                   PARAMS(number_text(described->oid).text, arrays[NAMES].data,
-                                          arrays[TYPES].data, arrays[MODIFIERS].data,
-                                          identity_is_key ? arrays[KEYS].data : NULL),
-                                   err);
+                                     PARAMS(number_text(described->oid).text, arrays[NAMES].data,
+                                            arrays[TYPES].data, arrays[MODIFIERS].data,
+                                            identity_is_key ? arrays[KEYS].data : NULL),
+                                     err);
     for (size_t i = 0; i < ARRAYS; i++)
         buf_fini(&arrays[i]);
     return rows;

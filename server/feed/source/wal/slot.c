@@ -3,8 +3,8 @@
 #include "base/asset.h"
 #include "cdc/provision/inventory.h"
 #include "cdc/provision/provision.h"
-#include "db/replication.h"
 #include "db/migrate.h"
+#include "db/replication.h"
 
 #define OWN_SLOT "FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()"
 
@@ -28,7 +28,7 @@ bool slot_publish(struct consumer *consumer, const struct settings *settings, st
     return provision_check_wal(consumer->db, settings, NULL, err) &&
            check_publishable(consumer, err) &&
            db_ok(migrate_query(consumer->db, "CALL rowcast.feed_publish($1, $2)",
-                                   PARAMS(consumer->slot, consumer->table_oids.data), err));
+                               PARAMS(consumer->slot, consumer->table_oids.data), err));
 }
 
 bool slot_check_not_synchronous(PGconn *db, struct error *err)
@@ -42,15 +42,15 @@ bool slot_check_not_synchronous(PGconn *db, struct error *err)
 static bool release(struct consumer *consumer, struct error *err)
 {
     return db_ok(db_query_pinned(consumer->direct,
-                               "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
-                               PARAMS(consumer->slot), err));
+                                 "SELECT pg_terminate_backend(active_pid, 10000) " OWN_SLOT,
+                                 PARAMS(consumer->slot), err));
 }
 
 static bool remove_slot(struct consumer *consumer, struct error *err)
 {
     return release(consumer, err) &&
            db_ok(db_query_pinned(consumer->direct, "SELECT pg_drop_replication_slot($1) " OWN_SLOT,
-                               PARAMS(consumer->slot), err));
+                                 PARAMS(consumer->slot), err));
 }
 
 bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
@@ -58,10 +58,10 @@ bool slot_create(struct consumer *consumer, uint64_t *start, struct error *err)
     if (!remove_slot(consumer, err))
         return false;
     log_info("making slot %s, which waits for open write transactions to end", consumer->slot);
-    PGresult *made =
-        db_query_pinned(consumer->direct,
-                      "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot($1, 'pgoutput')",
-                      PARAMS(consumer->slot), err);
+    PGresult *made = db_query_pinned(
+        consumer->direct,
+        "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot($1, 'pgoutput')",
+        PARAMS(consumer->slot), err);
     *start = made ? (uint64_t)db_number(made, 0, 0) : 0;
     return db_ok(made);
 }
@@ -70,9 +70,9 @@ bool slot_check(struct consumer *consumer, uint64_t start, struct error *err)
 {
     enum { LOST, CONFIRMED };
     PGresult *slot = db_query_pinned(consumer->db,
-                                   "SELECT wal_status = 'lost' OR restart_lsn IS NULL,"
-                                   " confirmed_flush_lsn - '0/0' " OWN_SLOT,
-                                   PARAMS(consumer->slot), err);
+                                     "SELECT wal_status = 'lost' OR restart_lsn IS NULL,"
+                                     " confirmed_flush_lsn - '0/0' " OWN_SLOT,
+                                     PARAMS(consumer->slot), err);
     if (!slot)
         return false;
     const char *gap = NULL;

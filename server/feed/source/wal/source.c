@@ -104,7 +104,7 @@ static bool open_wal(struct source *source, struct position *from, struct error 
     wal->resumed_from = *from;
     wal_events_init(&wal->events, consumer);
     PGresult *xid = db_query_pinned(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
-                                  NO_PARAMS, err);
+                                    NO_PARAMS, err);
     wal->latest_xid = xid ? (uint64_t)db_number(xid, 0, 0) : 0;
     if (!db_ok(xid))
         return false;
@@ -209,7 +209,8 @@ static bool check(struct source *source, struct error *err)
 
 static bool confirm(struct source *source, struct error *err)
 {
-    return replication_send_status(&wal_of(source)->stream.link, source->consumer->stored_passed, false, err);
+    return replication_send_status(&wal_of(source)->stream.link, source->consumer->stored_passed,
+                                   false, err);
 }
 
 static bool take_frame(struct wal *wal, const struct replication_frame *frame, struct error *err)
@@ -285,9 +286,9 @@ static bool aim(struct source *source, PGconn *reader, Oid table, struct error *
         PQclear(seen);
     }
     return db_ok(db_query_pinned(source->consumer->db,
-                               "SELECT pg_logical_emit_message(true, $1, $2::text),"
-                               " set_config('synchronous_commit', 'local', true)",
-                               PARAMS(watermark_prefix, goal->watermark.text), err));
+                                 "SELECT pg_logical_emit_message(true, $1, $2::text),"
+                                 " set_config('synchronous_commit', 'local', true)",
+                                 PARAMS(watermark_prefix, goal->watermark.text), err));
 }
 
 static void close_wal(struct source *source)

@@ -47,7 +47,8 @@ static void end_copy(struct slot_stream *stream)
     struct replication_frame frame;
     struct error ended;
     link_wait_fini(&stream->wait);
-    for (bool got; stream->wait.silent_ms < GOODBYE_MS && slot_stream_next(stream, &frame, &got, &ended);)
+    for (bool got;
+         stream->wait.silent_ms < GOODBYE_MS && slot_stream_next(stream, &frame, &got, &ended);)
         if (!got)
             link_wait(&stream->wait, stream->link.conn);
 }

@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "base/quote.h"
 #include "base/text.h"
+#include "db/blocking.h"
 #include "db/types.h"
 #include "feed/events.h"
-#include "db/blocking.h"
 
 #include <assert.h>
 #include <ctype.h>
