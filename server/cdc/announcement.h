@@ -13,7 +13,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "cdc/capture.h"
+#include "cdc/change.h"
 
 #define CHANNEL_TRIGGERS "rowcast_cdc"
 #define CHANNEL_API "rowcast_api"

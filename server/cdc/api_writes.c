@@ -1,8 +1,5 @@
-/*
- * Writes through the API. Where nothing else captures, they are announced on a channel of their
- * own inside the writing transaction, along with the tables that they may have changed indirectly.
- */
-#include "cdc/state.h"
+#include "cdc/api_writes.h"
+
 #include "cdc/table_key.h"
 
 struct announcer {
@@ -85,13 +82,11 @@ static void announce_side_effects(struct announcer *announcer, const struct api_
             announce_everything(announcer, table_partition_root(*table)->oid);
 }
 
-void capture_write_pending(struct capture *capture, struct db_conn *conn,
-                           const struct api_write *write)
+void api_write_announce(const struct api_write *write, const struct catalog *catalog,
+                        struct db_conn *conn)
 {
-    if (capture->coverage->mode != CAPTURE_API)
-        return;
     struct announcer announcer = {
-        .conn = conn, .catalog = capture->coverage->catalog, .transaction = write->transaction};
+        .conn = conn, .catalog = catalog, .transaction = write->transaction};
     Oid relation = table_partition_root(write->table)->oid;
     if (!has_keys(write) || !key_may_be_public(write->table) ||
         !announce_keys(&announcer, relation, write))
@@ -101,18 +96,20 @@ void capture_write_pending(struct capture *capture, struct db_conn *conn,
     VEC_FINI(&announcer.reached);
 }
 
-void capture_write_committed(struct capture *capture, const struct api_write *write)
+void api_write_report(const struct api_write *write, const struct coverage *coverage,
+                      struct backlog *backlog)
 {
     Oid relation = table_partition_root(write->table)->oid;
     if (!has_keys(write) || write->key_count == 0) {
-        capture->events->wake(capture->context, relation);
+        backlog->wake(backlog->context, relation);
         return;
     }
-    key_list_clear(&capture->keys);
+
+    struct key_list keys = {0};
     for (size_t i = 0; i < write->key_count; i++) {
-        buf_add_str(&capture->keys.text, write->keys[i]);
-        key_list_end_key(&capture->keys);
+        buf_add_str(&keys.text, write->keys[i]);
+        key_list_end_key(&keys);
     }
-    coverage_report(capture->coverage, &capture->backlog, FROM_API, relation, write->kind,
-                    write->transaction, &capture->keys);
+    coverage_report(coverage, backlog, FROM_API, relation, write->kind, write->transaction, &keys);
+    buf_fini(&keys.text);
 }

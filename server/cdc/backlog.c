@@ -4,6 +4,8 @@
 #include "base/metrics.h"
 #include "cdc/echo.h"
 
+#include <assert.h>
+
 static size_t size_of(const struct change *change)
 {
     return sizeof(struct backlog_entry) + sizeof *change + change->keys_len;
@@ -31,8 +33,9 @@ static struct change *hold(struct backlog *backlog, struct change *change)
     return change;
 }
 
-static struct change *let_go(struct backlog *backlog, struct change *change)
+static struct change *release(struct backlog *backlog, struct change *change)
 {
+    assert(backlog->bytes >= size_of(change));
     backlog->bytes -= size_of(change);
     metric_set(METRIC_CAPTURE_PENDING_BYTES, (int64_t)backlog->bytes);
     return change;
@@ -103,7 +106,7 @@ static void collapse_settled(struct backlog *backlog, Oid table)
     for (size_t i = 0; i < backlog->settled.count; i++) {
         struct backlog_entry entry = backlog->settled.items[i];
         if (concerns(&entry, table)) {
-            free(let_go(backlog, entry.change));
+            free(release(backlog, entry.change));
         } else {
             backlog->settled.items[kept++] = entry;
             due += i < backlog->due;
@@ -123,7 +126,7 @@ static void collapse_unsettled(struct backlog *backlog, Oid table)
     VEC_EACH (entry, &backlog->unsettled) {
         if (concerns(entry, table)) {
             uint64_t transaction = entry->change->transaction;
-            free(let_go(backlog, entry->change));
+            free(release(backlog, entry->change));
             if (transaction == previous)
                 continue;
             entry->change = hold_everything(backlog, table, transaction);
@@ -162,24 +165,24 @@ void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum ch
     struct backlog_entry entry = {
         .change = hold(backlog, change_new(table, kind, transaction, keys)),
         .from_api = origin == FROM_API,
-        .asleep = origin == FROM_OPEN_TRANSACTION,
+        .awaits_commit = origin == FROM_OPEN_TRANSACTION,
     };
     if (origin == FROM_ANNOUNCEMENT || origin == FROM_API)
         VEC_PUSH(&backlog->settled, entry);
     else
         VEC_PUSH(&backlog->unsettled, entry);
     keep_bounded(backlog);
-    if (!entry.asleep)
+    if (!entry.awaits_commit)
         wake(backlog, table);
 }
 
-void backlog_doubt(struct backlog *backlog, Oid table)
+void backlog_invalidate(struct backlog *backlog, Oid table)
 {
     backlog_add(backlog, FROM_ANNOUNCEMENT, table, CHANGE_EVERYTHING, 0, NULL);
 }
 
 /* PostgreSQL's bootstrap transaction is seen by every snapshot. */
-void backlog_doubt_this_cut(struct backlog *backlog)
+void backlog_invalidate_this_cut(struct backlog *backlog)
 {
     backlog_add(backlog, FROM_ANNOUNCEMENT, ALL_TABLES, CHANGE_EVERYTHING, 1, NULL);
 }
@@ -187,55 +190,56 @@ void backlog_doubt_this_cut(struct backlog *backlog)
 bool backlog_settle(struct backlog *backlog, const struct snapshot *snapshot)
 {
     size_t kept = 0;
-    bool woke = false, sleeping = false;
+    bool woke = false, any_awaits = false;
     VEC_EACH (entry, &backlog->unsettled) {
         if (snapshot_sees(snapshot, entry->change->transaction)) {
             VEC_PUSH(&backlog->settled, *entry);
-            woke |= entry->asleep;
+            woke |= entry->awaits_commit;
         } else {
             backlog->unsettled.items[kept++] = *entry;
-            sleeping |= entry->asleep;
+            any_awaits |= entry->awaits_commit;
         }
     }
     backlog->unsettled.count = kept;
     if (woke)
         wake(backlog, ALL_TABLES);
-    return sleeping && !backlog->cutting;
+    return any_awaits && !backlog->cutting;
 }
 
 void backlog_begin_cut(struct backlog *backlog)
 {
+    assert(!backlog->cutting);
     backlog->cutting = true;
     backlog->due = backlog->settled.count;
     VEC_EACH (entry, &backlog->unsettled)
-        entry->asleep = true;
+        entry->awaits_commit = true;
 }
 
 /* A cut's changes, each list in the order in which they were heard. */
-struct haul {
+struct taken {
     struct change *captured, **captured_end;
     struct change *from_api, **from_api_end;
 };
 
-static void haul_add(struct haul *haul, struct change *change, bool from_api)
+static void taken_add(struct taken *taken, struct change *change, bool from_api)
 {
-    struct change ***end = from_api ? &haul->from_api_end : &haul->captured_end;
+    struct change ***end = from_api ? &taken->from_api_end : &taken->captured_end;
     **end = change;
     *end = &change->next;
 }
 
 /* Returns how many entries are left. */
 static size_t take_entries(struct backlog *backlog, struct backlog_entry *entries, size_t count,
-                           size_t due, struct haul *haul)
+                           size_t due, struct taken *taken)
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         struct change *change = entries[i].change;
         if (i >= due && change->transaction == 0) {
-            haul_add(haul, change_new(change->table, CHANGE_EVERYTHING, 0, NULL), false);
+            taken_add(taken, change_new(change->table, CHANGE_EVERYTHING, 0, NULL), false);
             entries[kept++] = entries[i];
         } else if (i < due || snapshot_sees(&backlog->last_cut, change->transaction)) {
-            haul_add(haul, let_go(backlog, change), entries[i].from_api);
+            taken_add(taken, release(backlog, change), entries[i].from_api);
         } else {
             entries[kept++] = entries[i];
         }
@@ -245,24 +249,25 @@ static size_t take_entries(struct backlog *backlog, struct backlog_entry *entrie
 
 struct change *backlog_take(struct backlog *backlog, const char *snapshot)
 {
-    struct haul haul = {.captured_end = &haul.captured, .from_api_end = &haul.from_api};
+    assert(backlog->cutting && backlog->due <= backlog->settled.count);
+    struct taken taken = {.captured_end = &taken.captured, .from_api_end = &taken.from_api};
     snapshot_parse(&backlog->last_cut, snapshot);
     backlog->settled.count =
-        take_entries(backlog, backlog->settled.items, backlog->settled.count, backlog->due, &haul);
+        take_entries(backlog, backlog->settled.items, backlog->settled.count, backlog->due, &taken);
     backlog->unsettled.count =
-        take_entries(backlog, backlog->unsettled.items, backlog->unsettled.count, 0, &haul);
+        take_entries(backlog, backlog->unsettled.items, backlog->unsettled.count, 0, &taken);
     backlog->due = backlog->bytes_after_collapse = 0;
-    *haul.captured_end = echoes_remove(haul.from_api, haul.captured);
-    return haul.captured;
+    *taken.captured_end = echoes_remove(taken.from_api, taken.captured);
+    return taken.captured;
 }
 
 bool backlog_end_cut(struct backlog *backlog)
 {
-    bool sleeping = false, awake = backlog->settled.count > 0;
+    bool any_awaits = false, awake = backlog->settled.count > 0;
     VEC_EACH (entry, &backlog->unsettled)
-        *(entry->asleep ? &sleeping : &awake) = true;
+        *(entry->awaits_commit ? &any_awaits : &awake) = true;
     backlog->cutting = false;
     if (awake)
         wake(backlog, ALL_TABLES);
-    return sleeping;
+    return any_awaits;
 }

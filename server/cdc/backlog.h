@@ -26,7 +26,7 @@ enum origin {
 struct backlog_entry {
     struct change *change;
     bool from_api;
-    bool asleep; /* no cut is asked for until it settles */
+    bool awaits_commit; /* no cut is asked for until it settles */
 };
 
 struct backlog {
@@ -50,10 +50,10 @@ void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum ch
                  uint64_t transaction, const struct key_list *keys);
 
 /* Anything committed so far may have changed `table`, which can be ALL_TABLES. */
-void backlog_doubt(struct backlog *backlog, Oid table);
+void backlog_invalidate(struct backlog *backlog, Oid table);
 
 /* The cut under way will end before all that it sees has been added. */
-void backlog_doubt_this_cut(struct backlog *backlog);
+void backlog_invalidate_this_cut(struct backlog *backlog);
 
 /* Takes note of any recent snapshot. True while some change still waits for a later one. */
 bool backlog_settle(struct backlog *backlog, const struct snapshot *snapshot);

@@ -1,35 +1,86 @@
-/* Brings the link to the database up, keeps it up, and feeds what it hears to the backlog. */
-#include "cdc/state.h"
+/* Connects to the database, stays connected, and feeds what it hears to the backlog. */
+#include "cdc/capture.h"
 
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "cdc/api_writes.h"
+#include "cdc/cut.h"
+#include "cdc/maintenance.h"
+
+#include <assert.h>
 
 static const double FIRST_RETRY_S = 0.05, LAST_RETRY_S = 2;
 
-const char *capture_mode_name(enum capture_mode mode)
+/* Capture climbs these in order, and any failure takes it back to the first. */
+enum capture_state {
+    STATE_DOWN,
+    STATE_CONNECTING,
+    STATE_PROBING,     /* provisioning, then a notification from a second connection */
+    STATE_STARTING,    /* the first watermark, after which triggers announce their writes */
+    STATE_OPENING_WAL, /* only in wal mode */
+    STATE_CATCHING_UP, /* only with triggers: which open transactions wrote before that */
+    STATE_LIVE,
+};
+
+struct capture {
+    struct ev_loop *loop;
+    const struct settings *settings;
+    const struct capture_events *events;
+    void *context;
+    int instance_id;
+
+    struct maintenance *maintenance;
+    struct coverage *coverage; /* NULL until the first catalog */
+    struct listen_conn *listen_conn;
+    struct lookout lookout;
+    struct wal_stream *wal;
+    struct wal_keys wal_keys;
+
+    enum capture_state state;
+    enum capture_mode mode; /* from STATE_STARTING on */
+    ev_timer timer;         /* until the next attempt, or until the probe is overdue */
+    bool probe_sent, probe_heard, was_live, stopped;
+    int failures;
+    struct error last_failure;
+
+    struct backlog backlog;
+    struct key_list keys; /* scratch */
+    struct cutter cutter;
+};
+
+static void advance(struct capture *capture, enum capture_state state)
 {
-    return mode == CAPTURE_TRIGGER ? "trigger" : mode == CAPTURE_WAL ? "wal" : "api";
+    assert(state > capture->state);
+    capture->state = state;
 }
 
-void capture_set_timer(struct capture *capture, double after_s)
+/* 0 stops it. */
+static void set_timer(struct capture *capture, double after_s)
 {
     capture->timer.repeat = after_s;
     ev_timer_again(capture->loop, &capture->timer);
 }
 
-static void close_link(struct capture *capture)
+static void give_streams_to_cutter(struct capture *capture)
 {
-    if (capture->channel)
-        channel_close(capture->channel);
+    cutter_use(&capture->cutter, (struct cut_streams){capture->listen_conn, capture->wal,
+                                                      capture->coverage->uses_triggers});
+}
+
+static void disconnect(struct capture *capture)
+{
+    if (capture->listen_conn)
+        listen_conn_close(capture->listen_conn);
     if (capture->wal)
         wal_stream_close(capture->wal);
     lookout_leave(&capture->lookout);
-    capture->channel = NULL;
+    capture->listen_conn = NULL;
     capture->wal = NULL;
+    cutter_forget_streams(&capture->cutter);
     wal_keys_reset(&capture->wal_keys);
     backlog_forget_last_cut(&capture->backlog);
-    capture->state = LINK_DOWN;
+    capture->state = STATE_DOWN;
 }
 
 /* A failure that repeats is logged once. */
@@ -47,24 +98,24 @@ static double retry_delay_s(int failures)
     return (delay_s < LAST_RETRY_S ? delay_s : LAST_RETRY_S) * (0.5 + jitter);
 }
 
-static void lose_link(struct capture *capture, const struct error *err)
+static void interrupt(struct capture *capture, const struct error *err)
 {
     struct error why = *err; /* `err` may go with the connection */
-    enum link_state reached = capture->state;
-    log_once(capture, reached == LINK_LIVE ? "capture is interrupted" : "capture cannot start yet",
+    enum capture_state reached = capture->state;
+    log_once(capture, reached == STATE_LIVE ? "capture is interrupted" : "capture cannot start yet",
              &why);
-    close_link(capture);
-    capture_set_timer(capture, retry_delay_s(capture->failures++));
-    if (reached > LINK_CONNECTING)
-        surveyor_reset(capture->surveyor);
+    disconnect(capture);
+    set_timer(capture, retry_delay_s(capture->failures++));
+    if (reached > STATE_CONNECTING)
+        maintenance_reset(capture->maintenance);
     else if (!capture->coverage)
-        surveyor_ask(capture->surveyor, 0); /* REST needs only a catalog */
-    if (reached == LINK_LIVE) {
+        maintenance_ask(capture->maintenance, 0); /* REST needs only a catalog */
+    if (reached == STATE_LIVE) {
         metric_set(METRIC_CAPTURE_LIVE, 0);
         metric_add(METRIC_CAPTURE_GAPS, 1);
         capture->events->status_changed(capture->context, false, capture->mode);
     }
-    cut_fail(capture, &why);
+    cutter_fail(&capture->cutter, &why);
 }
 
 static void go_live(struct capture *capture)
@@ -76,13 +127,14 @@ static void go_live(struct capture *capture)
     };
     log_info(capture->was_live ? "capture has resumed in mode %s" : "capture mode: %s",
              descriptions[capture->mode]);
-    capture->state = LINK_LIVE;
-    capture->lookout.conn = channel_conn(capture->channel);
+    advance(capture, STATE_LIVE);
+    capture->lookout.conn = listen_conn_db(capture->listen_conn);
+    give_streams_to_cutter(capture);
     capture->was_live = true;
     capture->failures = 0;
     capture->last_failure = (struct error){0};
     metric_set(METRIC_CAPTURE_LIVE, 1);
-    backlog_doubt(&capture->backlog, ALL_TABLES);
+    backlog_invalidate(&capture->backlog, ALL_TABLES);
     capture->events->status_changed(capture->context, true, capture->mode);
 }
 
@@ -93,8 +145,8 @@ static void go_live(struct capture *capture)
 static void catch_up(struct capture *capture)
 {
     if (capture->coverage->uses_triggers) {
-        capture->state = LINK_CATCHING_UP;
-        surveyor_ask(capture->surveyor, ERRAND_WRITERS);
+        advance(capture, STATE_CATCHING_UP);
+        maintenance_ask(capture->maintenance, TASK_FIND_WRITERS);
     } else {
         go_live(capture);
     }
@@ -103,7 +155,7 @@ static void catch_up(struct capture *capture)
 static void on_wal_streaming(void *context)
 {
     struct capture *capture = context;
-    surveyor_note_wal_streaming(capture->surveyor);
+    maintenance_note_wal(capture->maintenance, NULL);
     catch_up(capture);
 }
 
@@ -116,17 +168,18 @@ static bool on_wal_received(void *context, const char *data, size_t len, uint64_
 
 static void on_wal_advanced(void *context)
 {
-    cut_follow_wal(context);
+    struct capture *capture = context;
+    cutter_note_wal_progress(&capture->cutter);
 }
 
 static void on_wal_lost(void *context, const struct error *err, bool refused)
 {
     struct capture *capture = context;
     if (refused) {
-        surveyor_refuse_wal(capture->surveyor, err);
+        maintenance_note_wal(capture->maintenance, err);
         capture->last_failure = *err;
     }
-    lose_link(capture, err);
+    interrupt(capture, err);
 }
 
 static void on_marked(void *context)
@@ -136,28 +189,27 @@ static void on_marked(void *context)
                                                  .advanced = on_wal_advanced,
                                                  .lost = on_wal_lost};
     struct capture *capture = context;
-    if (capture->state == LINK_LIVE) {
-        capture->cut.awaits_mark = false;
-        cut_proceed(capture);
-    } else if (capture->state == LINK_STARTING && capture->mode == CAPTURE_WAL) {
-        capture->state = LINK_OPENING_WAL;
+    if (capture->state == STATE_LIVE) {
+        cutter_note_mark(&capture->cutter);
+    } else if (capture->state == STATE_STARTING && capture->mode == CAPTURE_WAL) {
+        advance(capture, STATE_OPENING_WAL);
         capture->wal = wal_stream_open(capture->loop, capture->settings->database_direct_url,
                                        &wal_events, capture);
-    } else if (capture->state == LINK_STARTING) {
+    } else if (capture->state == STATE_STARTING) {
         catch_up(capture);
     }
 }
 
-/* The notification and the end of the survey that sent it come in either order. */
+/* The notification and the end of the poll that sent it come in either order. */
 static void follow_probe(struct capture *capture)
 {
     if (!capture->probe_sent)
         return;
-    capture_set_timer(capture, capture->probe_heard ? 0 : PROBE_TIMEOUT_MS / 1000.0);
+    set_timer(capture, capture->probe_heard ? 0 : PROBE_TIMEOUT_MS / 1000.0);
     if (capture->probe_heard) {
-        capture->state = LINK_STARTING;
+        advance(capture, STATE_STARTING);
         capture->mode = capture->coverage->mode;
-        channel_start(capture->channel, capture->mode);
+        listen_conn_start(capture->listen_conn, capture->mode);
     }
 }
 
@@ -171,9 +223,9 @@ static void on_probed(void *context)
 static void on_connected(void *context, const struct nonce *nonce)
 {
     struct capture *capture = context;
-    capture->state = LINK_PROBING;
+    advance(capture, STATE_PROBING);
     capture->probe_sent = capture->probe_heard = false;
-    surveyor_ask_probe(capture->surveyor, nonce);
+    maintenance_ask_probe(capture->maintenance, nonce);
 }
 
 static void on_is_no_standby(void *context)
@@ -183,19 +235,19 @@ static void on_is_no_standby(void *context)
         wal_stream_confirm(capture->wal);
 }
 
-static void on_channel_lost(void *context, const struct error *err)
+static void on_listen_conn_lost(void *context, const struct error *err)
 {
-    lose_link(context, err);
+    interrupt(context, err);
 }
 
 static void on_announced(void *context, const struct announcement *announcement)
 {
     struct capture *capture = context;
-    const struct source *source = coverage_first(capture->coverage, announcement->relation);
+    const struct covered *covered = coverage_first(capture->coverage, announcement->relation);
     if (announcement->relation == ALL_TABLES) {
         backlog_add(&capture->backlog, FROM_ANNOUNCEMENT, ALL_TABLES, CHANGE_EVERYTHING,
                     announcement->transaction, NULL);
-    } else if (source && source->cover != COVER_WAL) {
+    } else if (covered && covered->cover != COVER_WAL) {
         announcement_read_keys(announcement, &capture->keys);
         coverage_report(capture->coverage, &capture->backlog, FROM_ANNOUNCEMENT,
                         announcement->relation, announcement->kind, announcement->transaction,
@@ -206,7 +258,7 @@ static void on_announced(void *context, const struct announcement *announcement)
 static void on_overflowed(void *context)
 {
     struct capture *capture = context;
-    backlog_doubt(&capture->backlog, ALL_TABLES);
+    backlog_invalidate(&capture->backlog, ALL_TABLES);
 }
 
 static bool on_snapshot_taken(void *context, const struct snapshot *snapshot)
@@ -216,21 +268,21 @@ static bool on_snapshot_taken(void *context, const struct snapshot *snapshot)
     return backlog_settle(&capture->backlog, snapshot);
 }
 
-static void open_link(struct capture *capture)
+static void connect_again(struct capture *capture)
 {
-    static const struct channel_events events = {
+    static const struct listen_conn_events events = {
         .connected = on_connected,
         .probed = on_probed,
         .marked = on_marked,
         .is_no_standby = on_is_no_standby,
-        .lost = on_channel_lost,
+        .lost = on_listen_conn_lost,
         .heard = {.announced = on_announced,
                   .overflowed = on_overflowed,
                   .snapshot_taken = on_snapshot_taken},
     };
-    capture->state = LINK_CONNECTING;
-    capture->channel = channel_open(capture->loop, capture->settings->database_direct_url,
-                                    capture->instance_id, &events, capture);
+    advance(capture, STATE_CONNECTING);
+    capture->listen_conn = listen_conn_open(capture->loop, capture->settings->database_direct_url,
+                                            capture->instance_id, &events, capture);
 }
 
 static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
@@ -239,71 +291,73 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
     struct capture *capture = CONTAINER_OF(timer, struct capture, timer);
     struct error err;
     ev_timer_stop(loop, timer);
-    if (capture->state == LINK_DOWN) {
-        open_link(capture);
+    if (capture->state == STATE_DOWN) {
+        connect_again(capture);
         return;
     }
-    if (capture->state == LINK_PROBING)
-        probe_explain_silence(&err);
-    else
-        error_fill(&err, ERR_UNAVAILABLE, "check the load on the database",
-                   "changes have fallen %.0f s behind", timer->repeat);
-    lose_link(capture, &err);
+
+    assert(capture->state == STATE_PROBING);
+    probe_explain_silence(&err);
+    interrupt(capture, &err);
 }
 
 static void adopt_coverage(struct capture *capture, struct coverage *coverage)
 {
     coverage_unref(capture->coverage);
     capture->coverage = coverage_ref(coverage);
-    if (capture->state >= LINK_STARTING && coverage->mode != capture->mode) {
+    if (capture->state >= STATE_STARTING && coverage->mode != capture->mode) {
         struct error err;
         error_fill(&err, ERR_UNAVAILABLE, NULL, "the mode changes from %s to %s",
                    capture_mode_name(capture->mode), capture_mode_name(coverage->mode));
-        lose_link(capture, &err);
+        interrupt(capture, &err);
     }
+    if (capture->state == STATE_LIVE)
+        give_streams_to_cutter(capture);
     capture->events->catalog_changed(capture->context, coverage->catalog);
 }
 
-static void adopt_doubts(struct capture *capture, const struct survey *survey)
+static void adopt_invalidations(struct capture *capture, const struct maintenance_report *report)
 {
-    VEC_EACH (doubt, &survey->doubts)
+    VEC_EACH (invalid, &report->invalidations)
         backlog_add(&capture->backlog,
-                    doubt->transaction ? FROM_OPEN_TRANSACTION : FROM_ANNOUNCEMENT, doubt->table,
-                    CHANGE_EVERYTHING, doubt->transaction, NULL);
-    if (survey->doubts.count && capture->channel)
-        channel_take_snapshot(capture->channel);
+                    invalid->transaction ? FROM_OPEN_TRANSACTION : FROM_ANNOUNCEMENT,
+                    invalid->table, CHANGE_EVERYTHING, invalid->transaction, NULL);
+    if (report->invalidations.count && capture->listen_conn)
+        listen_conn_take_snapshot(capture->listen_conn);
 }
 
-/* Without surveys, a revoked grant or a dropped trigger would go unnoticed. */
-static void handle_failed_survey(struct capture *capture, const struct error *err)
+/* Without polls, a revoked grant or a dropped trigger would go unnoticed. */
+static void handle_failed_poll(struct capture *capture, const struct error *err)
 {
     if (err->code == ERR_UNSUPPORTED)
         capture->events->gave_up(capture->context, err);
     else if (err->code == ERR_TABLE_LOCKED)
         log_failure(LEVEL_DEBUG, "the schema is being changed", err);
-    else if (capture->state > LINK_PROBING)
-        lose_link(capture, err);
+    else if (capture->state > STATE_PROBING)
+        interrupt(capture, err);
     else
         log_once(capture, "capture cannot start yet", err);
 }
 
-static void on_surveyed(void *context, const struct survey *survey)
+static void on_report(void *context, const struct maintenance_report *report,
+                      const struct error *err)
 {
     struct capture *capture = context;
     if (capture->stopped)
         return;
-    if (survey->coverage)
-        adopt_coverage(capture, survey->coverage);
-    adopt_doubts(capture, survey);
-    if (survey->failed)
-        handle_failed_survey(capture, &survey->error);
-    if ((survey->errands & ERRAND_PROBE) && capture->state == LINK_PROBING) {
+    if (report->coverage)
+        adopt_coverage(capture, report->coverage);
+    adopt_invalidations(capture, report);
+    if (err)
+        handle_failed_poll(capture, err);
+
+    if ((report->tasks & TASK_PROBE) && capture->state == STATE_PROBING) {
         capture->probe_sent = true;
         follow_probe(capture);
     }
-    if ((survey->errands & ERRAND_WRITERS) && capture->state == LINK_CATCHING_UP)
+    if ((report->tasks & TASK_FIND_WRITERS) && capture->state == STATE_CATCHING_UP)
         go_live(capture);
-    if (survey->errands & ERRAND_ANSWER)
+    if (report->tasks & TASK_REPORT)
         capture->events->schema_checked(capture->context);
 }
 
@@ -320,8 +374,10 @@ struct capture *capture_new(struct ev_loop *loop, const struct settings *setting
                                 .backlog = {.wake = events->wake, .context = context},
                                 .wal_keys = {.backlog = &capture->backlog}};
     ev_timer_init(&capture->timer, on_timer, 0, 0);
-    capture->surveyor = surveyor_new(loop, settings, capture->instance_id, on_surveyed, capture);
-    open_link(capture);
+    cutter_init(&capture->cutter, loop, &capture->backlog, &capture->wal_keys);
+    capture->maintenance =
+        maintenance_new(loop, settings, capture->instance_id, on_report, capture);
+    connect_again(capture);
     return capture;
 }
 
@@ -330,22 +386,22 @@ void capture_stop(struct capture *capture)
     struct error why;
     error_fill(&why, ERR_UNAVAILABLE, "try again shortly", "the server is stopping");
     capture->stopped = true;
-    capture_set_timer(capture, 0);
-    if (capture->channel)
-        channel_leave(capture->channel);
-    close_link(capture);
-    cut_fail(capture, &why);
+    set_timer(capture, 0);
+    if (capture->listen_conn)
+        listen_conn_leave(capture->listen_conn);
+    disconnect(capture);
+    cutter_fail(&capture->cutter, &why);
 }
 
 void capture_free(struct capture *capture)
 {
     ev_timer_stop(capture->loop, &capture->timer);
-    close_link(capture);
-    surveyor_free(capture->surveyor);
+    disconnect(capture);
+    maintenance_free(capture->maintenance);
     coverage_unref(capture->coverage);
     backlog_fini(&capture->backlog);
     buf_fini(&capture->keys.text);
-    buf_fini(&capture->cut.snapshot);
+    cutter_fini(&capture->cutter);
     free(capture);
 }
 
@@ -356,12 +412,12 @@ struct lookout *capture_lookout(struct capture *capture)
 
 void capture_check_schema(struct capture *capture)
 {
-    surveyor_ask(capture->surveyor, ERRAND_ANSWER);
+    maintenance_ask(capture->maintenance, TASK_REPORT);
 }
 
 void capture_learn(struct capture *capture, struct hidden_read read)
 {
-    surveyor_learn(capture->surveyor, read);
+    maintenance_learn(capture->maintenance, read);
 }
 
 bool capture_covers(const struct capture *capture, Oid table)
@@ -370,4 +426,22 @@ bool capture_covers(const struct capture *capture, Oid table)
         if (*uncovered == table)
             return false;
     return true;
+}
+
+void capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
+                 void *context)
+{
+    cutter_begin(&capture->cutter, conn, on_cut, context);
+}
+
+void capture_write_pending(struct capture *capture, struct db_conn *conn,
+                           const struct api_write *write)
+{
+    if (capture->coverage->mode == CAPTURE_API)
+        api_write_announce(write, capture->coverage->catalog, conn);
+}
+
+void capture_write_committed(struct capture *capture, const struct api_write *write)
+{
+    api_write_report(write, capture->coverage, &capture->backlog);
 }

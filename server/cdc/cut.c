@@ -1,9 +1,4 @@
-/*
- * A snapshot can see commits that have not been heard yet. So a cut takes the snapshot first, then
- * waits until each stream in use has delivered all that came before it: the channel by a watermark,
- * the WAL by its position.
- */
-#include "cdc/state.h"
+#include "cdc/cut.h"
 
 #include "base/clock.h"
 #include "base/metrics.h"
@@ -17,113 +12,157 @@ static const double PATIENCE_S = 15;
 /* A bulk write can keep the WAL stream busy for seconds. Reading everything is sooner done. */
 enum { BULK_PATIENCE_US = 300000 };
 
-static bool is_behind_in_wal(const struct capture *capture)
+static bool is_behind_in_wal(const struct cutter *cutter)
 {
-    return capture->wal && wal_stream_position(capture->wal) < capture->cut.wal_position;
+    return cutter->streams.wal && wal_stream_position(cutter->streams.wal) < cutter->wal_position;
 }
 
-static bool has_waited_out_bulk(const struct capture *capture)
+static bool has_waited_out_bulk(const struct cutter *cutter)
 {
-    return wal_keys_in_bulk(&capture->wal_keys) &&
-           clock_us() - capture->cut.snapshot_us > BULK_PATIENCE_US;
+    return wal_keys_in_bulk(cutter->wal_keys) &&
+           clock_us() - cutter->snapshot_us > BULK_PATIENCE_US;
 }
 
-static void end_cut(struct capture *capture, struct change *changes, const struct error *err)
+static void end_cut(struct cutter *cutter, struct change *changes, const struct error *err)
 {
-    capture_cut_fn *on_cut = capture->cut.on_cut;
-    capture->cut.on_cut = NULL;
-    if (capture->state == LINK_LIVE)
-        capture_set_timer(capture, 0);
-    if (backlog_end_cut(&capture->backlog) && capture->state == LINK_LIVE)
-        channel_take_snapshot(capture->channel);
-    on_cut(capture->cut.context, changes, err);
+    capture_cut_fn *on_cut = cutter->on_cut;
+    cutter->on_cut = NULL;
+    ev_timer_stop(cutter->loop, &cutter->overdue);
+
+    if (backlog_end_cut(cutter->backlog) && cutter->streams.listen_conn)
+        listen_conn_take_snapshot(cutter->streams.listen_conn);
+    on_cut(cutter->context, changes, err);
 }
 
-void cut_proceed(struct capture *capture)
+/* Ends the cut under way, if it has all that it waits for. */
+static void proceed(struct cutter *cutter)
 {
-    struct cut *cut = &capture->cut;
-    if (!cut->on_cut || cut->awaits_snapshot)
+    if (!cutter->on_cut || cutter->awaits_snapshot)
         return;
-    if (cut->failed) {
-        struct error failure = cut->failure;
-        backlog_doubt(&capture->backlog, ALL_TABLES);
-        end_cut(capture, NULL, &failure);
-    } else if (!cut->awaits_mark && (!is_behind_in_wal(capture) || has_waited_out_bulk(capture))) {
-        if (is_behind_in_wal(capture))
-            backlog_doubt_this_cut(&capture->backlog);
-        metric_set(METRIC_CAPTURE_LAG_US, clock_us() - cut->snapshot_us);
-        end_cut(capture, backlog_take(&capture->backlog, buf_str(&cut->snapshot)), NULL);
+
+    if (cutter->failed) {
+        struct error failure = cutter->failure;
+        backlog_invalidate(cutter->backlog, ALL_TABLES);
+        end_cut(cutter, NULL, &failure);
+    } else if (!cutter->awaits_mark && (!is_behind_in_wal(cutter) || has_waited_out_bulk(cutter))) {
+        if (is_behind_in_wal(cutter))
+            backlog_invalidate_this_cut(cutter->backlog);
+        metric_set(METRIC_CAPTURE_LAG_US, clock_us() - cutter->snapshot_us);
+        end_cut(cutter, backlog_take(cutter->backlog, buf_str(&cutter->snapshot)), NULL);
     }
 }
 
-/* Commits behind a bulk write go unheard, so cuts are asked for as if there were some. */
-void cut_follow_wal(struct capture *capture)
+void cutter_fail(struct cutter *cutter, const struct error *err)
 {
-    if (capture->cut.on_cut)
-        cut_proceed(capture);
-    else if (has_waited_out_bulk(capture))
-        capture->events->wake(capture->context, ALL_TABLES);
+    cutter->failed = true;
+    cutter->failure = *err;
+    proceed(cutter);
 }
 
-void cut_fail(struct capture *capture, const struct error *err)
+void cutter_forget_streams(struct cutter *cutter)
 {
-    capture->cut.failed = true;
-    capture->cut.failure = *err;
-    cut_proceed(capture);
+    cutter->streams = (struct cut_streams){0};
+    ev_timer_stop(cutter->loop, &cutter->overdue);
+}
+
+void cutter_use(struct cutter *cutter, struct cut_streams streams)
+{
+    assert(streams.listen_conn);
+    cutter->streams = streams;
+}
+
+void cutter_note_mark(struct cutter *cutter)
+{
+    cutter->awaits_mark = false;
+    proceed(cutter);
+}
+
+/* Commits behind a bulk write go unheard, so cuts are asked for as if there were some. */
+void cutter_note_wal_progress(struct cutter *cutter)
+{
+    if (cutter->on_cut)
+        proceed(cutter);
+    else if (has_waited_out_bulk(cutter))
+        cutter->backlog->wake(cutter->backlog->context, ALL_TABLES);
+}
+
+static void on_overdue(struct ev_loop *loop, ev_timer *overdue, int revents)
+{
+    (void)revents;
+    struct cutter *cutter = CONTAINER_OF(overdue, struct cutter, overdue);
+    ev_timer_stop(loop, overdue);
+
+    struct error err;
+    error_fill(&err, ERR_UNAVAILABLE, "check the load on the database",
+               "changes have fallen %.0f s behind", PATIENCE_S);
+    db_conn_abandon(listen_conn_db(cutter->streams.listen_conn), &err);
 }
 
 static void on_snapshot(void *context, PGresult *result)
 {
-    struct capture *capture = context;
-    struct cut *cut = &capture->cut;
-    buf_add_str(&cut->snapshot, PQgetvalue(result, 0, 0));
-    if (PQnfields(result) > 1 && !lsn_parse(PQgetvalue(result, 0, 1), &cut->wal_position))
-        cut->wal_position = UINT64_MAX;
+    struct cutter *cutter = context;
+    buf_add_str(&cutter->snapshot, PQgetvalue(result, 0, 0));
+    if (PQnfields(result) > 1 && !lsn_parse(PQgetvalue(result, 0, 1), &cutter->wal_position))
+        cutter->wal_position = UINT64_MAX;
     PQclear(result);
 }
 
-static void send_watermarks(struct capture *capture)
+static void send_watermarks(struct cutter *cutter)
 {
-    capture->cut.awaits_mark = !capture->wal || capture->coverage->uses_triggers;
-    if (capture->cut.awaits_mark)
-        channel_mark(capture->channel);
-    if (is_behind_in_wal(capture))
-        channel_flush_wal(capture->channel);
-    capture_set_timer(capture, PATIENCE_S);
+    const struct cut_streams *streams = &cutter->streams;
+    cutter->awaits_mark = !streams->wal || streams->uses_triggers;
+    if (cutter->awaits_mark)
+        listen_conn_mark(streams->listen_conn);
+    if (is_behind_in_wal(cutter))
+        listen_conn_flush_wal(streams->listen_conn);
+    ev_timer_again(cutter->loop, &cutter->overdue);
 }
 
 static void on_snapshot_done(void *context, const struct error *err)
 {
-    struct capture *capture = context;
-    capture->cut.awaits_snapshot = false;
-    capture->cut.snapshot_us = clock_us();
+    struct cutter *cutter = context;
+    cutter->awaits_snapshot = false;
+    cutter->snapshot_us = clock_us();
     if (err) {
-        cut_fail(capture, err);
+        cutter_fail(cutter, err);
         return;
     }
-    if (!capture->cut.failed)
-        send_watermarks(capture);
-    cut_proceed(capture);
+
+    if (!cutter->failed)
+        send_watermarks(cutter);
+    proceed(cutter);
 }
 
-void capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
-                 void *context)
+void cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *on_cut,
+                  void *context)
 {
-    assert(!capture->cut.on_cut);
-    struct cut *cut = &capture->cut;
-    cut->on_cut = on_cut;
-    cut->context = context;
-    cut->awaits_snapshot = true;
-    cut->failed = capture->state != LINK_LIVE;
-    if (cut->failed)
-        error_fill(&cut->failure, ERR_UNAVAILABLE, "try again shortly", "capture is interrupted");
-    buf_truncate(&cut->snapshot, 0);
-    backlog_begin_cut(&capture->backlog);
+    assert(!cutter->on_cut);
+    cutter->on_cut = on_cut;
+    cutter->context = context;
+    cutter->awaits_snapshot = true;
+    cutter->failed = !cutter->streams.listen_conn;
+    if (cutter->failed)
+        error_fill(&cutter->failure, ERR_UNAVAILABLE, "try again shortly",
+                   "capture is interrupted");
+    buf_truncate(&cutter->snapshot, 0);
+    backlog_begin_cut(cutter->backlog);
 
-    struct db_statement snapshot = {.sql = capture->wal ? "select pg_catalog.pg_current_snapshot(),"
-                                                          " pg_catalog.pg_current_wal_insert_lsn()"
-                                                        : "select pg_catalog.pg_current_snapshot()",
-                                    .prepare = true};
-    db_send(conn, &snapshot, on_snapshot, capture);
-    db_flush(conn, on_snapshot_done, capture);
+    const char *sql = cutter->streams.wal ? "select pg_catalog.pg_current_snapshot(),"
+                                            " pg_catalog.pg_current_wal_insert_lsn()"
+                                          : "select pg_catalog.pg_current_snapshot()";
+    db_send(conn, &(struct db_statement){.sql = sql, .prepare = true}, on_snapshot, cutter);
+    db_flush(conn, on_snapshot_done, cutter);
+}
+
+void cutter_init(struct cutter *cutter, struct ev_loop *loop, struct backlog *backlog,
+                 const struct wal_keys *wal_keys)
+{
+    *cutter = (struct cutter){.loop = loop, .backlog = backlog, .wal_keys = wal_keys};
+    ev_timer_init(&cutter->overdue, on_overdue, 0, PATIENCE_S);
+}
+
+void cutter_fini(struct cutter *cutter)
+{
+    ev_timer_stop(cutter->loop, &cutter->overdue);
+    buf_fini(&cutter->snapshot);
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "cdc/capture.h"
+#include "cdc/change.h"
 
 /* Takes `from_api`, and returns what `captured` does not report too. */
 struct change *echoes_remove(struct change *from_api, const struct change *captured);

@@ -24,9 +24,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct column a = {.name = "a"}, b = {.name = "b"}, *key[] = {&a, &b};
     const struct table tables[] = {{.oid = 1, .key = {key, 1}}, {.oid = 2, .key = {key, 2}}};
-    struct source sources[] = {{&tables[0], &tables[0], true, COVER_WAL, 0},
-                               {&tables[1], &tables[1], true, COVER_WAL, 0}};
-    const struct coverage coverage = {.sources = {.items = sources, .count = COUNT_OF(sources)}};
+    struct covered entries[] = {{&tables[0], &tables[0], true, COVER_WAL, 0},
+                                {&tables[1], &tables[1], true, COVER_WAL, 0}};
+    const struct coverage coverage = {.entries = {.items = entries, .count = COUNT_OF(entries)}};
     struct backlog backlog = {.wake = ignore_wake};
     struct wal_keys keys = {.backlog = &backlog};
     for (size_t at = 0; at < size && data[at] < size - at; at += 1U + data[at])

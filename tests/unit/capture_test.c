@@ -74,7 +74,7 @@ static void cut_takes_what_its_snapshot_sees(void **state)
     add(fixture, FROM_ANNOUNCEMENT, 1, 11, "seen");
     add(fixture, FROM_ANNOUNCEMENT, 1, 12, "running");
     add(fixture, FROM_ANNOUNCEMENT, 1, UINT64_MAX, "forged");
-    backlog_doubt(&fixture->backlog, 2);
+    backlog_invalidate(&fixture->backlog, 2);
     assert_int_equal(fixture->wakes, 0);
     assert_string_equal(finish_cut(fixture, "10:20:10,12"), "1:seen 2:* ");
     assert_int_equal(fixture->wakes, 1);
@@ -102,7 +102,7 @@ static void cut_that_did_not_wait_covers_what_comes_late(void **state)
 {
     struct fixture *fixture = *state;
     backlog_begin_cut(&fixture->backlog);
-    backlog_doubt_this_cut(&fixture->backlog);
+    backlog_invalidate_this_cut(&fixture->backlog);
     assert_string_equal(finish_cut(fixture, "20:20:"), "0:* ");
     add(fixture, FROM_WAL, 1, 12, "covered");
     backlog_forget_last_cut(&fixture->backlog);

@@ -11,7 +11,7 @@ static struct installer installer_for(PGconn *conn, const struct settings *setti
     enum capture_mode mode = settings->cdc == CDC_WAL   ? CAPTURE_WAL
                              : settings->cdc == CDC_OFF ? CAPTURE_API
                                                         : CAPTURE_TRIGGER;
-    return (struct installer){.conn = conn, .blueprint = {.coverage = coverage, .mode = mode}};
+    return (struct installer){.conn = conn, .plan = {.coverage = coverage, .mode = mode}};
 }
 
 struct coverage *provision_inspect(PGconn *conn, const struct settings *settings,
@@ -19,10 +19,10 @@ struct coverage *provision_inspect(PGconn *conn, const struct settings *settings
 {
     struct coverage *coverage = coverage_new(catalog);
     struct installer installer = installer_for(conn, settings, coverage);
-    bool surveyed = installer_survey(&installer, err);
-    coverage_finish(coverage, installer.blueprint.mode);
+    bool inspected = installer_inspect(&installer, err);
+    coverage_finish(coverage, installer.plan.mode);
     installer_fini(&installer);
-    if (surveyed)
+    if (inspected)
         return coverage;
     coverage_unref(coverage);
     return NULL;
@@ -44,8 +44,8 @@ static bool add_read_grants(struct buf *sql, struct installer *installer, struct
 {
     struct buf tables = {0};
     buf_add_str(&tables, "{}");
-    VEC_EACH (source, &installer->blueprint.coverage->sources)
-        quote_array_append(&tables, number_text(source->relation->oid).text);
+    VEC_EACH (covered, &installer->plan.coverage->entries)
+        quote_array_append(&tables, number_text(covered->relation->oid).text);
     PGresult *grants =
         db_query_pinned(installer->conn, asset_text("server/cdc/provision/read_grants.sql"),
                         PARAMS(tables.data), err);
@@ -58,13 +58,13 @@ static bool add_read_grants(struct buf *sql, struct installer *installer, struct
 
 static void add_repairs(struct buf *sql, struct installer *installer)
 {
-    struct blueprint *blueprint = &installer->blueprint;
-    buf_add_str(&blueprint->functions, installer->inventory.intact_functions);
-    if (blueprint->mode == CAPTURE_WAL)
+    struct repair_plan *plan = &installer->plan;
+    buf_add_str(&plan->functions, installer->inventory.intact_functions);
+    if (plan->mode == CAPTURE_WAL)
         buf_add_str(sql, asset_text("server/cdc/sql/publication.sql"));
-    VEC_EACH (fitting, &installer->inventory.fittings) {
-        repair_unpublish(sql, blueprint, fitting);
-        repair_capture(sql, blueprint, fitting);
+    VEC_EACH (installed, &installer->inventory.relations) {
+        repair_unpublish(sql, plan, installed);
+        repair_capture(sql, plan, installed);
     }
 }
 
@@ -73,7 +73,7 @@ bool provision_add_sql(struct buf *sql, PGconn *conn, const struct settings *set
 {
     struct coverage *coverage = coverage_new(catalog);
     struct installer installer = installer_for(conn, settings, coverage);
-    bool known = installer_survey(&installer, err);
+    bool known = installer_inspect(&installer, err);
     if (known) {
         add_grants(sql, login);
         add_repairs(sql, &installer);

@@ -9,9 +9,9 @@
 void installer_fini(struct installer *installer)
 {
     inventory_fini(&installer->inventory);
-    VEC_FINI(&installer->blueprint.claims);
-    buf_fini(&installer->blueprint.functions);
-    VEC_FINI(&installer->setbacks);
+    VEC_FINI(&installer->plan.reservations);
+    buf_fini(&installer->plan.functions);
+    VEC_FINI(&installer->failures);
 }
 
 static struct buf empty_array(void)
@@ -26,30 +26,31 @@ static void add_oid(struct buf *array, Oid oid)
     quote_array_append(array, number_text(oid).text);
 }
 
-bool installer_survey(struct installer *installer, struct error *err)
+bool installer_inspect(struct installer *installer, struct error *err)
 {
     struct buf relations = empty_array();
-    VEC_EACH (source, &installer->blueprint.coverage->sources)
-        add_oid(&relations, source->relation->oid);
+    VEC_EACH (covered, &installer->plan.coverage->entries)
+        add_oid(&relations, covered->relation->oid);
     bool loaded = inventory_load(&installer->inventory, installer->conn, relations.data, true, err);
     buf_fini(&relations);
-    VEC_EACH (fitting, &installer->inventory.fittings)
-        blueprint_assess(&installer->blueprint, fitting);
+    VEC_EACH (installed, &installer->inventory.relations)
+        repair_plan_assess(&installer->plan, installed);
     return loaded;
 }
 
-static PGresult *exchange_claims(struct installer *installer, int instance_id, struct error *err)
+static PGresult *exchange_reservations(struct installer *installer, int instance_id,
+                                       struct error *err)
 {
     struct buf listed = empty_array(), triggered = empty_array(), published = empty_array();
-    VEC_EACH (fitting, &installer->inventory.fittings) {
-        enum cover wanted = blueprint_wanted_cover(&installer->blueprint, fitting);
+    VEC_EACH (installed, &installer->inventory.relations) {
+        enum cover wanted = repair_plan_wanted_cover(&installer->plan, installed);
         if (wanted != COVER_NONE)
-            add_oid(wanted == COVER_WAL ? &published : &triggered, fitting->oid);
-        if (wanted == COVER_TRIGGERS && blueprint_lists(&installer->blueprint, fitting->oid))
-            add_oid(&listed, fitting->oid);
+            add_oid(wanted == COVER_WAL ? &published : &triggered, installed->oid);
+        if (wanted == COVER_TRIGGERS && repair_plan_lists(&installer->plan, installed->oid))
+            add_oid(&listed, installed->oid);
     }
     PGresult *rows = db_query_pinned(
-        installer->conn, asset_text("server/cdc/sql/claim.sql"),
+        installer->conn, asset_text("server/cdc/sql/reserve.sql"),
         PARAMS(number_text(instance_id).text, listed.data, triggered.data, published.data), err);
     buf_fini(&listed);
     buf_fini(&triggered);
@@ -57,16 +58,17 @@ static PGresult *exchange_claims(struct installer *installer, int instance_id, s
     return rows;
 }
 
-bool installer_claim(struct installer *installer, int instance_id, struct error *err)
+bool installer_reserve(struct installer *installer, int instance_id, struct error *err)
 {
-    PGresult *rows = exchange_claims(installer, instance_id, err);
+    PGresult *rows = exchange_reservations(installer, instance_id, err);
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++)
-        VEC_PUSH(&installer->blueprint.claims, (struct claim){.relation = db_oid(rows, row, 0),
-                                                              .listed = db_flag(rows, row, 1),
-                                                              .triggered = db_flag(rows, row, 2),
-                                                              .published = db_flag(rows, row, 3)});
+        VEC_PUSH(&installer->plan.reservations,
+                 (struct reservation){.relation = db_oid(rows, row, 0),
+                                      .listed = db_flag(rows, row, 1),
+                                      .triggered = db_flag(rows, row, 2),
+                                      .published = db_flag(rows, row, 3)});
     PQclear(rows);
     return true;
 }
@@ -114,16 +116,16 @@ bool installer_drop_functions(struct installer *installer, struct error *err)
 static bool repair_afresh(struct installer *installer, repair_fn *repair, Oid relation,
                           struct error *err)
 {
-    struct blueprint *blueprint = &installer->blueprint;
+    struct repair_plan *plan = &installer->plan;
     struct buf relations = empty_array(), sql = {0};
     struct inventory now = {0};
     add_oid(&relations, relation);
     bool repaired = inventory_load(&now, installer->conn, relations.data, false, err);
-    blueprint->triggers_dropped = 0;
-    if (repaired && now.fittings.count) {
-        buf_truncate(&blueprint->functions, 0);
-        buf_add_str(&blueprint->functions, now.intact_functions);
-        repair(&sql, blueprint, &now.fittings.items[0]);
+    plan->triggers_dropped = 0;
+    if (repaired && now.relations.count) {
+        buf_truncate(&plan->functions, 0);
+        buf_add_str(&plan->functions, now.intact_functions);
+        repair(&sql, plan, &now.relations.items[0]);
         repaired = db_run(installer->conn, buf_str(&sql), err);
     }
     inventory_fini(&now);
@@ -132,38 +134,38 @@ static bool repair_afresh(struct installer *installer, repair_fn *repair, Oid re
     return repaired;
 }
 
-static bool needs(struct installer *installer, repair_fn *repair, const struct fitting *fitting)
+static bool needs(struct installer *installer, repair_fn *repair, const struct installed *installed)
 {
     struct buf sql = {0};
-    repair(&sql, &installer->blueprint, fitting);
+    repair(&sql, &installer->plan, installed);
     bool needed = sql.len > 0;
     buf_fini(&sql);
     return needed;
 }
 
 static bool repair_one(struct installer *installer, repair_fn *repair,
-                       const struct fitting *fitting, struct error *err)
+                       const struct installed *installed, struct error *err)
 {
-    if (!fitting->owned)
+    if (!installed->owned)
         return error_set(
             err, ERR_PERMISSION_DENIED,
             "connect as its owner, or have a DBA apply the SQL that `rowcast doctor --sql` prints",
-            "the database role does not own %s", fitting->sql_name);
-    bool repaired = begin(installer, err) && repair_afresh(installer, repair, fitting->oid, err);
+            "the database role does not own %s", installed->sql_name);
+    bool repaired = begin(installer, err) && repair_afresh(installer, repair, installed->oid, err);
     return db_transaction_end(installer->conn, repaired, err);
 }
 
 bool installer_repair(struct installer *installer, repair_fn *repair, struct error *err)
 {
-    VEC_EACH (fitting, &installer->inventory.fittings) {
-        if (!needs(installer, repair, fitting))
+    VEC_EACH (installed, &installer->inventory.relations) {
+        if (!needs(installer, repair, installed))
             continue;
-        if (repair_one(installer, repair, fitting, err))
-            installer->triggers_dropped += installer->blueprint.triggers_dropped;
+        if (repair_one(installer, repair, installed, err))
+            installer->triggers_dropped += installer->plan.triggers_dropped;
         else if (err->code == ERR_UNAVAILABLE)
             return false;
         else
-            VEC_PUSH(&installer->setbacks, (struct setback){fitting->oid, *err});
+            VEC_PUSH(&installer->failures, (struct failed_repair){installed->oid, *err});
     }
     return true;
 }

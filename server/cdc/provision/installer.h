@@ -7,28 +7,28 @@
 #include "cdc/provision/repair.h"
 
 /* A repair that failed. Unless a right is missing, a later try may work. */
-struct setback {
+struct failed_repair {
     Oid relation;
     struct error why;
 };
 
 struct installer {
     PGconn *conn;
-    struct blueprint blueprint;
+    struct repair_plan plan;
     long lock_timeout_ms;
 
-    struct inventory inventory; /* as installer_survey() found it */
+    struct inventory inventory; /* as installer_inspect() found it */
     size_t triggers_dropped, functions_dropped;
-    VEC(struct setback) setbacks;
+    VEC(struct failed_repair) failures;
 };
 
 void installer_fini(struct installer *installer);
 
-/* Reads what is installed, and gives each source its cover. */
-MUST_CHECK bool installer_survey(struct installer *installer, struct error *err);
+/* Reads what is installed, and gives each entry its cover. */
+MUST_CHECK bool installer_inspect(struct installer *installer, struct error *err);
 
 /* Tells the other instances what this one relies on, and learns the same of them. */
-MUST_CHECK bool installer_claim(struct installer *installer, int instance_id, struct error *err);
+MUST_CHECK bool installer_reserve(struct installer *installer, int instance_id, struct error *err);
 
 /* Fails only if the database is lost. */
 MUST_CHECK bool installer_repair(struct installer *installer, repair_fn *repair, struct error *err);

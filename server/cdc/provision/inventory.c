@@ -2,9 +2,9 @@
 
 #include "base/asset.h"
 
-static struct fitting read_fitting(struct arena *arena, const PGresult *rows, int row)
+static struct installed read_installed(struct arena *arena, const PGresult *rows, int row)
 {
-    return (struct fitting){
+    return (struct installed){
         .oid = db_oid(rows, row, 0),
         .sql_name = arena_strdup(arena, PQgetvalue(rows, row, 1)),
         .owned = db_flag(rows, row, 2),
@@ -35,13 +35,13 @@ bool inventory_load(struct inventory *inventory, PGconn *conn, const char *relat
     if (!rows)
         return false;
     for (int row = 0; row < PQntuples(rows); row++)
-        VEC_PUSH(&inventory->fittings, read_fitting(&inventory->arena, rows, row));
+        VEC_PUSH(&inventory->relations, read_installed(&inventory->arena, rows, row));
     PQclear(rows);
     return true;
 }
 
 void inventory_fini(struct inventory *inventory)
 {
-    VEC_FINI(&inventory->fittings);
+    VEC_FINI(&inventory->relations);
     arena_fini(&inventory->arena);
 }

@@ -6,7 +6,7 @@
 #include "db/blocking.h"
 
 /* Texts are "" where there is nothing. */
-struct fitting {
+struct installed {
     Oid oid;
     const char *sql_name;
     const char *function_schema; /* quoted: its own, unless its owner may not create there */
@@ -18,7 +18,7 @@ struct fitting {
 };
 
 struct inventory {
-    VEC(struct fitting) fittings;
+    VEC(struct installed) relations;
     const char *intact_functions; /* their qualified names, each after a space */
     struct arena arena;
 };

@@ -15,18 +15,18 @@ static bool is_refusal(const struct error *err)
            strcmp(err->sqlstate, "25006") == 0; /* read-only */
 }
 
-static bool choose_source(struct provisioner *provisioner, struct installer *installer,
-                          struct error *err)
+static bool choose_mode(struct provisioner *provisioner, struct installer *installer,
+                        struct error *err)
 {
     const struct settings *settings = provisioner->settings;
-    installer->blueprint.mode = CAPTURE_TRIGGER;
+    installer->plan.mode = CAPTURE_TRIGGER;
     if (settings->cdc != CDC_WAL || provisioner->wal_fallback.is_active)
         return true;
     if ((provisioner->wal_checked ||
          provision_check_wal(installer->conn, settings, provisioner->stopping, err)) &&
         installer_run(installer, asset_text("server/cdc/sql/publication.sql"), err)) {
         provisioner->wal_checked = true;
-        installer->blueprint.mode = CAPTURE_WAL;
+        installer->plan.mode = CAPTURE_WAL;
         return true;
     }
     if (err->code != ERR_UNSUPPORTED && !is_refusal(err))
@@ -38,29 +38,29 @@ static bool choose_source(struct provisioner *provisioner, struct installer *ins
 static bool repair_all(struct provisioner *provisioner, struct installer *installer,
                        struct error *err)
 {
-    return installer_survey(installer, err) &&
-           installer_claim(installer, provisioner->instance_id, err) &&
+    return installer_inspect(installer, err) &&
+           installer_reserve(installer, provisioner->instance_id, err) &&
            installer_repair(installer, repair_unpublish, err) &&
            installer_repair(installer, repair_drop_triggers, err) &&
            installer_repair(installer, repair_capture, err) &&
            installer_drop_functions(installer, err) &&
            grants_mend(installer->conn, provisioner->settings, err) &&
-           installer_survey(installer, err);
+           installer_inspect(installer, err);
 }
 
 /* Fails with the first refusal if that leaves nothing to capture with. */
 static bool check_something_is_covered(const struct installer *installer, struct error *err)
 {
-    VEC_EACH (source, &installer->blueprint.coverage->sources)
-        if (source->cover != COVER_NONE)
+    VEC_EACH (covered, &installer->plan.coverage->entries)
+        if (covered->cover != COVER_NONE)
             return true;
-    const struct setback *refusal = NULL;
-    VEC_EACH (setback, &installer->setbacks) {
-        if (!coverage_first(installer->blueprint.coverage, setback->relation))
+    const struct failed_repair *refusal = NULL;
+    VEC_EACH (failure, &installer->failures) {
+        if (!coverage_first(installer->plan.coverage, failure->relation))
             continue;
-        if (!is_refusal(&setback->why))
+        if (!is_refusal(&failure->why))
             return true;
-        refusal = refusal ? refusal : setback;
+        refusal = refusal ? refusal : failure;
     }
     if (refusal)
         *err = refusal->why;
@@ -69,23 +69,24 @@ static bool check_something_is_covered(const struct installer *installer, struct
 
 static void report_coverage(const struct installer *installer, const struct coverage *previous)
 {
-    VEC_EACH (fitting, &installer->inventory.fittings) {
-        const struct source *source = coverage_first(installer->blueprint.coverage, fitting->oid);
-        const struct source *before = previous ? coverage_first(previous, fitting->oid) : NULL;
-        if (!source || (before && before->cover == source->cover && before->stamp == source->stamp))
+    VEC_EACH (installed, &installer->inventory.relations) {
+        const struct covered *covered = coverage_first(installer->plan.coverage, installed->oid);
+        const struct covered *before = previous ? coverage_first(previous, installed->oid) : NULL;
+        if (!covered ||
+            (before && before->cover == covered->cover && before->stamp == covered->stamp))
             continue;
-        if (source->cover == COVER_TRIGGERS && installer->blueprint.mode == CAPTURE_WAL)
+        if (covered->cover == COVER_TRIGGERS && installer->plan.mode == CAPTURE_WAL)
             log_info("%s cannot be published safely, so it is captured with triggers",
-                     fitting->sql_name);
-        else if (source->cover != COVER_NONE && before)
+                     installed->sql_name);
+        else if (covered->cover != COVER_NONE && before)
             log_info("capture of %s is in place again; what reads it is read afresh",
-                     fitting->sql_name);
-        VEC_EACH (setback, &installer->setbacks)
-            if (source->cover == COVER_NONE && setback->relation == fitting->oid)
+                     installed->sql_name);
+        VEC_EACH (failure, &installer->failures)
+            if (covered->cover == COVER_NONE && failure->relation == installed->oid)
                 log_warning("cannot capture %s yet, so what reads it is polled: %s (%s)",
-                            fitting->sql_name, setback->why.message,
-                            is_refusal(&setback->why) && *setback->why.hint
-                                ? setback->why.hint
+                            installed->sql_name, failure->why.message,
+                            is_refusal(&failure->why) && *failure->why.hint
+                                ? failure->why.hint
                                 : "Rowcast keeps trying");
     }
 }
@@ -93,9 +94,9 @@ static void report_coverage(const struct installer *installer, const struct cove
 static void report_leftover_triggers(const struct installer *installer)
 {
     size_t count = 0;
-    VEC_EACH (fitting, &installer->inventory.fittings)
-        count += *fitting->trigger_names &&
-                 blueprint_wanted_cover(&installer->blueprint, fitting) != COVER_TRIGGERS;
+    VEC_EACH (installed, &installer->inventory.relations)
+        count += *installed->trigger_names &&
+                 repair_plan_wanted_cover(&installer->plan, installed) != COVER_TRIGGERS;
     if (count)
         log_warning("%zu table(s) still have capture triggers from trigger mode, which slow their "
                     "writers; if no instance needs them, remove them with one start under "
@@ -106,22 +107,22 @@ static void report_leftover_triggers(const struct installer *installer)
 static bool provision_capture(struct provisioner *provisioner, struct installer *installer,
                               const struct coverage *previous, struct error *err)
 {
-    if (!migrate(installer->conn, err) || !choose_source(provisioner, installer, err) ||
+    if (!migrate(installer->conn, err) || !choose_mode(provisioner, installer, err) ||
         !repair_all(provisioner, installer, err) || !check_something_is_covered(installer, err))
         return false;
     report_coverage(installer, previous);
     if (installer->triggers_dropped)
         log_info("removed %zu capture triggers from tables that no running instance needs",
                  installer->triggers_dropped);
-    if (installer->blueprint.mode == CAPTURE_WAL && !previous)
+    if (installer->plan.mode == CAPTURE_WAL && !previous)
         report_leftover_triggers(installer);
     return true;
 }
 
 static bool has_work_left(const struct installer *installer)
 {
-    VEC_EACH (setback, &installer->setbacks)
-        if (!is_refusal(&setback->why))
+    VEC_EACH (failure, &installer->failures)
+        if (!is_refusal(&failure->why))
             return true;
     return false;
 }
@@ -129,7 +130,7 @@ static bool has_work_left(const struct installer *installer)
 static bool provision_off(struct provisioner *provisioner, struct installer *installer,
                           struct error *err)
 {
-    installer->blueprint.mode = CAPTURE_API;
+    installer->plan.mode = CAPTURE_API;
     if (provisioner->tidied)
         return true;
     if (!migrate(installer->conn, err) || !repair_all(provisioner, installer, err))
@@ -147,7 +148,7 @@ static void fall_back_to_api(const struct provisioner *provisioner, struct insta
                              const struct coverage *previous, const struct error *why)
 {
     enum cdc_setting wanted = provisioner->settings->cdc;
-    installer->blueprint.mode = CAPTURE_API;
+    installer->plan.mode = CAPTURE_API;
     struct error told;
     error_fill(&told, why->code, *why->hint ? why->hint : "`rowcast doctor` gives the fix", "%s",
                why->message);
@@ -164,8 +165,8 @@ static bool stand_aside(struct provisioner *provisioner, struct installer *insta
     if (!provisioner->outdated)
         log_failure(LEVEL_WARNING, "this instance no longer changes the database", err);
     provisioner->outdated = true;
-    installer->blueprint.mode = previous->mode;
-    return installer_survey(installer, err);
+    installer->plan.mode = previous->mode;
+    return installer_inspect(installer, err);
 }
 
 static bool provision_with(struct provisioner *provisioner, struct installer *installer,
@@ -196,13 +197,13 @@ struct coverage *provision(struct provisioner *provisioner, PGconn *conn, struct
     bool waits_long = (provisioner->retries + 1) % RETRIES_PER_LONG_WAIT == 0;
     struct installer installer = {
         .conn = conn,
-        .blueprint = {.coverage = coverage,
-                      .tidy = !provisioner->tidied,
-                      .ends_fallback = provisioner->wal_fallback.has_been_active},
+        .plan = {.coverage = coverage,
+                 .tidy = !provisioner->tidied,
+                 .ends_fallback = provisioner->wal_fallback.has_been_active},
         .lock_timeout_ms = waits_long ? LONG_LOCK_TIMEOUT_MS : LOCK_TIMEOUT_MS,
     };
     if (provision_with(provisioner, &installer, previous, err)) {
-        coverage_finish(coverage, installer.blueprint.mode);
+        coverage_finish(coverage, installer.plan.mode);
     } else {
         coverage_unref(coverage);
         coverage = NULL;

@@ -27,7 +27,7 @@ MUST_CHECK struct coverage *provision(struct provisioner *provisioner, PGconn *c
                                       struct catalog *catalog, const struct coverage *previous,
                                       struct error *err);
 
-/* The cover that each source has now, in the mode that the settings ask for. Changes nothing. */
+/* The cover that each entry has now, in the mode that the settings ask for. Changes nothing. */
 MUST_CHECK struct coverage *provision_inspect(PGconn *conn, const struct settings *settings,
                                               struct catalog *catalog, struct error *err);
 

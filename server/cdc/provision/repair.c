@@ -3,140 +3,142 @@
 #include "base/hash.h"
 #include "cdc/provision/triggers.h"
 
-static struct claim claim_on(const struct blueprint *blueprint, Oid relation)
+static struct reservation reservation_of(const struct repair_plan *plan, Oid relation)
 {
-    VEC_EACH (claim, &blueprint->claims)
-        if (claim->relation == relation)
-            return *claim;
-    return (struct claim){0};
+    VEC_EACH (reservation, &plan->reservations)
+        if (reservation->relation == relation)
+            return *reservation;
+    return (struct reservation){0};
 }
 
-enum cover blueprint_wanted_cover(const struct blueprint *blueprint, const struct fitting *fitting)
+enum cover repair_plan_wanted_cover(const struct repair_plan *plan,
+                                    const struct installed *installed)
 {
-    const struct source *source = coverage_first(blueprint->coverage, fitting->oid);
-    if (!source || blueprint->mode == CAPTURE_API)
+    const struct covered *covered = coverage_first(plan->coverage, installed->oid);
+    if (!covered || plan->mode == CAPTURE_API)
         return COVER_NONE;
-    if (source->relation->kind != TABLE_PLAIN && source->relation->kind != TABLE_PARTITIONED)
+    if (covered->relation->kind != TABLE_PLAIN && covered->relation->kind != TABLE_PARTITIONED)
         return COVER_NONE;
-    return blueprint->mode == CAPTURE_WAL && fitting->publishable ? COVER_WAL : COVER_TRIGGERS;
+    return plan->mode == CAPTURE_WAL && installed->publishable ? COVER_WAL : COVER_TRIGGERS;
 }
 
-bool blueprint_lists(const struct blueprint *blueprint, Oid relation)
+bool repair_plan_lists(const struct repair_plan *plan, Oid relation)
 {
-    for (struct source *source = coverage_first(blueprint->coverage, relation); source;
-         source = coverage_next(blueprint->coverage, source))
-        if (source->table->listed && source->keyed)
+    for (struct covered *covered = coverage_first(plan->coverage, relation); covered;
+         covered = coverage_next(plan->coverage, covered))
+        if (covered->table->listed && covered->keyed)
             return true;
     return false;
 }
 
-static void init_triggers(struct trigger_set *set, const struct blueprint *blueprint,
-                          const struct fitting *fitting, bool listed)
+static void init_triggers(struct trigger_set *set, const struct repair_plan *plan,
+                          const struct installed *installed, bool listed)
 {
-    const struct source *source = coverage_first(blueprint->coverage, fitting->oid);
-    trigger_set_init(set, source->relation, fitting, listed);
+    const struct covered *covered = coverage_first(plan->coverage, installed->oid);
+    trigger_set_init(set, covered->relation, installed, listed);
 }
 
-static bool has_triggers(const struct blueprint *blueprint, const struct fitting *fitting,
+static bool has_triggers(const struct repair_plan *plan, const struct installed *installed,
                          bool listed)
 {
     struct trigger_set set;
-    init_triggers(&set, blueprint, fitting, listed);
-    bool installed = trigger_set_is_installed(&set, fitting->triggers);
+    init_triggers(&set, plan, installed, listed);
+    bool has = trigger_set_is_installed(&set, installed->triggers);
     trigger_set_fini(&set);
-    return installed;
+    return has;
 }
 
 /* Triggers that another instance chose will do, whichever way their keys travel. */
-static enum cover current_cover(const struct blueprint *blueprint, const struct fitting *fitting)
+static enum cover current_cover(const struct repair_plan *plan, const struct installed *installed)
 {
-    enum cover wanted = blueprint_wanted_cover(blueprint, fitting);
-    if (wanted == COVER_NONE || (wanted == COVER_WAL && *fitting->publication_stamp))
+    enum cover wanted = repair_plan_wanted_cover(plan, installed);
+    if (wanted == COVER_NONE || (wanted == COVER_WAL && *installed->publication_stamp))
         return wanted;
-    return has_triggers(blueprint, fitting, true) || has_triggers(blueprint, fitting, false)
+    return has_triggers(plan, installed, true) || has_triggers(plan, installed, false)
                ? COVER_TRIGGERS
                : COVER_NONE;
 }
 
-void blueprint_assess(const struct blueprint *blueprint, const struct fitting *fitting)
+void repair_plan_assess(const struct repair_plan *plan, const struct installed *installed)
 {
-    enum cover cover = current_cover(blueprint, fitting);
-    for (struct source *source = coverage_first(blueprint->coverage, fitting->oid); source;
-         source = coverage_next(blueprint->coverage, source)) {
-        source->cover = cover;
+    enum cover cover = current_cover(plan, installed);
+    for (struct covered *covered = coverage_first(plan->coverage, installed->oid); covered;
+         covered = coverage_next(plan->coverage, covered)) {
+        covered->cover = cover;
         if (cover == COVER_NONE)
             continue;
-        source->stamp =
-            hash_str(cover == COVER_WAL ? fitting->publication_stamp : fitting->trigger_stamp);
-        for (size_t i = 0; i < source->table->key.count; i++) {
-            const char *name = source->table->key.items[i]->name;
-            source->stamp = hash_more(source->stamp, name, strlen(name));
+        covered->stamp =
+            hash_str(cover == COVER_WAL ? installed->publication_stamp : installed->trigger_stamp);
+        for (size_t i = 0; i < covered->table->key.count; i++) {
+            const char *name = covered->table->key.items[i]->name;
+            covered->stamp = hash_more(covered->stamp, name, strlen(name));
         }
     }
 }
 
-void repair_unpublish(struct buf *sql, struct blueprint *blueprint, const struct fitting *fitting)
+void repair_unpublish(struct buf *sql, struct repair_plan *plan, const struct installed *installed)
 {
-    bool needed = blueprint_wanted_cover(blueprint, fitting) == COVER_WAL ||
-                  claim_on(blueprint, fitting->oid).published;
-    if (fitting->published && (!fitting->publishable || (blueprint->tidy && !needed)))
-        buf_printf(sql, "ALTER PUBLICATION rowcast_live DROP TABLE ONLY %s;\n", fitting->sql_name);
+    bool needed = repair_plan_wanted_cover(plan, installed) == COVER_WAL ||
+                  reservation_of(plan, installed->oid).published;
+    if (installed->published && (!installed->publishable || (plan->tidy && !needed)))
+        buf_printf(sql, "ALTER PUBLICATION rowcast_live DROP TABLE ONLY %s;\n",
+                   installed->sql_name);
 }
 
-static void install_triggers(struct buf *sql, struct blueprint *blueprint,
-                             const struct fitting *fitting)
+static void install_triggers(struct buf *sql, struct repair_plan *plan,
+                             const struct installed *installed)
 {
     /* Keys are taken off the channel only at start, so two instances cannot take turns at it. */
-    bool listed = blueprint_lists(blueprint, fitting->oid) ||
-                  claim_on(blueprint, fitting->oid).listed ||
-                  (!blueprint->tidy && has_triggers(blueprint, fitting, true));
+    bool listed = repair_plan_lists(plan, installed->oid) ||
+                  reservation_of(plan, installed->oid).listed ||
+                  (!plan->tidy && has_triggers(plan, installed, true));
     struct trigger_set set;
-    init_triggers(&set, blueprint, fitting, listed);
-    if (!trigger_set_is_installed(&set, fitting->triggers)) {
-        /* Replacing a sound function would cast doubt on the other tables that use it. */
+    init_triggers(&set, plan, installed, listed);
+    if (!trigger_set_is_installed(&set, installed->triggers)) {
+        /* Replacing a sound function would invalidate the other tables that use it. */
         struct buf word = {0};
         buf_printf(&word, " %s", set.function.data);
-        if (!strstr(buf_str(&blueprint->functions), word.data)) {
+        if (!strstr(buf_str(&plan->functions), word.data)) {
             trigger_set_add_function_sql(sql, &set);
-            buf_add_str(&blueprint->functions, word.data);
+            buf_add_str(&plan->functions, word.data);
         }
         buf_fini(&word);
-        trigger_set_add_install_sql(sql, &set, fitting->trigger_names);
+        trigger_set_add_install_sql(sql, &set, installed->trigger_names);
     }
     trigger_set_fini(&set);
 }
 
-void repair_capture(struct buf *sql, struct blueprint *blueprint, const struct fitting *fitting)
+void repair_capture(struct buf *sql, struct repair_plan *plan, const struct installed *installed)
 {
-    enum cover wanted = blueprint_wanted_cover(blueprint, fitting);
+    enum cover wanted = repair_plan_wanted_cover(plan, installed);
     if (wanted == COVER_TRIGGERS)
-        install_triggers(sql, blueprint, fitting);
+        install_triggers(sql, plan, installed);
     /*
      * Without the lock, a transaction that is writing meanwhile would go unreported, and in
      * releases from before 2025 could keep later ones unreported too.
      */
-    if (wanted == COVER_WAL && !fitting->published)
+    if (wanted == COVER_WAL && !installed->published)
         buf_printf(sql,
                    "LOCK %s IN SHARE ROW EXCLUSIVE MODE;\n"
                    "ALTER PUBLICATION rowcast_live ADD TABLE ONLY %s;\n",
-                   fitting->sql_name, fitting->sql_name);
+                   installed->sql_name, installed->sql_name);
 }
 
-static bool triggers_are_needless(const struct blueprint *blueprint, const struct fitting *fitting)
+static bool triggers_are_needless(const struct repair_plan *plan, const struct installed *installed)
 {
-    if (blueprint->mode == CAPTURE_API)
-        return blueprint->tidy;
-    if (claim_on(blueprint, fitting->oid).triggered)
+    if (plan->mode == CAPTURE_API)
+        return plan->tidy;
+    if (reservation_of(plan, installed->oid).triggered)
         return false;
-    if (blueprint->mode == CAPTURE_WAL)
-        return blueprint->ends_fallback && current_cover(blueprint, fitting) == COVER_WAL;
-    return blueprint->tidy && blueprint_wanted_cover(blueprint, fitting) == COVER_NONE;
+    if (plan->mode == CAPTURE_WAL)
+        return plan->ends_fallback && current_cover(plan, installed) == COVER_WAL;
+    return plan->tidy && repair_plan_wanted_cover(plan, installed) == COVER_NONE;
 }
 
-void repair_drop_triggers(struct buf *sql, struct blueprint *blueprint,
-                          const struct fitting *fitting)
+void repair_drop_triggers(struct buf *sql, struct repair_plan *plan,
+                          const struct installed *installed)
 {
-    if (triggers_are_needless(blueprint, fitting))
-        blueprint->triggers_dropped =
-            triggers_add_drop_sql(sql, fitting->sql_name, fitting->trigger_names);
+    if (triggers_are_needless(plan, installed))
+        plan->triggers_dropped =
+            triggers_add_drop_sql(sql, installed->sql_name, installed->trigger_names);
 }

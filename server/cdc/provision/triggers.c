@@ -43,7 +43,7 @@ static void write_digest(char out[DIGEST_DIGITS + 1], const char *text)
 }
 
 void trigger_set_init(struct trigger_set *set, const struct table *relation,
-                      const struct fitting *fitting, bool listed)
+                      const struct installed *installed, bool listed)
 {
     /* Statement triggers miss writes that name a partition or a parent, and replicated ones. */
     bool in_family =
@@ -51,11 +51,11 @@ void trigger_set_init(struct trigger_set *set, const struct table *relation,
     *set = (struct trigger_set){.relation = relation,
                                 .shape = {.keyed_by = key_owner(relation),
                                           .keys_are_public = listed && key_may_be_public(relation),
-                                          .per_row = in_family || fitting->replicated}};
+                                          .per_row = in_family || installed->replicated}};
 
     trigger_body_write(&set->body, &set->shape);
     write_digest(set->digest, buf_str(&set->body));
-    buf_printf(&set->function, "%s.rowcast_capture_%s", fitting->function_schema, set->digest);
+    buf_printf(&set->function, "%s.rowcast_capture_%s", installed->function_schema, set->digest);
 }
 
 void trigger_set_fini(struct trigger_set *set)

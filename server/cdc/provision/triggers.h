@@ -27,7 +27,7 @@ struct trigger_set {
 
 /* `listed`: clients may query the relation. Only then can its keys go on the channel. */
 void trigger_set_init(struct trigger_set *set, const struct table *relation,
-                      const struct fitting *fitting, bool listed);
+                      const struct installed *installed, bool listed);
 void trigger_set_fini(struct trigger_set *set);
 
 /* Whether `installed`, a relation's triggers as sql/inventory.sql sums them up, is this set. */

@@ -89,24 +89,24 @@ static void abort_pieces(struct wal_keys *keys, uint32_t xid, uint32_t subtransa
             drop_keys(keys, *write);
 }
 
-static const struct source *published_source(const struct coverage *coverage, Oid relation)
+static const struct covered *find_published(const struct coverage *coverage, Oid relation)
 {
-    const struct source *source = coverage_first(coverage, relation);
-    return source && source->cover == COVER_WAL ? source : NULL;
+    const struct covered *covered = coverage_first(coverage, relation);
+    return covered && covered->cover == COVER_WAL ? covered : NULL;
 }
 
 static void read_row(struct wal_keys *keys, const struct coverage *coverage, enum change_kind kind,
                      const struct pgoutput_message *message)
 {
-    const struct source *source = published_source(coverage, message->change.relation);
-    if (!source)
+    const struct covered *covered = find_published(coverage, message->change.relation);
+    if (!covered)
         return;
-    struct wal_write *write = write_to(keys, source->table->oid);
+    struct wal_write *write = write_to(keys, covered->table->oid);
     if (write->whole)
         return;
     struct key_list *list = &write->keys[kind];
     size_t before = list->text.len;
-    bool known = wal_row_add_keys(list, keys->relations, source->table, message);
+    bool known = wal_row_add_keys(list, keys->relations, covered->table, message);
     keys->key_bytes += list->text.len - before;
     if (!known || ++write->rows > MAX_LISTED_ROWS || keys->key_bytes > MAX_KEY_BYTES)
         drop_keys(keys, write);
@@ -118,7 +118,7 @@ static void read_truncate(struct wal_keys *keys, const struct coverage *coverage
                           struct pgoutput_list relations)
 {
     for (uint32_t oid; pgoutput_next_relation(&relations, &oid);)
-        if (published_source(coverage, oid))
+        if (find_published(coverage, oid))
             drop_keys(keys, write_to(keys, oid));
 }
 

@@ -32,23 +32,23 @@ static const char *tables_counted(struct doctor *doctor, int count)
 }
 
 /* With a NULL `reach`, of every table. */
-static bool examine_sources(struct doctor *doctor, const struct coverage *coverage,
-                            const struct reach *reach)
+static bool examine_coverage(struct doctor *doctor, const struct coverage *coverage,
+                             const struct reach *reach)
 {
     int counts[COVER_API + 1] = {0}, to_install = 0;
-    VEC_EACH (source, &coverage->sources) {
-        if (!is_watched(reach, source->table))
+    VEC_EACH (covered, &coverage->entries) {
+        if (!is_watched(reach, covered->table))
             continue;
-        counts[source->cover]++;
-        if (source->cover != COVER_NONE)
+        counts[covered->cover]++;
+        if (covered->cover != COVER_NONE)
             continue;
-        bool may_install = may_install_on(doctor, source->relation);
+        bool may_install = may_install_on(doctor, covered->relation);
         to_install += may_install;
         if (!may_install)
             report(doctor, VERDICT_PROBLEM, "capture",
                    "have the tables' owner run what `rowcast doctor --sql` prints",
                    "writes to %s are not captured, and this login may not set that up",
-                   report_name(doctor, source->relation));
+                   report_name(doctor, covered->relation));
     }
     if (counts[COVER_TRIGGERS])
         report(doctor, VERDICT_OK, "capture", NULL, "triggers announce writes to %s",
@@ -74,7 +74,7 @@ bool examine_capture_for(struct doctor *doctor, const struct reach *reach)
         provision_inspect(doctor->conn, doctor->settings, doctor->catalog, &err);
     if (!coverage)
         report_error(doctor, VERDICT_PROBLEM, "capture", &err);
-    bool heard = coverage && examine_sources(doctor, coverage, reach);
+    bool heard = coverage && examine_coverage(doctor, coverage, reach);
     coverage_unref(coverage);
     return heard;
 }

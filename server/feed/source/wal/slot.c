@@ -12,13 +12,13 @@ static bool check_publishable(struct consumer *consumer, struct error *err)
 {
     struct inventory inventory = {0};
     bool ok = inventory_load(&inventory, consumer->db, consumer->table_oids.data, false, err);
-    VEC_EACH (fitting, &inventory.fittings)
-        if (ok && !fitting->publishable)
+    VEC_EACH (installed, &inventory.relations)
+        if (ok && !installed->publishable)
             ok = error_set(err, ERR_FAILED,
                            "it must be logged, outside any inheritance, and have a replica "
                            "identity that holds its primary key and no generated column; or read "
                            "it from the journal",
-                           "%s cannot be published safely", fitting->sql_name);
+                           "%s cannot be published safely", installed->sql_name);
     inventory_fini(&inventory);
     return ok;
 }

@@ -20,12 +20,12 @@
 #include "db/snapshot.h"
 
 /* A row is pruned no sooner than this after its commit. */
-enum { SPILL_KEPT_MS = 15000 };
+enum { SIDE_TABLE_KEPT_MS = 15000 };
 
 /* The payload on CHANNEL_MARKS by which sql/lease.sql tells every instance of a lease. */
-#define SPILL_LEASE_NEWS "lease"
+#define SIDE_TABLE_LEASE_NEWS "lease"
 
-struct spill_events {
+struct side_table_events {
     void (*announced)(void *context, const struct announcement *announcement);
     /* More was committed than one read takes. */
     void (*overflowed)(void *context);
@@ -33,30 +33,30 @@ struct spill_events {
     bool (*snapshot_taken)(void *context, const struct snapshot *snapshot);
 };
 
-struct spill;
+struct side_table;
 
 /* Failures abandon `conn`, which must be closed before the spill is freed. */
-struct spill *spill_new(struct ev_loop *loop, struct db_conn *conn,
-                        const struct spill_events *events, void *context);
-void spill_free(struct spill *spill);
+struct side_table *side_table_new(struct ev_loop *loop, struct db_conn *conn,
+                                  const struct side_table_events *events, void *context);
+void side_table_free(struct side_table *side_table);
 
 /* This instance stops. If it was the last, triggers do nothing from now on. */
-void spill_leave(struct spill *spill);
+void side_table_leave(struct side_table *side_table);
 
 /* These two add to the caller's batch. Send the first every few seconds, or writers stop. */
-void spill_send_attendance(struct spill *spill);
-void spill_send_read(struct spill *spill);
+void side_table_send_keepalive(struct side_table *side_table);
+void side_table_send_read(struct side_table *side_table);
 
 /* Reads at once, or as soon as the read under way has ended. */
-void spill_poll(struct spill *spill);
+void side_table_poll(struct side_table *side_table);
 
 /* Passes on a trigger's notification, and acts on what it says of contention and of the table. */
-void spill_hear(struct spill *spill, const struct announcement *announcement);
+void side_table_hear(struct side_table *side_table, const struct announcement *announcement);
 
-void spill_note_lease(struct spill *spill);
+void side_table_note_lease(struct side_table *side_table);
 
 /* `transaction` got its id after the latest read. */
-void spill_note_transaction(struct spill *spill, uint64_t transaction);
+void side_table_note_transaction(struct side_table *side_table, uint64_t transaction);
 
 /* Whether triggers have kept off the channel since this connection began to listen. */
-bool spill_channel_is_closed(const struct spill *spill);
+bool side_table_channel_is_closed(const struct side_table *side_table);

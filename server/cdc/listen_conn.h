@@ -7,11 +7,11 @@
 #pragma once
 
 #include "cdc/probe.h"
-#include "cdc/spill.h"
+#include "cdc/side_table.h"
 
-struct channel;
+struct listen_conn;
 
-struct channel_events {
+struct listen_conn_events {
     /* It listens: have `nonce` sent from another connection. */
     void (*connected)(void *context, const struct nonce *nonce);
     void (*probed)(void *context);
@@ -21,27 +21,27 @@ struct channel_events {
     void (*is_no_standby)(void *context);
     /* Call channel_close(). */
     void (*lost)(void *context, const struct error *err);
-    struct spill_events heard; /* from the channel too */
+    struct side_table_events heard; /* from the channel too */
 };
 
 /* While it is open, other instances know that `instance_id` is running. */
-struct channel *channel_open(struct ev_loop *loop, const char *url, int instance_id,
-                             const struct channel_events *events, void *context);
-void channel_close(struct channel *channel);
+struct listen_conn *listen_conn_open(struct ev_loop *loop, const char *url, int instance_id,
+                                     const struct listen_conn_events *events, void *context);
+void listen_conn_close(struct listen_conn *listen_conn);
 
 /* Call it once probed. It changes session settings, which must not end up in a pooler's care. */
-void channel_start(struct channel *channel, enum capture_mode mode);
+void listen_conn_start(struct listen_conn *listen_conn, enum capture_mode mode);
 
-void channel_mark(struct channel *channel);
+void listen_conn_mark(struct listen_conn *listen_conn);
 
 /* For other quick statements. It goes with the channel. */
-struct db_conn *channel_conn(const struct channel *channel);
+struct db_conn *listen_conn_db(const struct listen_conn *listen_conn);
 
 /* Commits a WAL message and waits for the disk, so that the stream reaches all before it. */
-void channel_flush_wal(struct channel *channel);
+void listen_conn_flush_wal(struct listen_conn *listen_conn);
 
 /* Has `snapshot_taken` called soon. */
-void channel_take_snapshot(struct channel *channel);
+void listen_conn_take_snapshot(struct listen_conn *listen_conn);
 
 /* Call it before closing for good, so that triggers need not wait for a deadline to go silent. */
-void channel_leave(struct channel *channel);
+void listen_conn_leave(struct listen_conn *listen_conn);
