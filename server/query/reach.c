@@ -39,13 +39,15 @@ static struct table_reach *reach_of_table(const struct catalog *catalog, const s
     return (struct table_reach *)&catalog->reachings[table - catalog->tables];
 }
 
-static void prepare_table(struct catalog *catalog, const struct table *table)
+static void prepare_table(struct catalog *catalog, const struct table *table,
+                          bool reads_any_setting)
 {
     struct table_reach *reach = reach_of_table(catalog, table);
     reach->rules = rules_of(catalog, table);
     reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
     for (size_t role = 0; role < catalog->role_count; role++) {
         struct reads reads = reach->by_role[role] = reads_of(catalog, table, (int)role);
+        reach->by_role[role].inputs.all |= reads_any_setting;
         for (size_t i = 0; i < reads.count; i++)
             reach_of_table(catalog, table_partition_root(reads.items[i].table))->is_captured = true;
     }
@@ -54,9 +56,10 @@ static void prepare_table(struct catalog *catalog, const struct table *table)
 void reach_prepare(struct catalog *catalog)
 {
     catalog->reachings = ARENA_NEW(&catalog->arena, struct table_reach, catalog->table_count);
+    bool reads_any_setting = indirect_calls_read_settings(catalog);
     for (size_t i = 0; i < catalog->table_count; i++)
         if (catalog->tables[i].listed)
-            prepare_table(catalog, &catalog->tables[i]);
+            prepare_table(catalog, &catalog->tables[i], reads_any_setting);
 }
 
 void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
@@ -180,6 +183,7 @@ static void add_table(struct builder *builder, const struct table *table, const 
     const struct plan *plan = builder->plan;
     const struct reads *reads = &reach_of_table(plan->catalog, table)->by_role[plan->role_index];
     builder->effects |= reads->effects;
+    inputs_merge(&builder->reach->inputs, &builder->plan->arena, &reads->inputs);
     builder->reach->signature =
         hash_more(builder->reach->signature, &reads->signature, sizeof(uint64_t));
     builder->reach->rules_version += reads->rules_version;

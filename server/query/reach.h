@@ -12,6 +12,7 @@
 #pragma once
 
 #include "query/plan.h"
+#include "query/policy/inputs.h"
 #include "query/policy/rules.h"
 
 enum route_kind {
@@ -78,6 +79,9 @@ struct reach {
      * may read, so that the read seldom has to wait for one. Else NULL.
      */
     const char *lock_sql;
+
+    /* What it can read of a client's context. Clients who agree on that get the same result. */
+    struct inputs inputs;
 
     enum recheck recheck;
     bool fresh_plans;   /* see identity_assume() */

@@ -265,10 +265,82 @@ static void a_filter_on_a_view_reaches_the_column_that_it_shows(void **state)
     assert_view("SELECT id, " ME " FROM public.comments", "result of comments: id");
 }
 
+#define CLAIMS "nullif(current_setting('request.jwt.claims', true), '')::jsonb"
+#define NOBODY "\"5e1f0b0d-7c4a-8d2e-9b63-a90c41d7e8f2\""
+
+static const char token[] =
+    "{\"sub\": \"00000000-0000-0000-0000-00000000000a\", \"exp\": 1.50, \"name\": \"al\","
+    " \"\\u006frg\": \"x\", \"app\": {\"org\": [1, 2], \"plan\": \"free\"}, \"none\": null}";
+
+static void assert_narrowed(struct definitions definitions, const char *expected)
+{
+    struct catalog *catalog = policy_catalog_new(definitions);
+    struct error err;
+    struct plan *plan = plan_compile(catalog, &blog_settings, 0, "posts", PLAN_RESULT, &err);
+    struct buf narrowed = {0};
+    inputs_narrow(&reach_of(plan)->inputs, CLAIMS_SETTING, token, &narrowed);
+    assert_string_equal(narrowed.data, expected);
+    buf_fini(&narrowed);
+    plan_free(plan);
+    catalog_unref(catalog);
+}
+
+static void claims_are_narrowed_to_what_is_read(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"true", "{}"},
+        {"title = current_setting('app.other')", "{}"},
+        {"title = " CLAIMS " ->> 'org'", "{\"org\":\"x\"}"},
+        {"score < ((SELECT " CLAIMS ") ->> 'exp'::text)::numeric", "{\"exp\":1.50}"},
+        {CLAIMS " -> 'app' -> 'org' @> to_jsonb(id)", "{\"app\":{\"org\":[1, 2]}}"},
+        {CLAIMS " #>> '{app,org,0}'::text[] = title", "{\"app\":{\"org\":[1, 2]}}"},
+        {"jsonb_extract_path_text(" CLAIMS ", 'app', 'plan') = title",
+         "{\"app\":{\"plan\":\"free\"}}"},
+        {CLAIMS " -> 'app' ? title", "{\"app\":{\"org\": [1, 2], \"plan\": \"free\"}}"},
+        {"title = current_setting('Request.JWT.claim.NAME')", "{\"name\":\"al\"}"},
+        {"(" CLAIMS " ->> 'sub')::uuid IS NOT NULL", "{\"sub\":" NOBODY "}"},
+        {"(" CLAIMS " ->> 'name')::uuid IS NOT NULL", "{\"name\":\"al\"}"},
+        {"(" CLAIMS " ->> 'name')::integer IS NOT NULL", "{\"name\":\"al\"}"},
+        {"nullif(" CLAIMS " ->> 'name', 'al') IS NOT NULL", "{\"name\":\"al\"}"},
+        {CLAIMS " ->> 'name' IS NOT NULL AND title = " CLAIMS " ->> 'name'", "{\"name\":\"al\"}"},
+        {CLAIMS " ->> 'none' IS NULL AND " CLAIMS " ? 'name'",
+         "{\"name\":" NOBODY ",\"none\":null}"},
+        {CLAIMS " IS NOT NULL", "{}"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_narrowed((struct definitions){.policy = cases[i][0]}, cases[i][1]);
+}
+
+static void any_other_use_of_the_claims_takes_them_all(void **state)
+{
+    (void)state;
+    static const char *const bodies[] = {
+        "SELECT " CLAIMS " @> '{\"org\": \"x\"}'",
+        "SELECT " CLAIMS " ->> arg::text IS NULL",
+        "SELECT " CLAIMS "::varchar(20)::jsonb ->> 'org' IS NULL",
+        "SELECT (" CLAIMS " - 'exp') ->> 'org' IS NULL",
+        "SELECT (SELECT " CLAIMS " UNION SELECT '{}' LIMIT 1) ->> 'org' IS NULL",
+        "SELECT (SELECT " CLAIMS " FROM comments ORDER BY 1 LIMIT 1) ->> 'org' IS NULL",
+        "SELECT (SELECT '{}'::jsonb WHERE " CLAIMS " = '{}') ->> 'org' IS NULL",
+        "SELECT c ->> 'org' IS NULL FROM (SELECT " CLAIMS " AS c) s",
+        "SELECT current_setting('request.jwt.' || 'claims') IS NULL",
+        "SELECT ('request.jwt.claims'::text).current_setting IS NULL",
+        "SELECT set_config('a.b', 'c', true) IS NULL",
+        "SELECT EXISTS (SELECT FROM pg_settings)",
+        "SELECT arg::a_domain IS NULL",
+        "SELECT helper(arg + 1)",
+    };
+    for (size_t i = 0; i < COUNT_OF(bodies); i++)
+        assert_narrowed((struct definitions){"public.helper(id)", .body = bodies[i]}, token);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(routes_by_filter),
+        cmocka_unit_test(claims_are_narrowed_to_what_is_read),
+        cmocka_unit_test(any_other_use_of_the_claims_takes_them_all),
         cmocka_unit_test(queries_that_differ_in_values_share_their_terms),
         cmocka_unit_test(an_embedded_table_brings_its_policys_tables),
         cmocka_unit_test(constants_decide_alone),

@@ -7,6 +7,8 @@
 #include "query/policy/binder.h"
 #include "query/policy/words.h"
 
+#include <fnmatch.h>
+
 /* A call counts as this many levels, so that a long chain soon ends in a scan. */
 enum { CALL_DEPTH = 16 };
 
@@ -40,6 +42,9 @@ static struct binder enter(const struct binder *caller, const struct function *f
 {
     struct binder inside = *caller;
     inside.scope = NULL;
+    inside.usage = function->returns_set || function->has_outputs
+                       ? NULL
+                       : usage_through_cast(caller->usage, function->result.type);
     inside.function = function;
     inside.deparsed = function->standard_body;
     if (function->security_definer)
@@ -115,11 +120,14 @@ static const struct expr *bind_body(struct binder *inside)
     bool readable = function->body && !function->changes_settings && !is_recursive(inside->calls) &&
                     take_steps_for_text(inside->analysis, function->body);
     if (function->language == LANGUAGE_COMPILED && function->immutable) {
+        /* A way to declare current_setting() immutable. */
+        if (function->body && text_starts_with(function->body, "show_config_by_name"))
+            inside->analysis->effects |= READS_CLAIMS | ANY_SETTING;
         understood = true;
     } else if (readable && function->language == LANGUAGE_SQL) {
-        result = bind_text(*inside, function->standard_body
-                                        ? standard_queries(inside->arena, function->body)
-                                        : function->body);
+        const char *sql = function->standard_body ? standard_queries(inside->arena, function->body)
+                                                  : function->body;
+        result = bind_text_for(*inside, sql, inside->usage);
         understood = result != NULL;
     } else if (readable && function->language == LANGUAGE_PLPGSQL) {
         understood = bind_plpgsql(inside, &result);
@@ -191,6 +199,17 @@ static bool may_be_called(const struct binder *binder, const struct function *fu
                                     (function->variadic || given <= function->argument_count)));
 }
 
+/* Notes that `current_setting(name)` is read, and returns the call's traits. */
+static unsigned bind_setting(struct binder *binder, const struct expr *name)
+{
+    const char *setting = constant_text(name);
+    if (!setting)
+        return READS_CLAIMS | READS_ROLE | READS_PATH | ANY_SETTING;
+
+    inputs_add(&binder->analysis->inputs, binder->arena, setting, binder->usage);
+    return strchr(setting, '.') ? READS_CLAIMS : READS_CLAIMS | READS_ROLE | READS_PATH;
+}
+
 static struct expr bind_builtin(struct binder *binder, const struct call *call)
 {
     const char *name = call->name.name;
@@ -202,14 +221,11 @@ static struct expr bind_builtin(struct binder *binder, const struct call *call)
         .before = arena_printf(binder->arena, "pg_catalog.%s(", quote_name(binder->arena, name)),
     };
     if (call->name.schema && strcmp(call->name.schema, "pg_catalog") != 0)
-        model.traits |= UNSTABLE;
+        model.traits |= UNSTABLE | ANY_SETTING;
     if (strcmp(name, "bpchar") == 0)
         model.traits |= LOOSE_EQUALITY;
-    if (strcmp(name, "current_setting") == 0 && call->args.count) {
-        const struct expr *setting = expr_uncast(call->args.items[0]);
-        bool is_custom = setting->kind == EXPR_CONSTANT && strchr(setting->name, '.');
-        model.traits = is_custom ? READS_CLAIMS : READS_CLAIMS | READS_ROLE | READS_PATH;
-    }
+    if (strcmp(name, "current_setting") == 0 && call->args.count && !(model.traits & UNSTABLE))
+        model.traits = bind_setting(binder, call->args.items[0]);
     if (model.traits & (READS_ROLE | READS_PATH))
         model.readers = binder->user.is_client && binder_has_session_names(binder) ? AS_CLIENT : 0;
     if (text_starts_with(name, "pg_sleep"))
@@ -261,11 +277,36 @@ static struct expr resolve(struct binder *binder, struct call *call)
     return model;
 }
 
+/* Whether it is the built-in json_extract_path(document, key, ...), or one of its kin. */
+static bool extracts_path(const struct binder *binder, const json_t *node,
+                          struct qualified_name name)
+{
+    size_t namesakes;
+    catalog_find_functions(binder->analysis->catalog, name.name, &namesakes);
+    return fnmatch("json?(b)_extract_path?(_text)", name.name, FNM_EXTMATCH) == 0 && !namesakes &&
+           !json_object_get(node, "func_variadic") && json_object_get(node, "args");
+}
+
+static struct exprs bind_path_arguments(struct binder *binder, const json_t *list)
+{
+    size_t count = json_array_size(list);
+    struct exprs args = {ARENA_NEW(binder->arena, const struct expr *, count), count};
+    for (size_t i = 1; i < count; i++)
+        args.items[i] = bind_expr(binder, json_array_get(list, i));
+
+    struct exprs keys = {args.items + 1, count - 1};
+    args.items[0] = bind_expr_for(binder, json_array_get(list, 0),
+                                  usage_through_keys(binder->arena, binder->usage, keys));
+    return args;
+}
+
 const struct expr *bind_call(struct binder *binder, const json_t *node)
 {
     const json_t *args = json_object_get(node, "args");
-    struct call call = {node_name(json_object_get(node, "funcname")), bind_exprs(binder, args),
-                        true};
+    struct call call = {node_name(json_object_get(node, "funcname")), .positional = true};
+    call.args = extracts_path(binder, node, call.name) ? bind_path_arguments(binder, args)
+                                                       : bind_exprs(binder, args);
+
     /* One argument's collation would apply to all the parameters. */
     for (size_t i = 0; i < call.args.count; i++)
         if (json_object_get(json_array_get(args, i), "NamedArgExpr") ||

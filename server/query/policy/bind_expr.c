@@ -8,12 +8,18 @@
 
 static const char comparisons[] = " = <> < <= > >= ";
 
-struct exprs bind_exprs(struct binder *binder, const json_t *list)
+static struct exprs bind_exprs_for(struct binder *binder, const json_t *list,
+                                   const struct usage *usage)
 {
     struct exprs exprs = {ARENA_NEW(binder->arena, const struct expr *, json_array_size(list)), 0};
     for (; exprs.count < json_array_size(list); exprs.count++)
-        exprs.items[exprs.count] = bind_expr(binder, json_array_get(list, exprs.count));
+        exprs.items[exprs.count] = bind_expr_for(binder, json_array_get(list, exprs.count), usage);
     return exprs;
+}
+
+struct exprs bind_exprs(struct binder *binder, const json_t *list)
+{
+    return bind_exprs_for(binder, list, NULL);
 }
 
 static const struct expr *bind_field(struct binder *binder, const json_t *node, const char *field)
@@ -33,6 +39,8 @@ static const struct expr *bind_other(struct binder *binder, const json_t *node)
             other.traits |= ACROSS_ROWS;
         if (is_among(" JsonArrayAgg JsonObjectAgg ", field))
             other.traits |= MAY_AGGREGATE;
+        for (size_t i = 0; strcmp(field, "indirection") == 0 && i < json_array_size(child); i++)
+            other.traits |= bind_field_as_call(binder, node_string(json_array_get(child, i)));
         other.traits |= bind_expr(binder, child)->traits;
     }
     return expr_new(binder->arena, other);
@@ -183,15 +191,31 @@ static const struct expr *spell_out(struct binder *binder, const char *kind, str
     return expr_new(binder->arena, model);
 }
 
+/* Of the left operand. A user's operator of the same name is scanned, which takes everything. */
+static const struct usage *usage_on_left(struct binder *binder, const char *kind,
+                                         struct qualified_name op, const struct expr *right)
+{
+    if (op.schema && strcmp(op.schema, "pg_catalog") != 0)
+        return NULL;
+    if (strcmp(kind, "AEXPR_NULLIF") == 0)
+        return usage_through_nullif(binder->usage, right);
+    if (strcmp(kind, "AEXPR_OP") == 0)
+        return usage_through_operator(binder->arena, binder->usage, op.name, right);
+    return NULL;
+}
+
 static const struct expr *bind_operation(struct binder *binder, const json_t *node)
 {
     const char *kind = node_text(node, "kind");
     struct qualified_name op = node_name(json_object_get(node, "name"));
-    const struct expr *left = bind_field(binder, node, "lexpr");
     if (strcmp(kind, "AEXPR_IN") == 0)
-        return bind_in_list(binder, op, left, json_object_get(node, "rexpr"));
+        return bind_in_list(binder, op, bind_field(binder, node, "lexpr"),
+                            json_object_get(node, "rexpr"));
 
-    struct expr *operation = bind_operator(binder, op, left, bind_field(binder, node, "rexpr"));
+    const struct expr *right = bind_field(binder, node, "rexpr");
+    const struct expr *left = bind_expr_for(binder, json_object_get(node, "lexpr"),
+                                            usage_on_left(binder, kind, op, right));
+    struct expr *operation = bind_operator(binder, op, left, right);
     if (is_among(" AEXPR_OP AEXPR_LIKE AEXPR_ILIKE ", kind))
         return operation;
     if (is_among(" AEXPR_OP_ANY AEXPR_OP_ALL ", kind))
@@ -223,9 +247,11 @@ static const struct expr *bind_test(struct binder *binder, const json_t *node)
     enum expr_kind kind = strcmp(test, " IS TRUE)") == 0       ? EXPR_IS_TRUE
                           : strcmp(test, " IS NOT NULL)") == 0 ? EXPR_IS_NOT_NULL
                                                                : EXPR_OTHER;
-    return bind_node(binder,
-                     (struct expr){kind, .type = TYPE_BOOL, .readers = AS_ANYONE, .before = "(",
-                                   .after = test, .args = EXPRS(bind_field(binder, node, "arg"))});
+
+    const struct usage *usage = *node_text(node, "nulltesttype") ? &usage_presence : NULL;
+    const struct expr *operand = bind_expr_for(binder, json_object_get(node, "arg"), usage);
+    return bind_node(binder, (struct expr){kind, .type = TYPE_BOOL, .readers = AS_ANYONE,
+                                           .before = "(", .after = test, .args = EXPRS(operand)});
 }
 
 static struct expr *enclose(struct binder *binder, enum expr_kind kind, const char *before,
@@ -242,8 +268,8 @@ static struct expr *enclose(struct binder *binder, enum expr_kind kind, const ch
 
 static const struct expr *bind_coalesce(struct binder *binder, const json_t *node)
 {
-    struct expr *choice = enclose(binder, EXPR_CHOICE, "COALESCE(",
-                                  bind_exprs(binder, json_object_get(node, "args")), ")");
+    struct exprs args = bind_exprs_for(binder, json_object_get(node, "args"), binder->usage);
+    struct expr *choice = enclose(binder, EXPR_CHOICE, "COALESCE(", args, ")");
     choice->readers = AS_ANYONE;
     return choice;
 }
@@ -300,7 +326,10 @@ const struct expr *bind_exists(struct binder *binder, const struct expr *query)
 static const struct expr *bind_subquery(struct binder *binder, const json_t *node)
 {
     const char *kind = node_text(node, "subLinkType");
-    const struct expr *query = bind_field(binder, node, "subselect");
+    const struct usage *usage = strcmp(kind, "EXPR_SUBLINK") == 0     ? binder->usage
+                                : strcmp(kind, "EXISTS_SUBLINK") == 0 ? &usage_any_row
+                                                                      : NULL;
+    const struct expr *query = bind_expr_for(binder, json_object_get(node, "subselect"), usage);
     if (query->kind != EXPR_SELECT || strcmp(kind, "EXPR_SUBLINK") == 0)
         return query;
     if (strcmp(kind, "EXISTS_SUBLINK") == 0)
@@ -316,6 +345,12 @@ static const struct expr *bind_subquery(struct binder *binder, const json_t *nod
 }
 
 const struct expr *bind_expr(struct binder *binder, const json_t *node)
+{
+    return bind_expr_for(binder, node, NULL);
+}
+
+const struct expr *bind_expr_for(struct binder *binder, const json_t *node,
+                                 const struct usage *usage)
 {
     static const struct {
         const char *type;
@@ -346,10 +381,14 @@ const struct expr *bind_expr(struct binder *binder, const json_t *node)
     size_t i = 0;
     while (i < COUNT_OF(binders) && !json_object_get(node, binders[i].type))
         i++;
+
+    const struct usage *outer_usage = binder->usage;
+    binder->usage = usage;
     analysis->depth++;
     const struct expr *expr = i < COUNT_OF(binders)
                                   ? binders[i].bind(binder, json_object_get(node, binders[i].type))
                                   : bind_other(binder, node);
     analysis->depth--;
+    binder->usage = outer_usage;
     return expr;
 }

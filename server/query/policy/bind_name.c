@@ -23,6 +23,38 @@ static const struct expr *derived_column(struct binder *binder, struct source *s
                                   .readers = AS_TERM, .source = source});
 }
 
+/* What EXISTS merely lists is not read. */
+static void note_columns(struct binder *binder, const struct table *table, column_set columns)
+{
+    if (binder->usage != &usage_any_row)
+        binder->analysis->columns[table - binder->analysis->catalog->tables] |= columns;
+}
+
+/* For `*`, a whole row, or a name that was not resolved: it may mean any column within sight. */
+static const struct expr *note_whole_rows(struct binder *binder, const struct expr *expr)
+{
+    for (const struct scope *scope = binder->scope; scope; scope = scope->outer)
+        for (const struct source *source = scope->first; source; source = source->next)
+            if (source->table)
+                note_columns(binder, source->table, ALL_COLUMNS);
+    return expr;
+}
+
+unsigned bind_field_as_call(struct binder *binder, const char *name)
+{
+    size_t count;
+    const struct function *functions =
+        catalog_find_functions(binder->analysis->catalog, name, &count);
+    unsigned effects = 0;
+    for (size_t i = 0; i < count; i++)
+        effects |= scan_function(binder->analysis, &functions[i]);
+
+    /* Even `('name').current_setting` is a call. */
+    unsigned builtin = builtin_effects(name);
+    binder->analysis->effects |= builtin & ANY_SETTING ? builtin : 0;
+    return effects;
+}
+
 const struct expr *source_column(struct binder *binder, struct source *source, const char *name)
 {
     for (size_t i = 0; i < source->columns.count; i++)
@@ -31,6 +63,8 @@ const struct expr *source_column(struct binder *binder, struct source *source, c
     const struct column *column = source->table ? table_find_column(source->table, name) : NULL;
     if (!column)
         return NULL;
+
+    note_columns(binder, source->table, column_set_of(source->table, column));
     bool granted = role_set_has(column->readable_by, binder->analysis->role_index);
     return expr_new(binder->arena,
                     (struct expr){EXPR_COLUMN, column->name, column->type,
@@ -73,14 +107,8 @@ static const struct expr *find_qualified(struct binder *binder, struct source *s
             return column;
         if (is_bare_function(source, ref.name))
             return derived_column(binder, source, NULL);
-        /* `row.name` is also a way to call name(row). */
-        size_t count;
-        const struct function *functions =
-            catalog_find_functions(binder->analysis->catalog, ref.name, &count);
-        struct expr unknown = {EXPR_OTHER, .traits = 0};
-        for (size_t i = 0; i < count; i++)
-            unknown.traits |= scan_function(binder->analysis, &functions[i]);
-        return expr_new(binder->arena, unknown);
+        return expr_new(binder->arena,
+                        (struct expr){EXPR_OTHER, .traits = bind_field_as_call(binder, ref.name)});
     }
     return NULL;
 }
@@ -100,15 +128,20 @@ const struct expr *bind_column(struct binder *binder, const json_t *node)
 {
     const json_t *fields = json_object_get(node, "fields");
     struct qualified_name ref = node_name(fields);
+    if (json_array_size(fields) > 2 && *ref.name)
+        bind_field_as_call(binder, ref.name);
     if (!*ref.name || json_array_size(fields) > 2)
-        return &expr_unknown;
+        return note_whole_rows(binder, &expr_unknown);
+
     for (const struct scope *scope = binder->scope; scope; scope = scope->outer) {
         const struct expr *column = ref.schema ? find_qualified(binder, scope->first, ref)
                                                : find_unqualified(binder, scope->first, ref.name);
         if (column)
-            return column;
+            return column->kind == EXPR_COLUMN ? column : note_whole_rows(binder, column);
     }
-    return find_variable(binder, ref);
+
+    const struct expr *value = find_variable(binder, ref);
+    return value == &expr_unknown ? note_whole_rows(binder, value) : value;
 }
 
 const struct expr *bind_parameter(struct binder *binder, const json_t *node)
@@ -155,7 +188,7 @@ static struct expr cast_model(struct binder *binder, const char *type_sql, Oid t
 /* `like` is a column of the type, or NULL: then it may be a domain, with checks and a collation. */
 static void describe_user_type(struct expr *cast, const struct column *like)
 {
-    cast->traits |= like ? traits_of_type(like) : LOOSE_EQUALITY | FOREIGN_TYPE;
+    cast->traits |= like ? traits_of_type(like) : LOOSE_EQUALITY | FOREIGN_TYPE | ANY_SETTING;
     if (!like)
         cast->readers &= AS_CLIENT;
     else if (column_is_citext(like))
@@ -191,6 +224,8 @@ const struct expr *cast_to_declared(struct binder *binder, const struct expr *va
     return finish_cast(binder, cast, value);
 }
 
+static const char other_builtin_types[] = " record regclass regrole oid inet cidr jsonpath ";
+
 /* 0 for a type that is not among the common ones. */
 static Oid builtin_type(const char *name)
 {
@@ -214,6 +249,22 @@ static Oid builtin_type(const char *name)
     return 0;
 }
 
+static Oid array_type_of(Oid element)
+{
+    switch (element) {
+    case TYPE_INT4:
+        return TYPE_INT4_ARRAY;
+    case TYPE_INT8:
+        return TYPE_INT8_ARRAY;
+    case TYPE_TEXT:
+        return TYPE_TEXT_ARRAY;
+    case TYPE_UUID:
+        return TYPE_UUID_ARRAY;
+    default:
+        return 0;
+    }
+}
+
 static struct expr cast_to_named(struct binder *binder, struct qualified_name name)
 {
     const char *quoted = quote_name(binder->arena, name.name);
@@ -229,6 +280,10 @@ static struct expr cast_to_named(struct binder *binder, struct qualified_name na
             arena_printf(binder->arena, "%s.%s", quote_name(binder->arena, name.schema), quoted);
     struct expr cast = cast_model(binder, like ? like->type_sql : quoted, like ? like->type : 0);
     describe_user_type(&cast, like);
+    bool is_builtin = name.schema ? strcmp(name.schema, "pg_catalog") == 0
+                                  : binder->deparsed || is_among(other_builtin_types, name.name);
+    if (is_builtin)
+        cast.traits &= ~(unsigned)ANY_SETTING;
     if (!name.schema && !binder->deparsed)
         cast.traits |= READS_PATH;
     if (!like && !name.schema && !binder_has_session_names(binder))
@@ -240,13 +295,17 @@ const struct expr *bind_cast(struct binder *binder, const json_t *node)
 {
     const json_t *type = json_object_get(node, "typeName");
     struct qualified_name name = node_name(json_object_get(type, "names"));
-    const struct expr *value = bind_expr(binder, json_object_get(node, "arg"));
     struct expr cast = cast_to_named(binder, name);
     if (json_object_get(type, "arrayBounds")) {
         cast.after = arena_printf(binder->arena, "%s[]", cast.after);
-        cast.type = 0;
+        cast.type = array_type_of(cast.type);
         cast.name = NULL;
     }
+
+    const struct usage *usage =
+        json_object_get(type, "typmods") ? NULL : usage_through_cast(binder->usage, cast.type);
+    const struct expr *value = bind_expr_for(binder, json_object_get(node, "arg"), usage);
+
     /* A user's cast may do anything, and a length limit changes the value. */
     cast.traits |= value->kind == EXPR_CONSTANT ? 0 : bind_indirect_calls(binder, name);
     if ((cast.traits & OPAQUE) || json_object_get(type, "typmods")) {

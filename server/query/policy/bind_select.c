@@ -4,9 +4,12 @@
 
 #include <utlist.h>
 
+const struct usage usage_any_row = {.need = NEED_VALUE};
+
 struct builder {
     struct binder *binder; /* sees the WITH queries, but not this query's sources */
     struct select *select;
+    const struct usage *usage; /* of its targets */
 };
 
 static struct expr *piece(struct binder *binder, const char *before, const char *between,
@@ -17,13 +20,19 @@ static struct expr *piece(struct binder *binder, const char *before, const char 
 }
 
 /* Binds `node` where `first` and the sources after it are visible. */
-static const struct expr *bind_among(struct builder *builder, struct source *first,
-                                     const json_t *node)
+static const struct expr *bind_among_for(struct builder *builder, struct source *first,
+                                         const json_t *node, const struct usage *usage)
 {
     struct binder inner = *builder->binder;
     struct scope scope = {inner.scope, first, NULL};
     inner.scope = &scope;
-    return bind_expr(&inner, node);
+    return bind_expr_for(&inner, node, usage);
+}
+
+static const struct expr *bind_among(struct builder *builder, struct source *first,
+                                     const json_t *node)
+{
+    return bind_among_for(builder, first, node, NULL);
 }
 
 void bind_as_filter(struct binder *binder, const struct expr *condition)
@@ -240,7 +249,7 @@ static const struct expr *bind_targets(struct builder *builder, const json_t *li
         const json_t *target = json_object_get(item, "ResTarget"),
                      *value = json_object_get(target, "val");
         select->targets.items[select->targets.count++] =
-            bind_among(builder, select->sources, value);
+            bind_among_for(builder, select->sources, value, builder->usage);
         select->names.items[select->names.count++] = arena_strdup(arena, target_name(target));
         has_star |= !*target_name(target) && (json_object_get(value, "ColumnRef") ||
                                               json_object_get(value, "A_Indirection"));
@@ -345,11 +354,25 @@ static unsigned bind_with_queries(struct binder *binder, const json_t *with)
     return traits;
 }
 
+/* Other clauses, such as DISTINCT and ORDER BY, may use the targets' values. */
+static const struct usage *usage_on_targets(const struct usage *usage, const json_t *node)
+{
+    const char *field;
+    const json_t *clause;
+    json_object_foreach ((json_t *)node, field, clause)
+        if (!is_among(" targetList fromClause whereClause limitCount limitOption op ", field))
+            return NULL;
+
+    bool is_one_value = json_array_size(json_object_get(node, "targetList")) == 1;
+    return is_one_value || usage == &usage_any_row ? usage : NULL;
+}
+
 const struct expr *bind_select(struct binder *binder, const json_t *node)
 {
     struct binder inner = *binder;
+    inner.usage = NULL;
     struct select *select = ARENA_NEW(binder->arena, struct select, 1);
-    struct builder builder = {&inner, select};
+    struct builder builder = {&inner, select, usage_on_targets(binder->usage, node)};
     const json_t *with = json_object_get(node, "withClause");
     unsigned traits = bind_with_queries(&inner, with);
     struct exprs pieces = json_object_get(node, "larg") ? bind_set_operation(&builder, node)

@@ -52,13 +52,32 @@ static const struct expr *bind_policy(struct binder binder, struct source *sourc
     return query->select->targets.items[0];
 }
 
+static bool admits_every_row(const struct policy *policy)
+{
+    return policy->permissive && policy->using_sql && strcmp(policy->using_sql, "true") == 0;
+}
+
+/* Beside `USING (true)`, PostgreSQL drops the other permissive policies when it plans. */
+static bool is_overridden(const struct binder *binder, const struct table *table,
+                          const struct policy *policy)
+{
+    if (!binder->reader.is_client || !policy->permissive || admits_every_row(policy))
+        return false;
+
+    for (size_t i = 0; i < table->policy_count; i++)
+        if (admits_every_row(&table->policies[i]) && may_apply(binder, &table->policies[i]))
+            return true;
+    return false;
+}
+
 static void bind_policies(const struct binder *binder, struct source *source)
 {
     const struct table *table = source->table;
     struct exprs permissive = {0}, all = {0};
     source->each_policy = ARENA_NEW(binder->arena, const struct expr *, table->policy_count);
     for (size_t i = 0; i < table->policy_count; i++) {
-        if (!may_apply(binder, &table->policies[i]))
+        if (!may_apply(binder, &table->policies[i]) ||
+            is_overridden(binder, table, &table->policies[i]))
             continue;
         source->each_policy[i] = bind_policy(*binder, source, &table->policies[i]);
         struct exprs *list = table->policies[i].permissive ? &permissive : &all;
@@ -105,12 +124,60 @@ void bind_table(struct binder *binder, struct source *source, const struct table
     } else if (!escapes_policies(binder, table)) {
         analysis->effects |= UNDER_POLICY;
         bind_policies(binder, source);
+    } else {
+        analysis->escaped[table - analysis->catalog->tables] = true;
     }
     if (table->kind != TABLE_VIEW && !table_can_be_captured(analysis->catalog, table))
         analysis->effects |= UNSTABLE;
     source->item = bind_node(
         binder, (struct expr){EXPR_OTHER, .traits = effects_end(analysis, earlier),
                               .readers = readers_of(binder, table), .before = table->sql_name});
+}
+
+static struct binder client_binder(struct analysis *analysis)
+{
+    struct actor client = {.is_client = true,
+                           .name = analysis->catalog->roles[analysis->role_index].name};
+    return (struct binder){analysis, &analysis->arena, .user = client, .reader = client,
+                           .search_path = &analysis->catalog->search_path};
+}
+
+struct source *analysis_read(struct analysis *analysis, const struct table *table)
+{
+    struct binder binder = client_binder(analysis);
+    struct select *select = ARENA_NEW(binder.arena, struct select, 1);
+    select->sources = ARENA_NEW(binder.arena, struct source, 1);
+    bind_table(&binder, select->sources, table);
+
+    select->next = analysis->selects;
+    analysis->selects = select;
+    return select->sources;
+}
+
+/*
+ * The check after a read (schema/versions.h) does not see row security being enabled or forced, nor
+ * a new owner. So policies that do not apply today count too: a read must have their claims ready.
+ */
+struct inputs analysis_finish_inputs(struct analysis *analysis)
+{
+    const struct catalog *catalog = analysis->catalog;
+    bool *done = ARENA_NEW(&analysis->arena, bool, catalog->table_count);
+    struct binder binder = client_binder(analysis);
+    binder.reader = (struct actor){0};
+    for (bool found_more = true; found_more;) {
+        found_more = false;
+        for (size_t i = 0; i < catalog->table_count; i++) {
+            if (!analysis->escaped[i] || done[i])
+                continue;
+            done[i] = found_more = true;
+            struct source *source = ARENA_NEW(binder.arena, struct source, 1);
+            source->table = &catalog->tables[i];
+            bind_policies(&binder, source);
+        }
+    }
+
+    analysis->inputs.all = analysis->effects & (ANY_SETTING | OPAQUE);
+    return analysis->inputs;
 }
 
 static bool is_with_query(const struct binder *binder, const char *name)
@@ -143,8 +210,8 @@ void bind_relation(struct binder *binder, struct source *source, const json_t *n
         binder->analysis->effects |= READS_PATH;
     if (matches == 0) {
         /* A system catalog, a sequence or a temporary table. */
-        source->item =
-            bind_node(binder, (struct expr){EXPR_OTHER, .traits = UNSTABLE | READS_CLAIMS});
+        source->item = bind_node(
+            binder, (struct expr){EXPR_OTHER, .traits = UNSTABLE | READS_CLAIMS | ANY_SETTING});
     } else if (matches > 1 || source->columns.count) {
         /* Rights on the schemas decide which is meant; or its columns go by other names. */
         bind_fail(binder);

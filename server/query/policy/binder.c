@@ -11,20 +11,8 @@ void analysis_init(struct analysis *analysis, const struct catalog *catalog, int
     *analysis = (struct analysis){.catalog = catalog, .role_index = role_index};
     analysis->tables = ARENA_NEW(&analysis->arena, enum meeting, catalog->table_count);
     analysis->functions = ARENA_NEW(&analysis->arena, enum meeting, catalog->function_count);
-}
-
-struct source *analysis_read(struct analysis *analysis, const struct table *table)
-{
-    struct actor client = {.is_client = true,
-                           .name = analysis->catalog->roles[analysis->role_index].name};
-    struct binder binder = {analysis, &analysis->arena, .user = client, .reader = client,
-                            .search_path = &analysis->catalog->search_path};
-    struct select *select = ARENA_NEW(binder.arena, struct select, 1);
-    select->sources = ARENA_NEW(binder.arena, struct source, 1);
-    bind_table(&binder, select->sources, table);
-    select->next = analysis->selects;
-    analysis->selects = select;
-    return select->sources;
+    analysis->columns = ARENA_NEW(&analysis->arena, column_set, catalog->table_count);
+    analysis->escaped = ARENA_NEW(&analysis->arena, bool, catalog->table_count);
 }
 
 bool meet(enum meeting *meeting, enum meeting how)
@@ -57,6 +45,11 @@ bool take_steps_for_text(struct analysis *analysis, const char *text)
 
 const struct expr *bind_text(struct binder binder, const char *sql)
 {
+    return bind_text_for(binder, sql, NULL);
+}
+
+const struct expr *bind_text_for(struct binder binder, const char *sql, const struct usage *usage)
+{
     bool failed = false;
     binder.text = sql;
     binder.failed = &failed;
@@ -65,7 +58,9 @@ const struct expr *bind_text(struct binder binder, const char *sql)
     json_t *tree = parse(sql), *statement;
     const struct expr *last = NULL;
     size_t i;
-    json_array_foreach (json_object_get(tree, "stmts"), i, statement) {
+    const json_t *statements = json_object_get(tree, "stmts");
+    json_array_foreach (statements, i, statement) {
+        binder.usage = i + 1 == json_array_size(statements) ? usage : NULL;
         const json_t *query = json_object_get(json_object_get(statement, "stmt"), "SelectStmt");
         last = query ? bind_select(&binder, query) : bind_fail(&binder);
     }

@@ -6,7 +6,9 @@
 #pragma once
 
 #include "base/vec.h"
+#include "query/column_set.h"
 #include "query/policy/tree.h"
+#include "query/policy/usage.h"
 
 #include <jansson.h>
 
@@ -21,6 +23,9 @@ struct analysis {
     struct select *selects; /* every query that reading the table may run */
     unsigned effects;
     enum meeting *tables, *functions; /* by position in the catalog */
+    column_set *columns;              /* that bound text reads, for each table */
+    bool *escaped;                    /* tables that were read with their policies not applied */
+    struct inputs inputs;             /* unless `effects` has ANY_SETTING or OPAQUE */
     unsigned scanned_effects;
     bool scans_dormant_policies; /* those of tables whose row security is off */
     bool runs_unnamed_code;      /* dynamic SQL, or another language */
@@ -34,6 +39,12 @@ void analysis_init(struct analysis *analysis, const struct catalog *catalog, int
 
 /* Binds `SELECT * FROM table`, and returns its source. */
 struct source *analysis_read(struct analysis *analysis, const struct table *table);
+
+/*
+ * What the tables that were read may take from the client's context. It binds more, and so comes
+ * after any other use of the analysis.
+ */
+struct inputs analysis_finish_inputs(struct analysis *analysis);
 
 /* Each of these returns the effects of all that has been scanned. */
 
@@ -91,6 +102,7 @@ struct binder {
     size_t variable_count;
     const struct open_call *calls;
 
+    const struct usage *usage; /* of the node being bound, and not on its operands */
     const char *text;
     bool *failed;
 };
@@ -110,6 +122,9 @@ bool take_steps_for_text(struct analysis *analysis, const char *text);
 
 /* The last of the queries in `sql`, as an EXPR_SELECT; NULL if any is not understood. */
 const struct expr *bind_text(struct binder binder, const char *sql);
+
+/* The same, where only `usage` is taken from the last query's value. */
+const struct expr *bind_text_for(struct binder binder, const char *sql, const struct usage *usage);
 
 /* Notes that the text is not understood. */
 const struct expr *bind_fail(struct binder *binder);
@@ -137,6 +152,8 @@ struct qualified_name node_name(const json_t *list);
 
 /* bind_expr.c; `node` may be any JSON. */
 const struct expr *bind_expr(struct binder *binder, const json_t *node);
+const struct expr *bind_expr_for(struct binder *binder, const json_t *node,
+                                 const struct usage *usage);
 struct exprs bind_exprs(struct binder *binder, const json_t *list);
 const struct expr *bind_exists(struct binder *binder, const struct expr *query);
 
@@ -144,6 +161,8 @@ const struct expr *bind_exists(struct binder *binder, const struct expr *query);
 const struct expr *bind_column(struct binder *binder, const json_t *node);
 const struct expr *bind_parameter(struct binder *binder, const json_t *node);
 const struct expr *bind_cast(struct binder *binder, const json_t *node);
+/* `row.name` is also a way to call name(row). Returns the effects of what it may call. */
+unsigned bind_field_as_call(struct binder *binder, const char *name);
 /* NULL unless the source is known to have it. */
 const struct expr *source_column(struct binder *binder, struct source *source, const char *name);
 const struct expr *cast_to_declared(struct binder *binder, const struct expr *value,
@@ -155,6 +174,8 @@ const struct expr *bind_call(struct binder *binder, const json_t *node);
 unsigned bind_indirect_calls(struct binder *binder, struct qualified_name name);
 
 /* bind_select.c */
+/* How EXISTS uses its subquery: it takes nothing from the columns that it lists. */
+extern const struct usage usage_any_row;
 const struct expr *bind_select(struct binder *binder, const json_t *node);
 
 /*

@@ -45,18 +45,19 @@ static const char *take_until(struct program *program, const char *stops)
     return arena_strndup(program->binder->arena, start, (size_t)(program->at->start - start));
 }
 
-static const struct expr *bind_query(struct program *program, const char *first, const char *rest)
+static const struct expr *bind_query(struct program *program, const char *first, const char *rest,
+                                     const struct usage *usage)
 {
     struct binder *binder = program->binder;
     const struct expr *query =
-        bind_text(*binder, arena_printf(binder->arena, "%s %s", first, rest));
+        bind_text_for(*binder, arena_printf(binder->arena, "%s %s", first, rest), usage);
     program->failed |= !query;
     return query ? query : &expr_unknown;
 }
 
 static const struct expr *take_value(struct program *program, const char *stops)
 {
-    return bind_query(program, "SELECT", take_until(program, stops));
+    return bind_query(program, "SELECT", take_until(program, stops), NULL);
 }
 
 static void assign(struct program *program, const char *name, const struct expr *value)
@@ -115,7 +116,7 @@ static void read_select(struct program *program)
     if (program->failed)
         return;
     program->at = last + 1;
-    const struct expr *query = bind_query(program, head, take_until(program, " "));
+    const struct expr *query = bind_query(program, head, take_until(program, " "), NULL);
     for (const struct word *name = first; name <= last; name += 2)
         assign(program, name->text, first == last ? query : &expr_unknown);
     assign(program, "found", bind_exists(program->binder, query));
@@ -126,8 +127,8 @@ static void read_return(struct program *program)
     struct arena *arena = program->binder->arena;
     bool is_query = accept(program, "query");
     accept(program, "next");
-    const struct expr *value =
-        bind_query(program, is_query ? "" : "SELECT", take_until(program, " "));
+    const struct expr *value = bind_query(program, is_query ? "" : "SELECT",
+                                          take_until(program, " "), program->binder->usage);
     if (is_query)
         assign(program, "found", &expr_unknown);
     struct exprs guarded =

@@ -80,9 +80,15 @@ static const struct route *route_of_source(struct collector *collector, const st
 static void add_read(struct collector *collector, const struct source *source,
                      const struct route *route)
 {
-    if (source->table &&
-        (source->table->kind == TABLE_PLAIN || source->table->kind == TABLE_PARTITIONED))
-        VEC_PUSH(&collector->reads, (struct read){source->table, route, source->shown});
+    const struct analysis *analysis = collector->analysis;
+    const struct table *table = source->table;
+    if (!table || (table->kind != TABLE_PLAIN && table->kind != TABLE_PARTITIONED))
+        return;
+
+    size_t index = (size_t)(table - analysis->catalog->tables);
+    column_set columns =
+        analysis->tables[index] == SCANNED ? ALL_COLUMNS : analysis->columns[index];
+    VEC_PUSH(&collector->reads, (struct read){table, route, columns, source->shown});
 }
 
 /*
@@ -195,6 +201,9 @@ struct reads reads_of(struct catalog *catalog, const struct table *table, int ro
         .effects = analysis.effects,
     };
     sign(&reads, &analysis);
+    struct inputs inputs = analysis_finish_inputs(&analysis);
+    inputs_merge(&reads.inputs, arena, &inputs);
+
     VEC_FINI(&collector.reads);
     arena_fini(&analysis.arena);
     return reads;

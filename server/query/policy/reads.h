@@ -4,11 +4,14 @@
  */
 #pragma once
 
+#include "query/column_set.h"
+#include "query/policy/inputs.h"
 #include "query/policy/route.h"
 
 struct read {
     const struct table *table;
     const struct route *route;
+    column_set columns; /* that policies, views and functions read */
     /* For each column of the listed table, the one here that it shows. Either may be NULL. */
     const struct column *const *shown;
 };
@@ -18,6 +21,7 @@ struct reads {
     size_t count;
     const struct policy *unrouted; /* one of its own that makes its route ALWAYS, or NULL */
     unsigned effects;              /* tree.h */
+    struct inputs inputs;
     uint64_t signature;
     uint64_t rules_version; /* see reach.h */
 };

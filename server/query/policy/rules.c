@@ -13,6 +13,18 @@ bool function_folds_identity(const struct catalog *catalog, const struct functio
     return folds;
 }
 
+bool indirect_calls_read_settings(const struct catalog *catalog)
+{
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, 0);
+    for (size_t i = 0; i < catalog->indirect_call_count; i++)
+        scan_function(&analysis, catalog->indirect_calls[i].function);
+
+    bool reads_settings = analysis.effects & ANY_SETTING;
+    arena_fini(&analysis.arena);
+    return reads_settings;
+}
+
 /* A leaf partition can gain no children, and its own policies do not apply through its parent. */
 static bool is_under_statement(const struct analysis *analysis, const struct table *table)
 {

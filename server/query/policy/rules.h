@@ -17,4 +17,10 @@ struct rules {
 /* The result lives in the catalog's arena. */
 struct rules rules_of(struct catalog *catalog, const struct table *table);
 
+/*
+ * Whether a user's operator, cast or aggregate reads settings. PostgreSQL may call those where no
+ * text names them: to sort, to convert an argument, or to make JSON.
+ */
+bool indirect_calls_read_settings(const struct catalog *catalog);
+
 bool function_folds_identity(const struct catalog *catalog, const struct function *function);

@@ -21,13 +21,14 @@ enum trait {
     FOLDS_IDENTITY = 1 << 7, /* a cached plan would keep the value from an earlier run */
     SETS_SETTINGS = 1 << 8,  /* which last until the transaction ends */
     TRAPS_ERRORS = 1 << 9,   /* it has an exception handler; what is OPAQUE may too */
-    EFFECTS = (1 << 10) - 1, /* the traits above, which show through a call or a view */
+    ANY_SETTING = 1 << 10,   /* it may read settings other than the analysis's inputs */
+    EFFECTS = (1 << 11) - 1, /* the traits above, which show through a call or a view */
 
-    LOOSE_EQUALITY = 1 << 10, /* texts that differ may be equal */
-    FOREIGN_TYPE = 1 << 11,   /* a type whose operators are not built in */
-    MAY_AGGREGATE = 1 << 12,
-    ACROSS_ROWS = 1 << 13, /* a window function or a grouping set */
-    HAS_COLUMN = 1 << 14,
+    LOOSE_EQUALITY = 1 << 11, /* texts that differ may be equal */
+    FOREIGN_TYPE = 1 << 12,   /* a type whose operators are not built in */
+    MAY_AGGREGATE = 1 << 13,
+    ACROSS_ROWS = 1 << 14, /* a window function or a grouping set */
+    HAS_COLUMN = 1 << 15,
 };
 
 /* Where a node, lifted out of its place, still means the same and is allowed to run. */

@@ -160,7 +160,8 @@ unsigned builtin_effects(const char *name)
         const char *pattern;
         unsigned effects;
     } known[] = {
-        {"current_setting", READS_CLAIMS},
+        {"current_setting", READS_CLAIMS | ANY_SETTING},
+        {"pg_show_all_settings", UNSTABLE | READS_CLAIMS | ANY_SETTING},
         {"@(current_user|current_role|session_user|user)", READS_ROLE},
         {"current_schema?(s)", READS_ROLE | READS_PATH},
         {"pg_@(catalog|typeof|sleep*|input_is_valid|column_size|size_pretty)", 0},
@@ -172,8 +173,8 @@ unsigned builtin_effects(const char *name)
         /* The system catalogs and the session. */
         {"@(pg_*|information_schema|txid_*|has_*_privilege|row_security_active)", UNSTABLE},
         {"@(to_reg*|@(obj|col|shobj)_description|inet_@(client|server)_*|lo_get|loread)", UNSTABLE},
-        {RUNS_QUERIES, UNSTABLE | READS_CLAIMS | SETS_SETTINGS},
-        {"set_config", UNSTABLE | READS_CLAIMS | SETS_SETTINGS},
+        {RUNS_QUERIES, UNSTABLE | READS_CLAIMS | ANY_SETTING | SETS_SETTINGS},
+        {"set_config", UNSTABLE | READS_CLAIMS | ANY_SETTING | SETS_SETTINGS},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (fnmatch(known[i].pattern, name, FNM_EXTMATCH) == 0)
