@@ -5,12 +5,12 @@
 // sleeps and overflow on a token that lasts for years.
 
 import { Backoff } from './backoff.js';
+import { Decoder } from './decoder.js';
 import { RowcastError } from './error.js';
-import { parseExactly } from './json.js';
 import type { ClientMessage, Failure, ServerMessage } from './protocol.js';
 import { renewalTime, userOf, type TokenSource } from './token.js';
 
-export interface Options {
+export interface ConnectionOptions {
   /** Prefer a function: it is called before each connect and before each token expires. */
   token?: TokenSource;
   /** The WebSocket class, where there is no global one: before Node 22, that of `ws`. */
@@ -29,16 +29,22 @@ export interface ConnectionEvents {
   received(message: ServerMessage): void;
   /** The socket is gone. `refused`: the server turned this client down. */
   lost(error: RowcastError, refused: boolean): void;
+  /** Whatever was held for the last user must go. */
   userChanged(): void;
+  /** A token has said who the user is, for the first time or after `userChanged`. */
+  identified(user: string): void;
 }
 
 const TICK_MS = 500;
 /** A socket that lasts this long was a success, and backoff starts over. */
 const STABLE_MS = 5000;
+/** The wait for a pong when the network or the tab has changed, and the socket may be dead. */
+const PROBE_MS = 1500;
+const WAKING_EVENTS = ['online', 'offline', 'visibilitychange', 'pageshow'];
 
 export class Connection {
   readonly maxBackoffMs: number;
-  readonly #url: string;
+  readonly url: string;
   readonly #WebSocket: new (url: string) => unknown;
   readonly #heartbeatMs: number;
   readonly #events: ConnectionEvents;
@@ -46,13 +52,16 @@ export class Connection {
 
   #source: TokenSource;
   #token: string | null = null;
+  /** Whose rows are shown. Undefined while that is not known. */
   #user: string | undefined;
+  #userSource: 'none' | 'snapshot' | 'token' = 'none';
   /** Counts requests for a token; only the latest one's answer is used. */
   #tokenRequest = 0;
   #renewAt = Infinity;
 
   #ticker: ReturnType<typeof setInterval> | undefined;
   #socket: WebSocket | null = null;
+  #decoder: Decoder | null = null;
   #accepted = false;
   #openedAt = Infinity;
   #pingAt = Infinity;
@@ -60,8 +69,8 @@ export class Connection {
   /** Grows with each timeout, so that a large result on a slow link gets through in the end. */
   #patience = 1;
 
-  constructor(address: string | URL, options: Options, events: ConnectionEvents) {
-    this.#url = socketUrl(address);
+  constructor(address: string | URL, options: ConnectionOptions, events: ConnectionEvents) {
+    this.url = socketUrl(address);
     this.#WebSocket = options.WebSocket ?? globalThis.WebSocket;
     this.#heartbeatMs = duration('heartbeatMs', options.heartbeatMs ?? 10_000);
     this.maxBackoffMs = duration('maxBackoffMs', options.maxBackoffMs ?? 15_000);
@@ -74,6 +83,23 @@ export class Connection {
     return this.#openedAt !== Infinity;
   }
 
+  /** The user that the token names, once it is known. */
+  get user(): string | undefined {
+    return this.#userSource === 'token' ? this.#user : undefined;
+  }
+
+  /** Whether rows that were read for `user` may be shown. Before the first token, any may. */
+  mayShow(user: string): boolean {
+    return this.#userSource === 'none' || user === this.#user;
+  }
+
+  /** Rows of `user` are being shown. If the first token names another, that is a change of user. */
+  presume(user: string): void {
+    if (this.#userSource !== 'none') return;
+    this.#user = user;
+    this.#userSource = 'snapshot';
+  }
+
   start(): void {
     if (this.#ticker !== undefined) return;
     if (!this.#WebSocket) {
@@ -82,21 +108,19 @@ export class Connection {
       });
     }
     this.#ticker = setInterval(() => this.#tick(), Math.min(TICK_MS, this.#heartbeatMs / 2));
-    globalThis.addEventListener?.('online', this.#hurry);
-    globalThis.addEventListener?.('visibilitychange', this.#hurry);
+    for (const type of WAKING_EVENTS) globalThis.addEventListener?.(type, this.#hurry);
     void this.authenticate();
   }
 
   stop(): void {
     clearInterval(this.#ticker);
     this.#ticker = undefined;
-    globalThis.removeEventListener?.('online', this.#hurry);
-    globalThis.removeEventListener?.('visibilitychange', this.#hurry);
+    for (const type of WAKING_EVENTS) globalThis.removeEventListener?.(type, this.#hurry);
     this.#hangUp();
   }
 
   /** Without an open socket the message is dropped: `opened` is the time to send it again. */
-  send(message: ClientMessage): void {
+  send(message: ClientMessage | { type: string }): void {
     if (this.open) this.#socket?.send(JSON.stringify(message));
   }
 
@@ -107,9 +131,8 @@ export class Connection {
     void this.authenticate();
   }
 
-  /** Fetches a token, and uses it on the socket or on a new one. */
+  /** Fetches a token, and uses it on the socket or a new one. Before `start`, only sets the user. */
   async authenticate(): Promise<void> {
-    if (this.#ticker === undefined) return;
     this.#backoff.cancel();
     this.#renewAt = Infinity;
     if (!this.#socket) this.#expectAnswer();
@@ -126,6 +149,7 @@ export class Connection {
   }
 
   #tokenFailed(cause: unknown): void {
+    if (this.#ticker === undefined) return;
     if (this.#socket) this.#renewAt = renewalTime(this.#token);
     else this.#lose(new RowcastError('no_token', `the token function failed: ${cause}`, { cause }));
   }
@@ -147,43 +171,53 @@ export class Connection {
   /** Another user gets another socket, so that nothing on its way to the last one is shown. */
   #setUser(user: string | undefined): void {
     const previous = this.#user;
+    const known = this.user;
+    // The page that set its first token function is still the page that the snapshot came with.
+    if (user === undefined && this.#userSource !== 'token') return;
     this.#user = user;
-    if (previous === undefined || user === previous) return;
-    this.#hangUp();
-    this.#backoff.reset();
-    this.#events.userChanged();
+    this.#userSource = 'token';
+
+    if (previous !== undefined && user !== previous) {
+      this.#hangUp();
+      this.#backoff.reset();
+      this.#events.userChanged();
+    }
+    if (user !== undefined && user !== known && user === this.#user) this.#events.identified(user);
   }
 
   #dial(): void {
     let socket: WebSocket;
     try {
-      socket = this.#socket = new this.#WebSocket(this.#url) as WebSocket;
+      socket = this.#socket = new this.#WebSocket(this.url) as WebSocket;
     } catch (cause) {
       return this.#lose(this.#disconnected(`cannot be opened: ${cause}`));
     }
+    const decoder = (this.#decoder = new Decoder(
+      (message) => this.#receive(message),
+      () => this.#lose(this.#disconnected('brought a message that is not JSON')),
+    ));
     this.#expectAnswer();
+    socket.binaryType = 'arraybuffer';
     socket.onopen = () => {
       this.#openedAt = Date.now();
       this.send({ type: 'auth', token: this.#token });
       this.#events.opened();
     };
-    socket.onmessage = ({ data }) => this.#receive(data);
-    socket.onerror = () => this.#lose(this.#disconnected('failed'));
-    socket.onclose = ({ code }) => this.#lose(this.#disconnected(`closed with code ${code}`));
+    socket.onmessage = ({ data }) => {
+      this.#giveUpAt = Infinity;
+      this.#pingAt = Date.now() + this.#heartbeatMs;
+      decoder.add(data);
+    };
+    // The error that explains a close may still be behind a message that is being inflated.
+    const ended = (how: string) => decoder.after(() => this.#lose(this.#disconnected(how)));
+    socket.onerror = () => ended('failed');
+    socket.onclose = ({ code }) => ended(`closed with code ${code}`);
   }
 
-  #receive(text: string): void {
-    this.#giveUpAt = Infinity;
-    this.#pingAt = Date.now() + this.#heartbeatMs;
-    let message: ServerMessage;
-    try {
-      message = Object(parseExactly(text));
-    } catch {
-      return this.#lose(this.#disconnected('brought a message that is not JSON'));
-    }
+  #receive(message: ServerMessage): void {
     if (message.type === 'error' && message.id === undefined) return this.#fail(message);
     if (message.type === 'authenticated') this.#accepted = true;
-    if (message.type === 'rows') this.#patience = 1;
+    if (message.type === 'rows' || message.type === 'resumed') this.#patience = 1;
     this.#events.received(message);
   }
 
@@ -209,9 +243,19 @@ export class Connection {
   }
 
   /** The network or the user is back, so find out now. */
-  readonly #hurry = (): void => {
-    if (this.#backoff.waiting) void this.authenticate();
-    else if (this.#pingAt !== Infinity) this.#ping();
+  readonly #hurry = ({ type }: Event): void => {
+    if (globalThis.document?.hidden && type === 'visibilitychange') return;
+    if (this.open) {
+      const deadline = Math.min(this.#giveUpAt, Date.now() + PROBE_MS * this.#patience);
+      this.#ping();
+      this.#giveUpAt = Math.min(this.#giveUpAt, deadline);
+      this.#backoff.reset();
+    } else if (type === 'online' || (this.#backoff.waiting && type !== 'offline')) {
+      // An attempt that began without a network would only time out.
+      this.#hangUp();
+      this.#backoff.reset();
+      void this.authenticate();
+    }
   };
 
   #ping(): void {
@@ -225,7 +269,7 @@ export class Connection {
   }
 
   #disconnected(how: string): RowcastError {
-    return new RowcastError('disconnected', `the connection to ${this.#url} ${how}`);
+    return new RowcastError('disconnected', `the connection to ${this.url} ${how}`);
   }
 
   #lose(error: RowcastError, refused = false): void {
@@ -238,6 +282,7 @@ export class Connection {
   #hangUp(): void {
     const socket = this.#socket;
     this.#socket = null;
+    this.#decoder?.stop();
     this.#tokenRequest++;
     this.#backoff.cancel();
     this.#accepted = false;

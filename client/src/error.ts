@@ -11,3 +11,10 @@ export class RowcastError extends Error {
     this.hint = details.hint;
   }
 }
+
+/** Has the runtime report a mistake in the application's code, without unwinding the client's. */
+export function reportLater(error: unknown): void {
+  queueMicrotask(() => {
+    throw error;
+  });
+}

@@ -45,6 +45,32 @@ function stringTracker(json: string): (position: number) => boolean {
   };
 }
 
+/** The texts of the items or members that lie `depth` brackets deep, exactly as they are written. */
+export function partsAt(json: string, depth: number): string[] {
+  const isInString = stringTracker(json);
+  const parts: string[] = [];
+  let level = 0;
+  let start = 0;
+  for (const { 0: mark, index } of json.matchAll(/[{}[\],]/g)) {
+    if (isInString(index)) continue;
+    const opens = mark === '{' || mark === '[';
+    if (opens) level++;
+    if (level === depth) {
+      if (!opens && index > start) parts.push(json.slice(start, index));
+      start = index + 1;
+    }
+    if (!opens && mark !== ',') level--;
+  }
+  return parts;
+}
+
+/** The text of `object`, with the members of `changes` in place of those of the same name. */
+export function replaceMembers(object: string, changes: string): string {
+  const nameOf = (member: string) => /"(?:[^"\\]|\\.)*"/.exec(member)?.[0];
+  const changed = new Map(partsAt(changes, 1).map((member) => [nameOf(member), member]));
+  return `{${partsAt(object, 1).map((member) => changed.get(nameOf(member)) ?? member)}}`;
+}
+
 /** Deep equality of parsed JSON. */
 export function sameJson(a: unknown, b: unknown): boolean {
   if (a === b) return true;

@@ -1,10 +1,23 @@
 // A result's rows, in order and by key. Each change makes a new array and leaves earlier ones
 // alone. A row that stays equal stays the same object, and so does an array of such rows.
 
-import { sameJson } from './json.js';
+import { parseExactly, replaceMembers, sameJson } from './json.js';
 import type { KeyedRow, PlacedRow } from './protocol.js';
 
 export const NO_ROWS: readonly never[] = Object.freeze([]);
+
+/** Rows as a snapshot or a cache stores them: each one's key, and its JSON as the server wrote it. */
+export type StoredRows = readonly (readonly [key: string, text: string])[];
+
+const parsed = new WeakMap<StoredRows, KeyedRow[]>();
+
+/** Parses once, so that a page's first render and its subscription have the same objects. */
+export function parseStored(stored: StoredRows): KeyedRow[] {
+  const rows =
+    parsed.get(stored) ?? stored.map(([key, text]) => ({ key, text, row: parseExactly(text) }));
+  parsed.set(stored, rows);
+  return rows;
+}
 
 interface Entry extends KeyedRow {
   /** A patch has removed or moved it. Marking spares a look-up for each row that stays. */
@@ -16,7 +29,11 @@ export class Rows {
   #entries: Entry[] = [];
   #byKey = new Map<string, Entry>();
 
-  replace(rows: KeyedRow[]): void {
+  get entries(): readonly KeyedRow[] {
+    return this.#entries;
+  }
+
+  replace(rows: readonly KeyedRow[]): void {
     const entries = rows.map((keyed) => this.#entryFor(keyed));
     this.#byKey = new Map();
     for (const entry of entries) this.#byKey.set(entry.key, entry);
@@ -41,9 +58,13 @@ export class Rows {
     this.#adopt(merged);
   }
 
-  #entryFor({ key, row }: KeyedRow): Entry {
+  #entryFor({ key, row, text, set }: KeyedRow & { set?: object }): Entry {
     const held = this.#byKey.get(key);
-    return { key, row: held && sameJson(held.row, row) ? held.row : row, dropped: false };
+    if (set) {
+      row = { ...(held!.row as object), ...set };
+      text = replaceMembers(held!.text, text);
+    }
+    return { key, row: held && sameJson(held.row, row) ? held.row : row, text, dropped: false };
   }
 
   #drop(key: string): void {

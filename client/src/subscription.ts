@@ -1,45 +1,32 @@
-// One query on the socket, shared by everyone who listens to it.
+// One query text on the socket, and the rows that the client holds for it.
 
 import type { Backoff } from './backoff.js';
 import type { RowcastError } from './error.js';
-import type { Update } from './protocol.js';
-import { NO_ROWS, Rows } from './rows.js';
+import type { KeyedRow, Update } from './protocol.js';
+import type { Result, Status } from './result.js';
+import { NO_ROWS, Rows, type StoredRows } from './rows.js';
 
-/**
- * - `connecting`: there are no rows yet.
- * - `live`: the rows follow the database.
- * - `stale`: the rows are the last known, and the client is working to catch up.
- * - `error`: the query or the token was refused, and there are no rows.
- */
-export type Status = 'connecting' | 'live' | 'stale' | 'error';
-
-export interface Result<Row> {
-  readonly rows: readonly Row[];
-  readonly status: Status;
-  /** Why the status is not `live`, once that is known. */
-  readonly error: RowcastError | null;
+/** What shows a subscription's rows. All are settled before any is notified. */
+export interface Dependent {
+  settle(): void;
+  notify(): void;
 }
 
-export type Listener<Row> = (result: Result<Row>) => void;
-
-export const CONNECTING: Result<never> = Object.freeze({
-  rows: NO_ROWS,
-  status: 'connecting',
-  error: null,
-});
-
 export class Subscription {
-  result: Result<unknown> = CONNECTING;
-  /** Each listener, with the last result that it was given. */
-  readonly listeners = new Map<Listener<unknown>, Result<unknown> | null>();
+  readonly dependents = new Set<Dependent>();
   /** Sending it would cost every other query the socket again. */
   oversized = false;
+  /** It waits for the cache, and is not sent until that has answered. */
+  restoring = false;
+  /** Its rows are known not to be the server's. */
+  differs = false;
   #rows: Rows | null = null;
   #status: Status = 'connecting';
   #error: RowcastError | null = null;
 
   constructor(
-    readonly id: string,
+    public id: string,
+    readonly key: string,
     readonly query: string,
     readonly backoff: Backoff,
   ) {}
@@ -48,16 +35,45 @@ export class Subscription {
     return this.#status === 'error';
   }
 
-  apply(update: Update): void {
-    this.#rows ??= new Rows();
-    if (update.type === 'rows') this.#rows.replace(update.rows);
-    else this.#rows.patch(update.remove ?? [], update.put ?? []);
+  get entries(): readonly KeyedRow[] | undefined {
+    return this.#rows?.entries;
+  }
+
+  get stored(): StoredRows | undefined {
+    return this.entries?.map(({ key, text }) => [key, text]);
+  }
+
+  /** `outage` is why the server has lost the database, if it has. */
+  result(outage: RowcastError | null): Result<unknown> {
+    return {
+      rows: this.#rows?.array ?? NO_ROWS,
+      status: outage && this.#status === 'live' ? 'stale' : this.#status,
+      error: this.#error ?? outage,
+    };
+  }
+
+  /** Gives it rows from elsewhere to show and to resume from, unless it has an answer already. */
+  seed(rows: readonly KeyedRow[]): void {
+    if (this.#status !== 'connecting') return;
+    this.#rows = new Rows();
+    this.#rows.replace(rows);
+    this.#status = 'stale';
+  }
+
+  apply(update: Exclude<Update, { type: 'differs' }>): void {
+    const rows = (this.#rows ??= new Rows());
+    if (update.type === 'rows') rows.replace(update.rows);
+    else if (update.type === 'patch') rows.patch(update.remove ?? [], update.put ?? []);
+    else rows.patch(update.drop?.map((at) => rows.entries[at]!.key) ?? [], update.put ?? []);
+
+    this.differs = false;
     this.backoff.reset();
     this.#become('live', null);
   }
 
   /** Keeps the rows, which are no longer known to be right. */
   interrupt(error: RowcastError): void {
+    this.differs = false;
     this.#become(this.#rows ? 'stale' : 'connecting', error);
   }
 
@@ -67,7 +83,7 @@ export class Subscription {
   }
 
   forget(): void {
-    this.oversized = false;
+    this.oversized = this.restoring = false;
     this.#rows = null;
     this.#become('connecting', null);
   }
@@ -75,30 +91,5 @@ export class Subscription {
   #become(status: Status, error: RowcastError | null): void {
     this.#status = status;
     this.#error = error;
-  }
-
-  /** Brings `result` up to date. `outage` is why the server has lost the database, if it has. */
-  settle(outage: RowcastError | null): void {
-    const rows = this.#rows?.array ?? NO_ROWS;
-    const status = outage && this.#status === 'live' ? 'stale' : this.#status;
-    const error = this.#error ?? outage;
-    const shown = this.result;
-    if (rows !== shown.rows || status !== shown.status || error !== shown.error)
-      this.result = { rows, status, error };
-  }
-
-  /** Listeners may subscribe, leave, sign out or throw meanwhile: each gets the latest, once. */
-  notify(): void {
-    for (const [listener, given] of this.listeners) {
-      if (given === this.result) continue;
-      this.listeners.set(listener, this.result);
-      try {
-        listener(this.result);
-      } catch (error) {
-        queueMicrotask(() => {
-          throw error;
-        });
-      }
-    }
   }
 }

@@ -1,12 +1,17 @@
 // The client library's pure parts, and orders of events that only a scripted server can force.
 import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { after, before, describe, test } from 'node:test';
+import { deflateSync } from 'node:zlib';
+import { PostgrestClient } from '@supabase/postgrest-js';
 import { Rowcast } from 'rowcast';
 import { WebSocketServer } from 'ws';
 import { Backoff } from '../../client/dist/backoff.js';
-import { parseExactly } from '../../client/dist/json.js';
+import { parseExactly, partsAt, replaceMembers } from '../../client/dist/json.js';
+import { specOf } from '../../client/dist/query.js';
 import { Rows } from '../../client/dist/rows.js';
+import { sha256 } from '../../client/dist/sha256.js';
 import { renewalTime, userOf } from '../../client/dist/token.js';
 import { alice, bob, signToken, until } from '../support/index.js';
 import { follow, libraryClients } from '../support/library.js';
@@ -36,6 +41,38 @@ describe('numbers', () => {
       const json = `{${quoted}:[${quoted},${big},${quoted},${big}]}`;
       assert.deepEqual(parseExactly(json), { [text]: [text, big, text, big] });
     }
+  });
+});
+
+describe('texts', () => {
+  test('SHA-256 agrees with OpenSSL at every length around a block', () => {
+    for (let length = 0; length < 200; length++) {
+      const text = 'aé\0😀'.repeat(length % 3) + 'x'.repeat(length);
+      assert.equal(sha256(text), createHash('sha256').update(text).digest('base64'));
+    }
+  });
+
+  test('members keep their text when others are replaced', () => {
+    const members = ['"a\\":":12.30', '"b":{"x": [1, "],\\\\"]}', '"c": [] ', '"d":{}'];
+    assert.deepEqual(partsAt(`{${members}}`, 1), members);
+    assert.equal(
+      replaceMembers(`{${members}}`, '{"a\\":":1.0,"d":"}"}'),
+      `{"a\\":":1.0,${members[1]},${members[2]},"d":"}"}`,
+    );
+  });
+
+  test("a call's arguments become PostgreSQL's text for them", () => {
+    const db = new PostgrestClient('http://127.0.0.1/rest/v1');
+    const args = { q: 'a&b', n: 1, tags: ['x,"y"', null], where: { a: [1] }, unset: undefined };
+    const [name, search] = specOf(db.schema('app').rpc('find', args).gt('id', 2)).rows.split('?');
+    assert.equal(name, 'rpc/app.find');
+    assert.deepEqual(Object.fromEntries(new URLSearchParams(search)), {
+      q: 'a&b',
+      n: '1',
+      tags: '{"x,\\"y\\"",NULL}',
+      where: '{"a":[1]}',
+      id: 'gt.2',
+    });
   });
 });
 
@@ -129,6 +166,31 @@ describe('with a scripted server', () => {
     await a.becomes('live', [1]);
     return { client, a, b, idA, idB, socket, send, rows };
   }
+
+  test('messages wait for a compressed one before them', async () => {
+    const { a, idA, socket, rows } = await connect();
+    const start = Buffer.from(`{"type":"rows","id":"${idA}",\n`);
+    socket.send(Buffer.concat([start, deflateSync('"rows":[{"key":"k","row":2}]}')]));
+    rows(idA, 3);
+    socket.close();
+    await a.becomes('stale', [3]);
+    assert.deepEqual(a.history.map((result) => result.rows).slice(1), [[1], [2], [3], [3]]);
+  });
+
+  test('an extension shares the socket', async () => {
+    const { client, socket, send } = await connect();
+    const heard = [];
+    const link = client.attach({
+      received: ({ type }) => heard.push(type),
+      lost: ({ code }) => heard.push(code),
+    });
+    link.send({ type: 'join' });
+    assert.deepEqual(JSON.parse((await once(socket, 'message'))[0]), { type: 'join' });
+    send({ type: 'joined' });
+    await until(() => heard.length);
+    client.close();
+    assert.deepEqual(heard, ['joined', 'closed']);
+  });
 
   test('half of a snapshot is never shown', async () => {
     const { a, idA, socket, rows } = await connect();

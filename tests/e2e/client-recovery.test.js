@@ -115,6 +115,17 @@ withServer('the client recovers', { schema, env: { ROWCAST_ANON_ROLE: 'anon' } }
     assert.equal(client.sockets.length, 1);
   });
 
+  test('from a migration that takes a table away and brings it back', async () => {
+    const { client, todos } = await live();
+    await app.db.query('ALTER TABLE todos RENAME TO old_todos');
+    assert.equal((await todos.becomes('error', [])).error.code, 'unknown_table');
+    const newcomer = follow(client, 'todos?select=id');
+    await newcomer.becomes('error');
+    await app.db.query('ALTER TABLE old_todos RENAME TO todos');
+    await todos.becomes('live', ONE);
+    await newcomer.becomes('live', ONE);
+  });
+
   test('from a query too long to send, which alone fails', async () => {
     const { client, todos } = await live();
     const long = follow(client, `todos?id=in.(${'1,'.repeat(600_000)}1)`);

@@ -2,7 +2,16 @@
 import assert from 'node:assert/strict';
 import { beforeEach, test } from 'node:test';
 import { PostgrestClient } from '@supabase/postgrest-js';
-import { alice, bob, signToken, until, withServer } from '../support/index.js';
+import { paged, readSnapshot } from 'rowcast';
+import {
+  alice,
+  bob,
+  eventually,
+  keepDoing,
+  signToken,
+  until,
+  withServer,
+} from '../support/index.js';
 import { follow, libraryClients, supabaseFor } from '../support/library.js';
 
 const schema = `
@@ -118,17 +127,187 @@ withServer('the client library', { schema, env }, (app) => {
     }
   });
 
-  test('a builder that is no plain select is refused by name', () => {
+  test('single() and maybeSingle() follow one row, and fail while there is not one', async () => {
+    const client = connect();
+    const titled = () => supabaseFor(app.server, alice).from('todos').select('id').eq('title', 'a');
+    const [single, maybe] = [titled().single(), titled().maybeSingle()].map((q) =>
+      follow(client, q),
+    );
+    const shown = () => [single, maybe].map(({ now }) => now.error?.code ?? now.row);
+    await client.sync();
+    assert.deepEqual(shown(), ['not_one_row', null]);
+
+    for (const [sql, expected] of [
+      [`INSERT INTO todos (id, title) VALUES (1, 'a')`, { id: 1 }],
+      [`INSERT INTO todos (id, title) VALUES (2, 'a')`, 'not_one_row'],
+      ['DELETE FROM todos WHERE id = 1', { id: 2 }],
+    ]) {
+      await app.db.query(sql);
+      await client.sync();
+      assert.deepEqual(shown(), [expected, expected]);
+    }
+    assert.equal(client.sent('subscribe').length, 1);
+  });
+
+  test('a count is live, and is what the builder gives when awaited', async () => {
+    await insert(`SELECT n, 'row', n % 3 FROM generate_series(1, 9) n`);
+    await app.db.query(
+      `INSERT INTO tags SELECT n, n / 2, 'tag' || n % 2 FROM generate_series(2, 8) n`,
+    );
+    const client = connect();
+    const db = supabaseFor(app.server, alice);
+    const select = (columns, head) => db.from('todos').select(columns, { count: 'exact', head });
+    const builders = [
+      select('*'),
+      select('*', true).gt('rank', 0),
+      select('id').order('rank').range(1, 2),
+      select('id, tags(count)').order('id').limit(2),
+      select('id, t:tags!inner(name, todos(id))')
+        .eq('t.name', 'tag1')
+        .order('name', { referencedTable: 't' })
+        .limit(2),
+      select('id, tags()').is('tags', null).limit(2),
+      db
+        .from('tags')
+        .select('name, ...todos!inner(rank)', { count: 'exact' })
+        .eq('todos.rank', 1)
+        .limit(1),
+    ];
+    const followed = builders.map((builder) => follow(client, builder));
+    for (const sql of ['SELECT', 'DELETE FROM todos WHERE id IN (1, 9)']) {
+      await app.db.query(sql);
+      await client.sync();
+      for (const [at, builder] of builders.entries()) {
+        const { data, count } = await builder.throwOnError();
+        assert.deepEqual(followed[at].now, {
+          rows: data ?? [],
+          count,
+          status: 'live',
+          error: null,
+        });
+      }
+    }
+  });
+
+  test('a paged list never blanks, doubles or skips a row while others write', async () => {
+    await insert(`SELECT n, 'row', n % 7 FROM generate_series(1, 100) n`);
+    const client = connect();
+    const query = paged('todos?select=id,rank&order=rank.desc', 20);
+    const list = follow(client, query);
+    await list.becomes('live');
+    for (let step = 1; list.now.hasMore; step++) {
+      client.loadMore(query);
+      client.loadMore(query);
+      await app.db.query('UPDATE todos SET rank = (rank + 3) % 7 WHERE id % 9 = $1', [step]);
+      await client.sync();
+      const sql = `SELECT id, rank FROM todos ORDER BY rank DESC, id LIMIT ${20 + 20 * step}`;
+      assert.deepEqual(list.now.rows, await app.db.selectAs(alice, sql));
+    }
+    assert.equal(list.now.rows.length, 100);
+    assert.deepEqual(list.statuses, ['connecting', 'live']);
+    for (const { rows } of list.history.slice(1))
+      assert.ok(rows.length >= 20 && new Set(rows.map(({ id }) => id)).size === rows.length);
+    assert.equal(client.sent('subscribe').length - client.sent('unsubscribe').length, 1);
+  });
+
+  test('an optimistic write neither flickers nor shows twice', async () => {
+    const client = connect();
+    const db = supabaseFor(app.server, alice);
+    const todos = follow(client, 'todos?select=title');
+    const other = follow(client, 'todos?select=id');
+    await client.sync();
+    const shown = () => todos.history.slice(2).map(({ rows }) => rows.map((r) => r.title).join(''));
+
+    // Each write is answered only after its row has come over the socket.
+    const add = (id, title) =>
+      client.optimistic(
+        'todos?select=title',
+        (rows) => [...rows, { title }],
+        async () => {
+          const answer = await db.from('todos').insert({ id, title });
+          await until(() => other.now.rows.some((row) => row.id === id));
+          return answer;
+        },
+      );
+    const writes = [add(1, 'a'), add(2, 'b')];
+    assert.equal(todos.now.pending, true);
+    await Promise.all(writes);
+    assert.deepEqual([...new Set(shown())], ['a', 'ab']);
+    assert.equal(todos.now.pending, undefined);
+
+    assert.equal((await add(1, 'x')).error.code, '23505');
+    assert.deepEqual(shown().slice(-2), ['abx', 'ab']);
+    const failing = client.optimistic(
+      'todos?select=title',
+      () => [],
+      async () => assert.fail('offline'),
+    );
+    await assert.rejects(failing, /offline/);
+    assert.deepEqual(shown().slice(-2), ['', 'ab']);
+  });
+
+  test("a guess does not outlive its user, nor keep others' writes out for ever", async () => {
+    await insert(`VALUES (1, 'a', 0)`);
+    const client = connect();
+    const query = 'todos?select=title,rank';
+    const todos = follow(client, query);
+    await todos.becomes('live');
+    let clicks = 0;
+    const click = () =>
+      client.optimistic(
+        query,
+        ([row]) => [{ ...row, rank: row.rank + 1 }],
+        () => app.db.query('UPDATE todos SET rank = rank + 1'),
+      );
+    const stop = keepDoing(3, () => (clicks++, click()));
+    await app.db.query(`UPDATE todos SET title = 'b'`);
+    await eventually(() =>
+      assert.deepEqual([todos.now.rows[0].title, todos.now.pending], ['b', true]),
+    );
+    await stop();
+    const ranks = todos.history.slice(1).map(({ rows }) => rows[0].rank);
+    assert.deepEqual([...new Set(ranks)], [...Array(clicks + 1).keys()]);
+    assert.deepEqual(
+      ranks,
+      [...ranks].sort((a, b) => a - b),
+    );
+
+    const last = click();
+    client.setToken(signToken(bob));
+    assert.deepEqual(todos.now.rows, []);
+    await last;
+    await todos.becomes('live', []);
+  });
+
+  test('a snapshot shows at once, but never to another user', async () => {
+    await insert(`VALUES (1, 'a', 1)`);
+    const query = 'todos?select=id';
+    const initial = JSON.parse(JSON.stringify(await connect().preload(query, 'checking')));
+    const stale = { rows: [{ id: 1 }], status: 'stale', error: null };
+    assert.deepEqual(readSnapshot(initial, query), stale);
+    await assert.rejects(connect().preload(query, 'nothing'), { code: 'unknown_table' });
+
+    const own = follow(connect(), query, { initial });
+    assert.deepEqual(own.now, stale);
+    assert.equal((await own.becomes('live')).rows, own.history[0].rows);
+
+    const client = connect(bob);
+    const foreign = follow(client, query, { initial });
+    await client.refreshToken();
+    assert.deepEqual(foreign.now.rows, []);
+    foreign.unsubscribe();
+    await client.sync();
+    assert.deepEqual(follow(client, query, { initial }).now.rows, []);
+  });
+
+  test('a builder that cannot be live is refused by name', () => {
     const db = supabaseFor(app.server, alice);
     const todos = () => db.from('todos');
     for (const [builder, message] of [
       [todos().delete().eq('id', 1).select(), /a write/],
-      [todos().select().single(), /single/],
-      [todos().select().maybeSingle(), /maybeSingle/],
       [todos().select().csv(), /csv/],
-      [todos().select('*', { count: 'exact' }), /count/],
       [todos().select('*', { head: true }), /head/],
-      [db.rpc('f', {}, { get: true }), /rpc/],
+      [db.rpc('f', { since: null }), /null for the argument since/],
       [{ data: [] }, /string or a query builder/],
       [undefined, /string or a query builder/],
     ]) {

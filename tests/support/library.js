@@ -34,11 +34,11 @@ export function libraryClients() {
 }
 
 /** Subscribes, and keeps every result that the listener is given. */
-export function follow(client, query) {
+export function follow(client, query, options) {
   const history = [];
   return {
     history,
-    unsubscribe: client.subscribe(query, (result) => history.push(result)),
+    unsubscribe: client.subscribe(query, (result) => history.push(result), options),
     get now() {
       return history.at(-1);
     },
