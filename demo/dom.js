@@ -24,10 +24,9 @@ export function rowList(parent, draw) {
   };
 }
 
-export function showStatus(root, { status, error }) {
+export function showStatus(root, { status }) {
   const badge = root.querySelector('.status');
-  badge.textContent = badge.dataset.status = status;
-  showProblem(root, error);
+  badge.textContent = badge.dataset.status = root.dataset.status = status;
 }
 
 export function showProblem(root, error) {

@@ -7,6 +7,15 @@ const TEAM = 'launch';
 const LEAD = 'fox';
 const GUEST = 'owl';
 const LANES = ['todo', 'doing', 'done'];
+const DOUBLE_PRESS_MS = 500;
+
+const UNREACHABLE = 'The server cannot be reached, so that was not saved.';
+const REFUSALS = {
+  42501: 'Only members may do that: row-level security refused it.',
+  23505: 'That has been done already.',
+  23514: 'A card needs a title of 1 to 200 characters.',
+  PGRST000: 'The database cannot be reached, so that may not have been saved.',
+};
 
 // A real app would ask its identity provider.
 const fetchTokens = async () => (await fetch('tokens.json', { cache: 'no-store' })).json();
@@ -19,6 +28,12 @@ function drawAvatar(avatar, user) {
   avatar.textContent = nameOf(user).charAt(0);
 }
 
+function ignoreRepeats(event) {
+  if (event.detail < 2 || !event.target.closest('button')) return;
+  event.stopPropagation();
+  event.preventDefault();
+}
+
 class Pane {
   element = fromTemplate('pane');
 
@@ -28,6 +43,8 @@ class Pane {
     drawAvatar(this.part('.avatar'), user);
     Object.assign(this.part('h2 a'), { textContent: nameOf(user), href: `?user=${user}` });
     this.part('form').onsubmit = (event) => this.addCard(event);
+    // The second click of a double click would land on whatever has taken the first one's place.
+    this.element.addEventListener('click', ignoreRepeats, { capture: true });
 
     const lanes = LANES.map((lane) =>
       rowList(this.part(`[data-lane=${lane}] ul`), (card) => this.drawCard(card)),
@@ -36,12 +53,33 @@ class Pane {
     rowcast.subscribe(`members?team=eq.${TEAM}`, ({ rows }) => this.showMembers(rows));
     rowcast.subscribe('cards?order=id', (cards) => {
       showStatus(this.element, cards);
-      lanes.forEach((show, at) => show(cards.rows.filter((card) => card.lane === LANES[at])));
+      if (cards.status === 'error') this.complain('The cards cannot be read. Reload the page.');
+      this.keepingFocus(() =>
+        lanes.forEach((show, at) => show(cards.rows.filter((card) => card.lane === LANES[at]))),
+      );
     });
   }
 
   part(selector) {
     return this.element.querySelector(selector);
+  }
+
+  complain(message) {
+    showProblem(this.element, { message });
+  }
+
+  /** A changed card is drawn anew. The focus goes to the same button there, or else to a card. */
+  keepingFocus(redraw) {
+    const focused = document.activeElement;
+    const card = focused.closest('.card');
+    const neighbour = card?.nextElementSibling ?? card?.previousElementSibling;
+    redraw();
+    if (!card || document.activeElement !== document.body) return;
+
+    const successor = this.part(`.card[data-id="${card.dataset.id}"]`);
+    const button = successor?.querySelector(`.${focused.classList[0]}:enabled:not([hidden])`);
+    const fallback = neighbour?.isConnected ? neighbour : this.part('.lanes');
+    (button ?? successor ?? fallback).focus();
   }
 
   async token() {
@@ -59,19 +97,26 @@ class Pane {
         },
         body: JSON.stringify(row),
       });
-      showProblem(this.element, response.ok ? null : await response.json());
+      if (response.ok) this.complain('');
+      else this.complain(REFUSALS[(await response.json()).code] ?? 'That could not be saved.');
       return response.ok;
-    } catch (error) {
-      showProblem(this.element, error);
+    } catch {
+      this.complain(UNREACHABLE);
       return false;
     }
   }
 
+  /** The field empties at once: a second Enter then adds nothing, and the next title can be typed. */
   async addCard(event) {
     event.preventDefault();
-    const form = event.target;
+    const field = event.target.elements.title;
+    const title = field.value.trim();
     const team = event.submitter?.name === 'shared' ? TEAM : null;
-    if (await this.write('POST', 'cards', { title: form.elements.title.value, team })) form.reset();
+    field.value = '';
+    if (!title || (await this.write('POST', 'cards', { title, team }))) return;
+
+    if (field.value) this.part('.problem').append(` The card was “${title}”.`);
+    else field.value = title;
   }
 
   showMembers(members) {
@@ -80,13 +125,20 @@ class Pane {
     if (this.user !== LEAD) return;
 
     const button = this.part('.membership');
+    const press = (method, query, row) => async () => {
+      if (button.ariaDisabled) return;
+      button.ariaDisabled = 'true';
+      await this.write(method, query, row);
+      // By then it does the opposite, which a second Enter did not mean.
+      setTimeout(() => (button.ariaDisabled = null), DOUBLE_PRESS_MS);
+    };
     button.hidden = members.length === 0;
     if (button.classList.toggle('removes', isMember(GUEST))) {
       button.textContent = `Remove ${nameOf(GUEST)} from the team`;
-      button.onclick = () => this.write('DELETE', `members?team=eq.${TEAM}&member=eq.${GUEST}`);
+      button.onclick = press('DELETE', `members?team=eq.${TEAM}&member=eq.${GUEST}`);
     } else {
       button.textContent = `Add ${nameOf(GUEST)} to the team`;
-      button.onclick = () => this.write('POST', 'members', { team: TEAM, member: GUEST });
+      button.onclick = press('POST', 'members', { team: TEAM, member: GUEST });
     }
   }
 
@@ -97,6 +149,7 @@ class Pane {
       Object.assign(element.querySelector(selector), properties);
     const mover = (lane) => ({ hidden: !lane, onclick: change('PATCH', { lane }) });
 
+    element.dataset.id = card.id;
     element.classList.toggle('private', !card.team);
     drawAvatar(element.querySelector('.avatar'), card.owner);
     set('.title', { textContent: card.title });

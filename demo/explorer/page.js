@@ -6,6 +6,10 @@ import { rowList, showProblem, showStatus, textElement } from '../dom.js';
 const NO_ROWS = 'No rows. If the table has some, the filter or a policy hides them from this user.';
 const NO_TABLES =
   'No table with a primary key is served yet. Name some in ROWCAST_TABLES and start again.';
+const RESTARTED = {
+  message: 'This address is from an earlier run of the demo',
+  hint: 'open the one that it printed last',
+};
 
 const part = (selector) => document.querySelector(selector);
 const form = part('form');
@@ -40,29 +44,44 @@ function drawRow(row) {
   return line;
 }
 
-function show(result) {
-  const { rows, status } = result;
+function show({ rows, status, error }, user) {
   const columns = Object.keys(rows[0] ?? {});
-  const count = `${rows.length} ${rows.length === 1 ? 'row' : 'rows'}`;
+  const count = `${rows.length} ${rows.length === 1 ? 'row' : 'rows'}${user ? ` for ${user}` : ''}`;
   part('.status').hidden = false;
-  showStatus(document, result);
+  showStatus(part('main'), { status });
+  showProblem(document, secret && /signature/.test(error?.message) ? RESTARTED : error);
   part('.summary').textContent = rows.length ? count : status === 'live' ? NO_ROWS : '';
   part('thead tr').replaceChildren(...columns.map((name) => textElement('th', name)));
   showRows(rows);
 }
 
+/** A JSON object is the claims, and anything else is a user's id. */
+function claimsFrom(text) {
+  if (/^[{[]/.test(text)) {
+    const claims = JSON.parse(text);
+    if (Array.isArray(claims)) throw new Error('they are an array');
+    return claims;
+  }
+  return text ? { sub: text.replace(/^"(.*)"$/, '$1') } : null;
+}
+
 function watch(event) {
   event.preventDefault();
+  const query = form.elements.query.value.trim();
   const identity = form.elements.identity.value.trim();
+  sessionStorage.setItem('query', query);
+  if (secret) sessionStorage.setItem('claims', identity);
+  unsubscribe();
+
   let claims;
   try {
-    claims = secret && JSON.parse(identity || '{}');
-  } catch (error) {
-    return showProblem(document, { message: 'The claims are not JSON', hint: error.message });
+    claims = secret && claimsFrom(identity);
+  } catch ({ message: hint }) {
+    const error = { message: 'The claims are not a JSON object', hint };
+    return show({ rows: [], status: 'error', error });
   }
-  unsubscribe();
-  rowcast.setToken(secret ? () => sign(claims) : identity);
-  unsubscribe = rowcast.subscribe(form.elements.query.value.trim(), show);
+  rowcast.setToken(secret ? claims && (() => sign(claims)) : identity.replace(/^Bearer\s+/i, ''));
+  unsubscribe = rowcast.subscribe(query, (result) => show(result, claims?.sub));
 }
 
 function pick(table) {
@@ -70,13 +89,34 @@ function pick(table) {
   form.requestSubmit();
 }
 
+function showBypassed(bypassed) {
+  const notice = part('.notice');
+  notice.hidden = bypassed.length === 0;
+  for (const { role, tables } of bypassed) {
+    notice.append(
+      `Policies do not apply to the role ${role} on ${tables.join(', ')}, ` +
+        'because it owns them or bypasses row security. Every user sees every row. ',
+    );
+  }
+  notice.append('To try the policies, start the demo with another role in ROWCAST_ROLES.');
+}
+
+// A restarted demo's address differs only after the #, which a browser does not load anew.
+addEventListener('hashchange', () => location.reload());
 form.onsubmit = watch;
 if (secret) {
-  part('#identity-label').textContent = "The user's claims";
-  form.elements.identity.value = '{"sub": "00000000-0000-0000-0000-000000000000"}';
+  part('#identity-label').textContent = "The user's id, or claims as JSON";
+  form.elements.identity.placeholder = 'Empty for anonymous';
+  form.elements.identity.value =
+    sessionStorage.getItem('claims') ?? '{"sub": "00000000-0000-0000-0000-000000000000"}';
 }
-const tables = await (await fetch('tables.json', { cache: 'no-store' })).json();
+
+const { tables, bypassed } = await (await fetch('tables.json', { cache: 'no-store' })).json();
+showBypassed(bypassed);
 for (const table of tables)
   part('nav').append(Object.assign(textElement('button', table), { onclick: () => pick(table) }));
-if (tables.length > 0) pick(tables[0]);
+
+form.elements.query.value = sessionStorage.getItem('query') ?? '';
+if (form.elements.query.value) form.requestSubmit();
+else if (tables.length > 0) pick(tables[0]);
 else part('.summary').textContent = NO_TABLES;

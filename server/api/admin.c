@@ -2,8 +2,8 @@
 
 #include "api/monitoring.h"
 #include "base/asset.h"
+#include "base/json_writer.h"
 #include "base/metrics.h"
-#include "base/quote.h"
 
 #include <inttypes.h>
 
@@ -72,19 +72,23 @@ static const char *boolean(bool value)
 static void add_tables(const struct hub *hub, struct buf *json)
 {
     const struct catalog *catalog = hub_catalog(hub);
-    const char *separator = "";
     for (size_t i = 0; catalog && i < catalog->table_count; i++) {
         const struct table *table = &catalog->tables[i];
         if (!table->listed)
             continue;
-        buf_printf(json, "%s{\"schema\":", separator);
-        quote_json_str(json, table->schema);
-        buf_add_str(json, ",\"name\":");
-        quote_json_str(json, table->name);
-        buf_printf(json, ",\"view\":%s,\"row_security\":%s,\"captured\":%s}",
-                   boolean(table->kind == TABLE_VIEW), boolean(table->row_security),
-                   boolean(capture_covers(hub_capture(hub), table->oid)));
-        separator = ",";
+
+        json_begin_object(json, NULL);
+        json_put_text(json, "schema", table->schema);
+        json_put_text(json, "name", table->name);
+        json_put_bool(json, "view", table->kind == TABLE_VIEW);
+        json_put_bool(json, "row_security", table->row_security);
+        json_begin_array(json, "bypassed_by");
+        for (size_t role = 0; table->row_security && role < catalog->role_count; role++)
+            if (role_set_has(table->bypassed_by, (int)role) && !catalog->roles[role].refusal)
+                json_put_text(json, NULL, catalog->roles[role].name);
+        json_end_array(json);
+        json_put_bool(json, "captured", capture_covers(hub_capture(hub), table->oid));
+        json_end_object(json);
     }
 }
 

@@ -3,6 +3,8 @@
 #include "base/suggest.h"
 #include "query/scan.h"
 
+#include <strings.h>
+
 static const char *did_you_mean(struct query *query, const struct suggestion *nearest,
                                 const char *otherwise)
 {
@@ -52,6 +54,11 @@ bool lookup_root(struct query *query, const char *default_schema)
     if (root->table)
         return true;
 
+    if (strncasecmp(root->name, "select ", strlen("select ")) == 0)
+        return error_set(query->err, ERR_BAD_QUERY,
+                         "name a table and add arguments, as in notes?done=is.false&order=id.desc",
+                         "a query is not SQL");
+
     struct scanner in = {.query = query, .argument = root->name, .at = root->name};
     const char *schema = default_schema;
     const char *name = take_table_part(&in);
@@ -65,6 +72,17 @@ bool lookup_root(struct query *query, const char *default_schema)
     return root->table || refuse_table(query, schema, name);
 }
 
+/* People who know SQL write order=id desc. */
+static const char *direction_hint(struct query *query, const char *name)
+{
+    const char *space = strrchr(name, ' ');
+    bool descends = space && strcasecmp(space, " desc") == 0;
+    if (!descends && !(space && strcasecmp(space, " asc") == 0))
+        return NULL;
+    return arena_printf(&query->arena, "a direction follows a dot: order=%.*s.%s",
+                        (int)(space - name), name, descends ? "desc" : "asc");
+}
+
 const struct column *lookup_column(struct query *query, const struct table *table, const char *name)
 {
     const struct column *column = table_find_column(table, name);
@@ -75,8 +93,9 @@ const struct column *lookup_column(struct query *query, const struct table *tabl
     for (size_t i = 0; i < table->column_count; i++)
         if (query_may_read(query, &table->columns[i]))
             suggestion_offer(&nearest, table->columns[i].name);
+    const char *hint = direction_hint(query, name);
     error_fill(query->err, ERR_UNKNOWN_COLUMN,
-               did_you_mean(query, &nearest, "check the name; letter case matters"),
+               hint ? hint : did_you_mean(query, &nearest, "check the name; letter case matters"),
                "column %s.%s does not exist", table->name, name);
     return NULL;
 }

@@ -103,6 +103,19 @@ withServer('the admin address', { schema, env }, (app) => {
     assert.equal(await page.locator('img, #tables b').count(), 0);
     assert.doesNotMatch(await page.content(), /only for Bob/);
 
+    app.server.process.kill('SIGSTOP');
+    try {
+      await shows('#health', ['the server does not answer']);
+      await shows('#state', ['stale: the server does not answer']);
+      assert.equal(
+        await page.locator('#gauges').evaluate((e) => getComputedStyle(e).opacity),
+        '0.45',
+      );
+    } finally {
+      app.server.process.kill('SIGCONT');
+    }
+    await shows('#health, #state', ['live', '2 rows as authenticated']);
+
     await watch('', 'todos');
     await shows('#state', ['unauthenticated']);
     await shows('#rows td', []);

@@ -8,10 +8,12 @@ import {
   ROOT,
   ROWCAST_BIN,
   alice,
+  bob,
   createDatabase,
   eventually,
   freePort,
   run,
+  startProxy,
   tempDir,
   until,
 } from '../support/index.js';
@@ -36,6 +38,10 @@ class Demo extends Child {
     return this.stdout.match(/Open (\S+)/)[1];
   }
 
+  get inspector() {
+    return this.stdout.match(/inspector is at (\S+)\./)[1];
+  }
+
   async pressCtrlC() {
     process.kill(-this.pid, 'SIGINT');
     assert.ok([0, 130].includes((await this.wait()).code), this.stderr);
@@ -51,9 +57,13 @@ describe('scripts/demo', () => {
   before(async () => (browser = await launchBrowser()));
   after(() => browser?.close());
 
-  async function visit(t, address) {
-    const page = await browser.newPage();
-    t.after(() => page.close());
+  async function visit(t, address, options) {
+    const page = await browser.newPage(options);
+    t.after(async () => {
+      const folder = process.env.ROWCAST_SCREENSHOTS;
+      if (folder) await page.screenshot({ path: `${folder}/${t.name.replace(/\W+/g, '-')}.png` });
+      await page.close();
+    });
     await page.goto(address);
     return page;
   }
@@ -92,6 +102,86 @@ describe('scripts/demo', () => {
       await holds(fox.locator('.title'), [...TEAM, ...FOX]);
     });
 
+    test('a double click or a second Enter does one thing, and typing goes on', async (t) => {
+      const page = await visit(t, `${address}?user=fox`);
+      const titles = page.locator('.title');
+      const field = page.getByLabel('New card');
+      const writes = [];
+      let release;
+      const gate = new Promise((resolve) => (release = resolve));
+      await page.route('**/rest/v1/**', async (route) => {
+        writes.push(route.request().method());
+        await gate;
+        await route.continue();
+      });
+      await holds(titles, [...TEAM, ...FOX]);
+
+      await field.fill('One');
+      await field.press('Enter');
+      await field.press('Enter');
+      await field.pressSequentially('Two');
+      release();
+      await holds(titles, [...TEAM, ...FOX, 'One']);
+      assert.equal(await field.inputValue(), 'Two');
+      await field.press('Enter');
+      await holds(titles, [...TEAM, ...FOX, 'One', 'Two']);
+
+      // The second click comes when the next card has moved under the pointer.
+      const cross = (title) => page.locator('.card', { hasText: title }).getByLabel('Delete');
+      await cross('One').click();
+      await holds(titles, [...TEAM, ...FOX, 'Two']);
+      await page.mouse.down({ clickCount: 2 });
+      await page.mouse.up({ clickCount: 2 });
+
+      await page.getByRole('button', { name: 'Remove Owl' }).focus();
+      await page.keyboard.press('Enter');
+      await page.keyboard.press('Enter');
+      await page.getByRole('button', { name: 'Add Owl' }).dblclick();
+      await page.getByRole('button', { name: 'Remove Owl' }).waitFor();
+      await cross('Two').click();
+      await holds(titles, [...TEAM, ...FOX]);
+      assert.deepEqual(writes, ['POST', 'POST', 'DELETE', 'DELETE', 'POST', 'DELETE']);
+    });
+
+    test('the focus follows a card that the keyboard moves', async (t) => {
+      const page = await visit(t, `${address}?user=fox`);
+      const focusedIn = (lane) => page.locator(`[data-lane=${lane}] .card:focus-within .title`);
+      await page.locator('.card', { hasText: TEAM[0] }).getByLabel('Move on').focus();
+      for (const lane of ['doing', 'done']) {
+        await page.keyboard.press('Enter');
+        await holds(focusedIn(lane), [TEAM[0]]);
+      }
+    });
+
+    test('a phone that loses the server says so in view, in plain words', async (t) => {
+      const proxy = await startProxy(Number(new URL(address).port));
+      t.after(() => proxy.close());
+      const viewport = { width: 360, height: 640 };
+      const page = await visit(t, `http://127.0.0.1:${proxy.port}/?user=owl`, { viewport });
+      await holds(page.locator('.title'), [...TEAM, ...OWL]);
+      await page.getByLabel('New card').fill('Not lost');
+      proxy.refuse();
+      await page.keyboard.press('Enter');
+
+      for (const words of ['may be out of date', 'that was not saved']) {
+        await eventually(async () => {
+          const { y, height } = await page.getByText(words).boundingBox();
+          assert.ok(y >= 0 && y + height <= viewport.height);
+        });
+      }
+      assert.ok((await page.evaluate('scrollY')) > 0);
+      assert.equal(await page.getByLabel('New card').inputValue(), 'Not lost');
+      assert.doesNotMatch(await page.locator('body').innerText(), /fetch|ws:|TypeError/);
+    });
+
+    test('the printed token works in the inspector', async (t) => {
+      const page = await visit(t, demo.inspector);
+      await page.getByLabel('Token').fill(demo.stdout.match(/eyJ\S+/)[0]);
+      await page.getByLabel('Query').fill('cards?select=title');
+      await page.getByRole('button', { name: 'Watch' }).click();
+      await holds(page.locator('#rows td'), [...TEAM, ...FOX]);
+    });
+
     test("the printed psql line reaches two users' windows, each as its policy allows", async (t) => {
       const [fox, owl] = [
         await visit(t, `${address}?user=fox`),
@@ -116,10 +206,10 @@ describe('scripts/demo', () => {
   });
 
   describe('with DATABASE_URL', () => {
-    async function explore(t, schema) {
+    async function explore(t, schema, settings) {
       const db = await createDatabase({ schema });
       t.after(() => db.close());
-      const demo = await Demo.start({ DATABASE_URL: db.url });
+      const demo = await Demo.start({ DATABASE_URL: db.url, ...settings });
       return { db, demo, page: await visit(t, await demo.address()) };
     }
 
@@ -143,7 +233,43 @@ describe('scripts/demo', () => {
         await db.value(`SELECT count(*)::int FROM pg_tables WHERE schemaname = 'public'`),
         2,
       );
+      assert.equal(await page.locator('.notice').isVisible(), false);
+
+      const watch = async (label, text) => {
+        await page.getByLabel(label).fill(text);
+        await page.keyboard.press('Enter');
+      };
+      for (const [claims, status] of [
+        [bob.sub, 'live'],
+        ['42', 'error'], // no uuid
+        ['{"sub": ', 'error'],
+      ]) {
+        await watch('claims', alice.sub);
+        await page.getByText(`for ${alice.sub}`).waitFor();
+        await watch('claims', claims);
+        await db.query(`UPDATE "My notes" SET body = body || '!'`);
+        await holds(page.locator('.status'), [status]);
+        await holds(page.locator('td'), []);
+        assert.equal(await page.locator('.problem').isVisible(), status === 'error');
+      }
+
+      await watch('claims', alice.sub);
+      await watch('Query', 'select * from notes');
+      await page.getByText('a query is not SQL').waitFor();
+      await watch('Query', '"My notes"?order=body desc');
+      await page.getByText('order=body.desc').waitFor();
+
+      // Another run on the same port has another secret, and the tab keeps its query.
+      await watch('Query', '"My notes"?select=owner');
       await demo.pressCtrlC();
+      const settings = { DATABASE_URL: db.url, ROWCAST_LISTEN: new URL(page.url()).host };
+      const next = await Demo.start(settings);
+      await page.getByText('an earlier run of the demo').waitFor();
+      await page.goto(await next.address());
+      await holds(page.locator('td'), [alice.sub]);
+      await page.reload();
+      await holds(page.locator('td'), [alice.sub]);
+      await next.pressCtrlC();
     });
 
     test('is useful on a database with no policies and no client role', async (t) => {
@@ -152,6 +278,23 @@ describe('scripts/demo', () => {
       const { db, demo, page } = await explore(t, 'CREATE TABLE plain (id int PRIMARY KEY)');
       await db.query('INSERT INTO plain VALUES (7)');
       await holds(page.locator('td'), ['7']);
+      await demo.pressCtrlC();
+    });
+
+    test('says on both pages when the login bypasses the policies', async (t) => {
+      const { db, demo, page } = await explore(
+        t,
+        `CREATE TABLE notes (id int PRIMARY KEY);
+         ALTER TABLE notes ENABLE ROW LEVEL SECURITY`,
+        { ROWCAST_ROLES: 'app_owner' },
+      );
+      await db.query('INSERT INTO notes VALUES (7)');
+      await holds(page.locator('td'), ['7']);
+      await page.getByText('Policies do not apply to the role app_owner on notes').waitFor();
+      const inspector = await browser.newPage();
+      await inspector.goto(demo.inspector);
+      await inspector.getByText('bypassed by app_owner').waitFor();
+      await inspector.close();
       await demo.pressCtrlC();
     });
 

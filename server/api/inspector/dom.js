@@ -13,6 +13,8 @@ export const quiet = (text, tag = 'span') => element(tag, { className: 'quiet' }
 export const badge = (text, tone = '') => element('span', { className: `badge ${tone}` }, text);
 
 export function setBadge(id, text, tone = '') {
+  // A screen reader announces every write to a status, even of the same text.
+  if (byId(id).textContent === text) return;
   Object.assign(byId(id), { textContent: text, className: `badge ${tone}` });
 }
 

@@ -4,10 +4,17 @@ import { byId, element, figure, quiet, setBadge, table, tableRow } from './dom.j
 const MAX_SHOWN_ROWS = 500;
 const MAX_SHOWN_MESSAGES = 100;
 const MAX_SHOWN_CHARACTERS = 4000;
+const PING_MS = 1000;
+const SILENCE_MS = 2500;
 
 let socket = null;
-let entries = [];
+/** Null until the first rows. */
+let entries = null;
 let role = 'anonymous';
+let isLive = true;
+let pinger;
+/** Set while a ping is unanswered. */
+let silence = null;
 
 /** Numbers keep their digits, in browsers that give a reviver the source text. */
 const parseExactly = (text) =>
@@ -33,10 +40,26 @@ function showRows(fresh = []) {
     table(Object.keys(entries[0]?.row ?? {}), rows, 'No rows match for this token.'),
     hidden ? quiet(`and ${figure(hidden)} more`, 'p') : '',
   );
-  showState(
-    `${figure(entries.length)} ${entries.length === 1 ? 'row' : 'rows'} as ${role}`,
-    'good',
-  );
+}
+
+/** For when the server has just been heard from. */
+function showProgress() {
+  const count = entries && `${figure(entries.length)} ${entries.length === 1 ? 'row' : 'rows'}`;
+  if (!isLive) showState('stale: the server has lost the database, or waits for it', 'warn');
+  else if (count) showState(`${count} as ${role}`, 'good');
+  else showState('connecting');
+}
+
+/** A frozen server keeps its sockets open, so only a missing pong shows it. */
+function ping() {
+  if (silence) return;
+  if (socket.readyState === WebSocket.OPEN) socket.send('{"type":"ping"}');
+  silence = setTimeout(() => showState('stale: the server does not answer', 'bad'), SILENCE_MS);
+}
+
+function endSilence() {
+  clearTimeout(silence);
+  silence = null;
 }
 
 function showState(text, tone) {
@@ -69,8 +92,7 @@ const HANDLERS = {
     showRows(put);
   },
   status({ live }) {
-    if (live) showRows();
-    else showState('stale: the server lost the database', 'warn');
+    isLive = live;
   },
   error({ code, message, hint }) {
     byId('problem').textContent = hint ? `${message} (${hint})` : message;
@@ -82,27 +104,33 @@ const HANDLERS = {
 function stop(why, tone) {
   if (socket) Object.assign(socket, { onopen: null, onmessage: null, onclose: null }).close();
   socket = null;
+  clearInterval(pinger);
+  endSilence();
   byId('stop').disabled = true;
   showState(why, tone);
 }
 
 function watch(token, query) {
   stop('connecting');
-  entries = [];
+  entries = null;
   role = 'anonymous';
+  isLive = true;
   for (const id of ['rows', 'messages']) byId(id).replaceChildren();
   byId('problem').hidden = true;
   byId('stop').disabled = false;
 
   socket = new WebSocket(new URL('live/v1', location).href.replace(/^http/, 'ws'));
+  pinger = setInterval(ping, PING_MS);
   socket.onopen = () => {
     if (token) socket.send(JSON.stringify({ type: 'auth', token }));
     socket.send(JSON.stringify({ type: 'subscribe', id: 'inspector', query }));
   };
   socket.onmessage = ({ data }) => {
     const message = parseExactly(data);
-    logMessage(message, data);
+    if (message.type !== 'pong') logMessage(message, data);
+    endSilence();
     HANDLERS[message.type]?.(message);
+    if (socket) showProgress();
   };
   socket.onclose = () => stop('disconnected', 'bad');
 }

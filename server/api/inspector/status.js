@@ -57,11 +57,16 @@ function tableLink({ schema, name }) {
   return element('button', { onclick }, label);
 }
 
+function describeRowSecurity({ row_security: isOn, bypassed_by: roles }) {
+  if (!isOn) return badge('off', 'warn');
+  return roles.length ? badge(`bypassed by ${roles.join(', ')}`, 'bad') : badge('on', 'good');
+}
+
 function describeTable(listed) {
   if (listed.view) return [tableLink(listed), badge('view'), 'through its tables'];
   return [
     tableLink(listed),
-    listed.row_security ? badge('on', 'good') : badge('off', 'warn'),
+    describeRowSecurity(listed),
     listed.captured ? 'captured' : badge('polled', 'warn'),
   ];
 }
@@ -103,13 +108,23 @@ function show(status) {
   showViews(status.slowest_views);
 }
 
+let answeredAt = null;
+
+/** One request at a time, so that a late answer cannot pass for the latest. */
 async function refresh() {
-  setTimeout(refresh, 1000);
-  const status = await fetch('status', { signal: AbortSignal.timeout(3000) })
+  const status = await fetch('status', { signal: AbortSignal.timeout(2000) })
     .then((response) => response.json())
     .catch(() => null);
-  if (status) show(status);
-  else setBadge('health', 'the server does not answer', 'bad');
+  setTimeout(refresh, 1000);
+
+  document.body.classList.toggle('unanswered', !status);
+  if (status) {
+    answeredAt = new Date().toLocaleTimeString('en-GB');
+    show(status);
+  } else {
+    setBadge('health', 'the server does not answer', 'bad');
+    byId('capture').textContent = answeredAt ? `These figures are from ${answeredAt}` : '';
+  }
 }
 
 refresh();
