@@ -2,11 +2,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { runRowcast, withServer } from '../support/index.js';
-import { BY_CLAIMS, BY_LOOKUP, BY_TABLES, TRAPS, policiesOn } from './policies/shapes.js';
+import { BY_CLAIMS, BY_CLOCK, BY_LOOKUP, BY_TABLES, TRAPS, policiesOn } from './policies/shapes.js';
 import { MEMBER_TABLES, WORLD, docOf, docsTable, insertSql, person } from './policies/world.js';
 
 const PEOPLE = [0, 1, 2, 3, 4].map(person);
-const SHAPES = [...BY_CLAIMS, ...BY_TABLES, ...BY_LOOKUP, ...TRAPS];
+const SHAPES = [...BY_CLAIMS, ...BY_TABLES, ...BY_CLOCK, ...BY_LOOKUP, ...TRAPS];
 const tableOf = (shape) => `docs${SHAPES.indexOf(shape)}`;
 
 /** Puts user `n` at home in `room`, by every means that a policy may look at. */
@@ -54,16 +54,17 @@ withServer('policies', { schema }, (app) => {
     const [table, isTrap] = [tableOf(shape), TRAPS.includes(shape)];
     test(`${isTrap ? 'is not fooled by' : 'routes'} ${String(shape).replace(/\s+/g, ' ')}`, async () => {
       const subscriptions = await watchAll(`${table}?select=id`);
-      const reads = await write(subscriptions, table, insertSql(table, docOf(1, 1)));
-      if (!isTrap)
-        assert.deepEqual(
-          { audience: audienceOf(subscriptions), reads },
-          { audience: [1], reads: 1 },
-        );
+      // Each `sync` rereads the results that depend on the clock, whatever was written.
+      const rechecks = BY_CLOCK.includes(shape) ? PEOPLE.length : 0;
+      const reads = (await write(subscriptions, table, insertSql(table, docOf(1, 1)))) - rechecks;
+      if (!isTrap) {
+        assert.deepEqual(audienceOf(subscriptions), [1]);
+        assert.ok(reads <= 1, `one user's row took ${reads} reads`);
+      }
       if (BY_CLAIMS.includes(shape)) return;
 
       for (const sql of [settleSql(2, 1), unsettleSql(2, 1)]) {
-        const rereads = await write(subscriptions, table, sql);
+        const rereads = (await write(subscriptions, table, sql)) - rechecks;
         if (!isTrap) assert.ok(rereads <= 1, `one user's membership took ${rereads} reads`);
       }
     });

@@ -4,13 +4,15 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Random } from '../model/random.js';
 import { withServer } from '../support/index.js';
-import { BY_CLAIMS, BY_LOOKUP, BY_TABLES, TRAPS, policiesOn } from './policies/shapes.js';
+import { BY_CLAIMS, BY_CLOCK, BY_LOOKUP, BY_TABLES, TRAPS, policiesOn } from './policies/shapes.js';
 import { MEMBER_TABLES, WORLD, docOf, docsTable, insertSql, person } from './policies/world.js';
 
 const SEED = process.env.ROWCAST_SEED || 'policies';
 const [TABLE_COUNT, STEPS] = [24, 60];
 const NUMBERS = [0, 1, 2];
-const ATOMS = [...BY_CLAIMS, ...BY_TABLES, ...BY_LOOKUP].filter((shape) => !Array.isArray(shape));
+const ATOMS = [...BY_CLAIMS, ...BY_TABLES, ...BY_CLOCK, ...BY_LOOKUP].filter(
+  (shape) => !Array.isArray(shape),
+);
 const ROW_TESTS = ['is_public', 'owner IS NULL', 'room > 0', `level = 'l1'`, 'is_staff()'];
 
 const random = new Random(SEED);

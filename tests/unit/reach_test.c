@@ -160,6 +160,17 @@ static void what_cannot_be_captured_is_rechecked_often(void **state)
     assert_helper(LANGUAGE_SQL, NULL, "rows of posts: *; often; fresh");
 }
 
+static void a_list_that_depends_on_the_clock_is_routed_without_that_condition(void **state)
+{
+    (void)state;
+#define UNEXPIRED " FROM public.comments WHERE id = " ME " AND now() > '2020-01-01'"
+    const char *routed = "rows of posts: id; result of comments: id; often";
+    assert_policy("id = ANY (ARRAY(SELECT post_id" UNEXPIRED "))", routed);
+    assert_policy("id = ANY ((SELECT array_agg(post_id)" UNEXPIRED ")::integer[])", routed);
+    assert_policy("id = ANY (coalesce((SELECT array_agg(post_id)" UNEXPIRED "), '{1}'))",
+                  "rows of posts: *; result of comments: id; often");
+}
+
 static void helpers_are_followed(void **state)
 {
     (void)state;
@@ -347,6 +358,7 @@ int main(void)
         cmocka_unit_test(two_tables_are_never_routed_by_each_other),
         cmocka_unit_test(a_table_read_twice_gets_both_routes),
         cmocka_unit_test(what_cannot_be_captured_is_rechecked_often),
+        cmocka_unit_test(a_list_that_depends_on_the_clock_is_routed_without_that_condition),
         cmocka_unit_test(helpers_are_followed),
         cmocka_unit_test(what_cannot_be_followed_is_scanned),
         cmocka_unit_test(no_helper_makes_the_analysis_large),

@@ -134,7 +134,8 @@ static const struct expr *bind_body(struct binder *inside)
     }
     if (!understood)
         scan_function(inside->analysis, function);
-    if (!result || !understood || function->has_outputs)
+    /* One output of a set, as in RETURNS TABLE (room integer), is the result's own type. */
+    if (!result || !understood || (function->has_outputs && !function->returns_set))
         return NULL;
     return function->returns_set ? as_set(inside, result)
                                  : cast_to_declared(inside, result, &function->result);

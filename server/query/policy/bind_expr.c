@@ -335,7 +335,7 @@ static const struct expr *bind_subquery(struct binder *binder, const json_t *nod
     if (strcmp(kind, "EXISTS_SUBLINK") == 0)
         return bind_exists(binder, query);
     if (strcmp(kind, "ARRAY_SUBLINK") == 0)
-        return enclose(binder, EXPR_OTHER, "ARRAY", EXPRS(query), "");
+        return enclose(binder, EXPR_ARRAY_OF_ROWS, "ARRAY", EXPRS(query), "");
     if (!is_among(" ANY_SUBLINK ALL_SUBLINK ", kind))
         return bind_fail(binder);
     const json_t *named = json_object_get(node, "operName");

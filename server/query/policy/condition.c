@@ -5,6 +5,7 @@
 #include "query/policy/condition.h"
 
 #include "db/types.h"
+#include "query/policy/elements.h"
 #include "query/policy/words.h"
 
 #include <string.h>
@@ -220,6 +221,16 @@ static const struct route *route_operator(struct router router, const struct exp
                       route_through_operand(router, test, 1));
 }
 
+/* `value` is among the elements. NULL if their query is not known. */
+static const struct route *route_among(struct router router, const struct expr *value,
+                                       struct elements elements)
+{
+    if (!elements.select)
+        return NULL;
+    return route_some_row(router, elements.select,
+                          expr_equals(router.arena, value, elements.value));
+}
+
 static const struct route *route_any(struct router router, const struct expr *test)
 {
     const struct expr *value = test->args.items[0], *array = test->args.items[1];
@@ -228,8 +239,11 @@ static const struct route *route_any(struct router router, const struct expr *te
     const struct route *route = match(router, value, array, HOLDS_ARRAY);
     if (!route)
         route = match_elements(router, array, value, HOLDS_ONE);
+    if (!route)
+        route = route_among(router, value, elements_of_array(array, value->type));
     if (route)
         return route;
+
     bool is_flat_list = array->kind == EXPR_ARRAY;
     struct exprs tests = {0};
     for (size_t i = 0; is_flat_list && i < array->args.count; i++) {
@@ -250,6 +264,8 @@ static const struct route *route_in(struct router router, const struct expr *tes
     if (strcmp(test->name, "=") != 0)
         return &route_always;
     const struct route *route = match(router, value, rows, HOLDS_ROWS);
+    if (!route)
+        route = route_among(router, value, elements_of_rows(rows->select, value->type));
     return route ? route : route_exists(router, rows->select);
 }
 

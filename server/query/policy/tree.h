@@ -57,6 +57,7 @@ enum expr_kind {
     EXPR_CHOICE, /* it has the value of one of its arguments: CASE, COALESCE */
     EXPR_WHEN,   /* args[1], given that args[0] holds */
     EXPR_ARRAY,
+    EXPR_ARRAY_OF_ROWS, /* ARRAY(args[0]), which is an EXPR_SELECT */
     EXPR_ROW,
     EXPR_EXISTS,
     EXPR_SELECT, /* in parentheses: rows, or the one value that they hold */

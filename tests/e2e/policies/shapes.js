@@ -68,6 +68,18 @@ export const BY_TABLES = [
   'owner = auth.uid() OR room IN (SELECT id FROM rooms WHERE is_public)',
 ];
 
+/** Routed as if no membership had expired. */
+export const BY_CLOCK = [
+  'is_current(room)',
+  'room IN (SELECT current_rooms())',
+  'room IN (SELECT * FROM current_rooms())',
+  'room IN (SELECT room FROM current_room_table())',
+  'room = ANY (current_room_list())',
+  'room = ANY ((SELECT current_room_list())::bigint[])',
+  'room = ANY (ARRAY(SELECT current_rooms()))',
+  'room IN (SELECT room FROM members WHERE who = auth.uid() AND until > now())',
+];
+
 /** Routed for writes to the listed table, but a change to a room concerns everyone. */
 export const BY_LOOKUP = ['(SELECT r.owner FROM rooms r WHERE r.id = docs.room) = auth.uid()'];
 
@@ -96,6 +108,8 @@ export const TRAPS = [
   'readers @> ARRAY[array_remove(ARRAY[auth.uid()], auth.uid())]',
 
   'room - 1 = (SELECT min(room) FROM members WHERE who = auth.uid())',
+  'room = ANY (ARRAY(SELECT current_rooms() - 1))',
+  `room = ANY (coalesce(nullif(current_room_list(), '{0}'), '{1}'))`,
   'looped(room)',
   'reassigned(room)',
   'shadowed(room)',

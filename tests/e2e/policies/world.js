@@ -2,6 +2,7 @@
 import { user } from '../../support/index.js';
 
 const definer = 'STABLE SECURITY DEFINER SET search_path = public';
+const current = 'who = auth.uid() AND (until IS NULL OR until > now())';
 
 export const WORLD = `
   CREATE EXTENSION citext;
@@ -12,7 +13,8 @@ export const WORLD = `
     CREATE COLLATION folded FROM "C";
   END $$;
 
-  CREATE TABLE members (room int, who uuid, role text DEFAULT 'admin', PRIMARY KEY (room, who));
+  CREATE TABLE members (room int, who uuid, role text DEFAULT 'admin',
+    until timestamptz DEFAULT 'infinity', PRIMARY KEY (room, who));
   CREATE TABLE rooms (id int PRIMARY KEY, owner uuid, team int, is_public bool DEFAULT false);
   CREATE TABLE teammates (team int, who uuid, PRIMARY KEY (team, who));
   CREATE TABLE profiles (id uuid PRIMARY KEY, org text);
@@ -71,6 +73,14 @@ export const WORLD = `
     AS 'SELECT EXISTS (SELECT FROM members m WHERE m.room = room AND who = auth.uid())';
   CREATE FUNCTION same_code(varchar) RETURNS bool LANGUAGE sql STABLE
     AS $$ SELECT $1 = (auth.jwt() ->> 'org')::bpchar $$;
+  CREATE FUNCTION is_current(wanted int) RETURNS bool LANGUAGE sql ${definer} AS $$
+    SELECT EXISTS (SELECT * FROM hidden_members WHERE room = wanted AND ${current}) $$;
+  CREATE FUNCTION current_rooms() RETURNS SETOF int LANGUAGE sql ${definer}
+    AS $$ SELECT room FROM hidden_members WHERE ${current} ORDER BY until $$;
+  CREATE FUNCTION current_room_table() RETURNS TABLE (room int) LANGUAGE plpgsql ${definer}
+    AS $$ BEGIN RETURN QUERY SELECT m.room FROM hidden_members m WHERE ${current}; END $$;
+  CREATE FUNCTION current_room_list() RETURNS bigint[] LANGUAGE sql ${definer}
+    AS $$ SELECT coalesce(array_agg(room), '{}') FROM hidden_members WHERE ${current} $$;
 
   CREATE SCHEMA private;
   CREATE FUNCTION private.me() RETURNS uuid LANGUAGE sql STABLE AS 'SELECT auth.uid()';
