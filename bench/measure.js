@@ -58,6 +58,21 @@ export function stopwatch(pids) {
     );
 }
 
+/** The same for the backends that serve Rowcast, without the application's own. */
+export async function backendStopwatch(db) {
+  const find = async () => {
+    const backends = await db.superuser(`SELECT pid FROM pg_stat_activity
+      WHERE datname = current_database() AND application_name LIKE 'rowcast%'`);
+    return backends.map(({ pid }) => pid);
+  };
+  let pids = await find();
+  const usedUs = stopwatch(() => pids);
+  return async () => {
+    pids = await find();
+    return usedUs();
+  };
+}
+
 function postgresPids(cluster) {
   const postmaster = fs.readFileSync(`${cluster.dataDir}/postmaster.pid`, 'utf8').split('\n')[0];
   const parentOf = (pid) => procFile(`${pid}/stat`).match(/.*\) \S (\d+)/)?.[1];
@@ -72,12 +87,15 @@ export const residentKb = (pid, field = 'VmRSS') =>
 /** Gives an order, and adds the CPU time for each of `count(answer)` things done. */
 export async function askTimed({ db, server, load }, order, count) {
   const watches = {
+    backendsUs: await backendStopwatch(db),
     serverUs: stopwatch(() => (server.pid ? [server.pid] : [])),
     postgresUs: stopwatch(() => postgresPids(db.cluster)),
     loadUs: stopwatch(() => [load.pid]),
   };
   const answer = await load.ask(order);
-  for (const [name, usedUs] of Object.entries(watches)) answer[name] = usedUs() / count(answer);
+  for (const [name, usedUs] of Object.entries(watches)) {
+    answer[name] = (await usedUs()) / count(answer);
+  }
   return answer;
 }
 
@@ -92,6 +110,21 @@ export const warmUp = (stage, rate) => step(stage, { rate, seconds: 0.5, graceSe
 
 export const keptUp = ({ latency }) => latency.missing === 0 && latency.p99Ms < 1000;
 
+export const cpuUs = (step) => step.serverUs + step.postgresUs;
+
+export const stepFigures = ({ latency, serverUs, postgresUs }) => ({
+  'p50, ms': latency.p50Ms ?? null,
+  'p99, ms': latency.p99Ms ?? null,
+  'Server CPU, µs': serverUs,
+  'PostgreSQL CPU, µs': postgresUs,
+});
+
+/** For a baseline that several scenarios share: each run of each system measures it once. */
+export function oncePerRun(measure) {
+  const measured = {};
+  return (system, options) => (measured[`${system} ${options.run}`] ??= measure(system, options));
+}
+
 /** Subscribes `workload`'s users, calls `work(stage)`, then checks what each of them holds. */
 export function withAudience(db, server, workload, work) {
   return withGenerator('live_load', async (load) => {
@@ -103,7 +136,8 @@ export function withAudience(db, server, workload, work) {
       kbPerSubscriber: (residentKb(server.pid) - idleKb) / workload.users,
     };
     const measured = await work({ db, server, load });
-    return { ...subscribing, ...measured, ...(await load.ask({ check: CHECK_PATIENCE_S })) };
+    const { wrong } = await load.ask({ check: CHECK_PATIENCE_S });
+    return { ...subscribing, ...measured, wrong: wrong + (measured.wrong ?? 0) };
   });
 }
 
@@ -116,11 +150,11 @@ export function withStage(cluster, system, workload, work) {
 
 /** Tries each rate in turn, up to the first that is too much. */
 export async function climb(stage, rates, seconds) {
-  await warmUp(stage, rates[0]);
   const steps = [];
   for (const rate of rates) {
+    if (!steps.length) await warmUp(stage, rate);
     steps.push(await step(stage, { rate, seconds }));
     if (!keptUp(steps.at(-1))) break;
   }
-  return { steps };
+  return steps;
 }

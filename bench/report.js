@@ -1,14 +1,11 @@
-// Turns stored results into Markdown. A table shows what was measured and leaves out the rest.
+// Turns results into Markdown. `runs[scenario][system]` is a list of runs, and every figure is
+// their median and range. A table shows what was measured and leaves out the rest.
 import { keptUp } from './measure.js';
-import { NEIGHBOURS } from './neighbour.js';
-import { MODES, SCENARIOS } from './scenarios.js';
-import { HEADLINE, VARIANTS } from './workloads.js';
+import { SCENARIOS } from './scenarios.js';
+import { describe, figure, spread } from './spread.js';
+import { MODES } from './systems.js';
 
-const figure = (value) =>
-  Number.isFinite(value) ? value.toLocaleString('en', { maximumSignificantDigits: 3 }) : 'n/a';
-const delay = (ms) => (ms == null ? 'lost' : figure(ms));
-const cpuUs = (step) => step.serverUs + step.postgresUs;
-const lostAsInfinite = (ms) => ms ?? Infinity;
+const PEER = 'postgraphile';
 
 function table(heading, rows) {
   const line = (cells) => `| ${cells.join(' | ')} |`;
@@ -16,277 +13,171 @@ function table(heading, rows) {
   return rows.length ? [line(heading), rule, ...rows.map(line)].join('\n') : '';
 }
 
-/** Each `[scenario, system, run]`. */
-const everyRun = (runs) =>
+/** Each `[scenario, system, its runs]`. */
+const everyJob = (runs) =>
   Object.keys(SCENARIOS).flatMap((name) =>
-    Object.entries(runs[name] ?? {}).map(([system, run]) => [name, system, run]),
+    Object.entries(runs[name] ?? {}).map(([system, own]) => [name, system, own]),
   );
 
-const bestRate = (run) => run.steps.findLast(keptUp)?.rate ?? 0;
+const measuredIn = (runs, group) =>
+  Object.keys(SCENARIOS).filter((name) => SCENARIOS[name].group === group && runs[name]);
 
-function describeBest(run) {
-  if (!run?.steps) return run ? 'failed' : '';
-  if (!bestRate(run)) return `under ${figure(run.steps[0].rate)}/s`;
-  return `${figure(bestRate(run))}/s${keptUp(run.steps.at(-1)) ? ' or more' : ''}`;
+/** Undefined if no run has the figure. A run that lacks it, having failed, counts as the worst. */
+function spreadOf(own, label, worst = Infinity) {
+  if (!own?.some(({ figures = {} }) => label in figures)) return undefined;
+  return spread(
+    own.map(({ figures = {} }) => figures[label] ?? worst),
+    worst,
+  );
 }
 
-function describeLead({ trigger, postgraphile: peer }) {
-  if (!trigger?.steps || !peer?.steps) return '';
-  return bestRate(peer)
-    ? `${figure(bestRate(trigger) / bestRate(peer))}×`
-    : `over ${figure(bestRate(trigger) / peer.steps[0].rate)}×`;
+function cell(own, label) {
+  const measured = spreadOf(own, label);
+  return measured ? describe(measured) : '';
 }
+
+const highestRate = (own) => spreadOf(own, 'Highest rate', 0);
 
 function headline(runs) {
-  const row = ([name, { title }]) => [
-    title,
-    ...[...MODES, 'postgraphile'].map((system) => describeBest(runs[name][system])),
-    describeLead(runs[name]),
-  ];
-  return table(
-    ['Highest rate with p99 under 1 s', 'Triggers', 'WAL', 'PostGraphile', 'Triggers ÷ peer'],
-    Object.entries(HEADLINE)
-      .filter(([name]) => runs[name])
-      .map(row),
-  );
-}
-
-const at = (run, rate) => run?.steps?.find((step) => step.rate === rate);
-const first = (run) => run?.steps?.[0];
-/** NaN, which is "not measured", unless both are there. */
-const ratio = (of, a, b) => (a && b ? of(a) / of(b) : NaN);
-const p99 = (step) => (step ? lostAsInfinite(step.latency.p99Ms) : NaN);
-
-/** `[what, '≤' or '≥', bound or bounds by mode, value(runs of a scenario by name, mode)]` */
-const TARGETS = [
-  ['OWNER with a filter at 1,000/s: p99, ms', '≤', 25, (of) => p99(at(of('owner-filter'), 1000))],
-  ...Object.entries(HEADLINE).map(([name, { title, target }]) => [
-    `${title} at ${figure(target[0])}/s: p99, ms`,
-    '≤',
-    target[1],
-    (of) => {
-      const gaveOut = of(name)?.steps?.some((step) => step.rate < target[0] && !keptUp(step));
-      return gaveOut ? Infinity : p99(at(of(name), target[0]));
-    },
-  ]),
-  ['Memory per subscriber, KB', '≤', 15, (of) => of('many-users')?.kbPerSubscriber],
-  ['Subscribes a second', '≥', 3000, (of) => of('many-users')?.subscribesPerSecond],
-  [
-    'CPU per write, 10,000 users ÷ 100',
-    '≤',
-    1.5,
-    (of) => ratio(cpuUs, first(of('many-users')), first(of('few-users'))),
-  ],
-  [
-    'p50 at light load ÷ bare LISTEN',
-    '≤',
-    2,
-    (of) => ratio((step) => step.latency.p50Ms, first(of('light')), first(of('light', 'floor'))),
-  ],
-  [
-    'CPU per message ÷ bare `send()`',
-    '≤',
-    1.5,
-    (of) => of('fan-out')?.messageUs / of('fan-out')?.floorUs,
-  ],
-  ...[
-    [1, { trigger: 0.75, wal: 0.85 }],
-    [32, { trigger: 0.65, wal: 0.75 }],
-  ].map(([count, bounds]) => [
-    `Inserts captured ÷ uncaptured, ${count} at once`,
-    '≥',
-    bounds,
-    (of) => of('writers')?.captured?.[count] / of('writers')?.uncaptured?.[count],
-  ]),
-  [
-    'Inserts with Rowcast stopped ÷ uncaptured, 32 at once',
-    '≥',
-    { trigger: 0.85, wal: 0.85 },
-    (of) => of('writers')?.stopped?.[32] / of('writers')?.uncaptured?.[32],
-  ],
-  [
-    'Unroutable policy at its highest rate: CPU per subscriber per write, µs',
-    '≤',
-    2.7,
-    (of) => {
-      const step = of('unroutable')?.steps?.findLast(keptUp);
-      return step ? cpuUs(step) / of('unroutable').users : NaN;
-    },
-  ],
-  [
-    'Million-row UPDATE: commit to last client, ms',
-    '≤',
-    1000,
-    (of) => (of('million')?.others ? lostAsInfinite(of('million').reflectedMs) : NaN),
-  ],
-  ...Object.entries(VARIANTS)
-    .filter(([, { likePlain }]) => likePlain)
-    .map(([name, { title }]) => [
-      `${title}: CPU per write ÷ OWNER's`,
-      '≤',
-      2,
-      (of) => ratio(cpuUs, first(of(name)), at(of('owner'), first(of(name))?.rate)),
-    ]),
-  ...Object.keys(NEIGHBOURS).map((kind) => [
-    `p99 beside one ${kind} client ÷ without`,
-    '≤',
-    2,
-    (of) => ratio(p99, of('neighbours')?.beside?.[kind], of('neighbours')?.beside?.nobody),
-  ]),
-];
-
-function targets(runs) {
-  const row = ([what, sign, bounds, value]) => {
-    const cell = (mode) => {
-      const measured = value((name, system = mode) => runs[name]?.[system]) ?? NaN;
-      const bound = bounds[mode] ?? bounds;
-      if (Number.isNaN(measured)) return '';
-      const met = sign === '≤' ? measured <= bound : measured >= bound;
-      const text = Number.isFinite(measured) ? figure(measured) : 'fell behind';
-      return met ? text : `**${text}: missed**`;
-    };
-    const target = [...new Set(MODES.map((mode) => figure(bounds[mode] ?? bounds)))].join(', ');
-    return [what, `${sign} ${target}`, ...MODES.map(cell)];
+  const describeRate = (own) => {
+    const rate = highestRate(own);
+    if (!rate) return own ? 'failed' : '';
+    return rate.high ? describe(rate) : `failed at ${figure(own.find((run) => run.steps).steps[0].rate)}`;
   };
-  const rows = TARGETS.map(row).filter((cells) => cells.slice(2).some(Boolean));
-  return table(['Measure', 'Target', 'Triggers', 'WAL'], rows);
-}
-
-const timings = ({ latency, serverUs, postgresUs }) => [
-  delay(latency.p50Ms),
-  delay(latency.p99Ms),
-  figure(serverUs),
-  figure(postgresUs),
-];
-const TIMINGS = ['p50, ms', 'p99, ms', 'Server CPU, µs', 'PostgreSQL CPU, µs'];
-
-function points(runs) {
-  const rows = everyRun(runs).flatMap(([name, system, run]) => {
-    const { title } = SCENARIOS[name];
-    const beside = Object.entries(run.beside ?? {});
-    return [
-      ...(run.steps ?? []).map((step) => [title, step]),
-      ...beside.map(([who, step]) => [`${title}: ${who}`, step]),
-    ].map(([label, step]) => [
-      label,
-      system,
-      figure(step.rate),
-      ...timings(step),
-      figure(step.commit.p99Ms),
-    ]);
-  });
-  return table(['Workload', 'System', 'Writes/s', ...TIMINGS, 'Commit p99, ms'], rows);
-}
-
-function subscribers(runs) {
-  const rows = everyRun(runs)
-    .filter(([name, , run]) => run.users && (name in HEADLINE || name === 'many-users'))
-    .map(([name, system, run]) => [
+  // A peer that failed its first step has no rate to divide by.
+  const describeLead = ({ trigger, [PEER]: peer }) => {
+    const [ours, theirs] = [trigger, peer].map(highestRate);
+    return ours && theirs?.low ? `${figure(ours.median / theirs.median)}×` : '';
+  };
+  return table(
+    ['Writes a second with p99 under 1 s', 'Triggers', 'WAL', 'PostGraphile', 'Triggers ÷ peer'],
+    measuredIn(runs, 'ladders').map((name) => [
       SCENARIOS[name].title,
-      system,
-      figure(run.subscribesPerSecond),
-      figure(run.kbPerSubscriber),
-    ]);
-  return table(['Workload', 'System', 'Subscribes/s', 'KB per subscriber'], rows);
-}
-
-function rest(runs) {
-  const rows = Object.entries(runs.rest?.trigger?.requests ?? {}).map(([kind, result]) => [
-    kind,
-    figure(result.latency.count / result.seconds),
-    ...timings(result),
-  ]);
-  return table(['REST, 16 connections', 'Requests/s', ...TIMINGS], rows);
-}
-
-const OTHERS = [
-  ['writers', 'Inserts/s at 1 writer, uncaptured', (run) => run.uncaptured[1]],
-  ['writers', 'Inserts/s at 1 writer, captured', (run) => run.captured[1]],
-  ['writers', 'Inserts/s at 32 writers, uncaptured', (run) => run.uncaptured[32]],
-  ['writers', 'Inserts/s at 32 writers, captured', (run) => run.captured[32]],
-  ['writers', 'Inserts/s at 32 writers, Rowcast stopped', (run) => run.stopped?.[32]],
-  ['fan-out', 'Server CPU per message, µs', (run) => run.messageUs],
-  ['fan-out', 'CPU per bare `send()`, µs', (run) => run.floorUs],
-  [
-    'million',
-    'Slowest update of other sockets around a million-row UPDATE, ms',
-    (run) => run.others.slowestMs,
-  ],
-  ['start-up', 'First start with 200 tables, until ready, ms', (run) => run.firstMs],
-  ['start-up', 'Later start with 200 tables, until ready, ms', (run) => run.againMs],
-];
-
-function others(runs) {
-  const cell = (run, value) => (run && !run.error ? figure(value(run)) : '');
-  const rows = OTHERS.filter(([name]) => runs[name]).map(([name, what, value]) => [
-    what,
-    ...MODES.map((mode) => cell(runs[name][mode], value)),
-  ]);
-  return table(['Measure', 'Triggers', 'WAL'], rows);
-}
-
-function crowds(runs) {
-  const rows = everyRun(runs).flatMap(([name, system, { figures = {} }]) =>
-    Object.entries(figures).map(([what, value], i) => [
-      i ? '' : `${SCENARIOS[name].title}${system === 'wal' ? ', WAL' : ''}`,
-      what,
-      delay(value),
+      ...[...MODES, PEER].map((system) => describeRate(runs[name][system])),
+      describeLead(runs[name]),
     ]),
   );
-  return table(['Case', 'Measure', 'Result'], rows);
 }
 
-/** Less than this is lost among the pages that the allocator had spare. */
-const LEAST_KB = 512;
+function judge(own, [label, sign, bounds], mode) {
+  const measured = spreadOf(own, label, sign === '≤' ? Infinity : -Infinity);
+  if (!measured) return own?.some((run) => run.error) ? '**failed**' : '';
+  const bound = bounds[mode] ?? bounds;
+  const met = sign === '≤' ? measured.median <= bound : measured.median >= bound;
+  return met ? describe(measured) : `**${describe(measured)}: missed**`;
+}
 
-function growth(runs) {
-  const cells = (usual, large, of) => {
-    const times = ratio(of, large, usual);
+/** The misses come first. */
+function targets(runs) {
+  const row = (name, target) => {
+    const [label, sign, bounds] = target;
+    const limits = new Set(MODES.map((mode) => figure(bounds[mode] ?? bounds)));
     return [
-      `${figure(of(usual))} → ${figure(of(large))}`,
-      times <= 10 ? figure(times) : `**${figure(times)}**`,
+      `${SCENARIOS[name].title}: ${label.replace(/^[A-Z](?=[a-z]+\b)/, (c) => c.toLowerCase())}`,
+      `${sign} ${[...limits].join(', ')}`,
+      ...MODES.map((mode) => judge(runs[name]?.[mode], target, mode)),
     ];
   };
-  const rows = everyRun(runs).flatMap(([, system, { dimensions = {} }]) =>
-    Object.entries(dimensions).map(([what, [usual, large]]) => [
-      `${what}${system === 'wal' ? ', WAL' : ''}`,
-      `${figure(usual.size)} → ${figure(large.size)}`,
-      ...cells(usual, large, ({ cpuMs }) => cpuMs),
-      ...cells(usual, large, ({ kb }) => Math.max(kb, LEAST_KB) / 1024),
-    ]),
+  const rows = Object.entries(SCENARIOS)
+    .flatMap(([name, scenario]) => scenario.targets.map((target) => row(name, target)))
+    .filter((cells) => cells.slice(2).some(Boolean));
+  const isMiss = (cells) => cells.slice(2).some((text) => text.startsWith('**'));
+  return table(
+    ['Measure', 'Target', 'Triggers', 'WAL'],
+    rows.sort((a, b) => isMiss(b) - isMiss(a)),
   );
-  return table(['What grows', 'Size', 'Server CPU, ms', 'Ratio', 'Memory, MB', 'Ratio'], rows);
+}
+
+/** Who uses the cores at each rate whose p99 missed its target, in the median run. */
+function profiles(runs) {
+  const rows = measuredIn(runs, 'ladders').flatMap((name) =>
+    SCENARIOS[name].rateTargets.flatMap(([rate, boundMs]) => {
+      const steps = (runs[name].trigger ?? []).flatMap((run) => run.steps ?? []);
+      const p99 = (step) => step.latency.p99Ms ?? Number.MAX_VALUE;
+      const tried = steps.filter((step) => step.rate === rate).sort((a, b) => p99(a) - p99(b));
+      const step = tried[tried.length >> 1];
+      if (!step || p99(step) <= boundMs) return [];
+      const { postgresUs, backendsUs, serverUs, loadUs } = step;
+      const cores = [postgresUs - backendsUs, backendsUs, serverUs, loadUs].map((us) =>
+        ((us * rate) / 1e6).toFixed(2),
+      );
+      return [[`${SCENARIOS[name].title} at ${figure(rate)}/s`, ...cores]];
+    }),
+  );
+  const heading = ['The writes, with capture', "Rowcast's backends", 'Server', 'Load generator'];
+  return table(['Cores needed, with triggers', ...heading], rows);
+}
+
+function app(runs) {
+  const own = runs.app?.trigger;
+  const labels = Object.keys(own?.find((run) => run.figures)?.figures ?? {}).slice(0, 6);
+  return table(labels, labels.length ? [labels.map((label) => cell(own, label))] : []);
+}
+
+function otherShapes(runs) {
+  const units = (name) => spreadOf(runs[name].trigger, 'Units')?.median ?? 0;
+  const worst = measuredIn(runs, 'other-shapes').sort((a, b) => units(b) - units(a));
+  return table(
+    ['Shape', 'Units'],
+    worst.slice(0, 4).map((name) => [SCENARIOS[name].title, cell(runs[name].trigger, 'Units')]),
+  );
+}
+
+/** The feed's runs are tables of one layout. A cell that starts with a number is a figure. */
+function feed(runs) {
+  const grids = (runs.feed?.feed ?? [])
+    .filter((run) => run.table)
+    .map((run) => run.table.split('\n').map((line) => line.split('|')));
+  const merged = (text, row, column) => {
+    if (!/^ [\d,.]+ (\([\d.]+\) )?$/.test(text)) return text;
+    const values = grids.map((grid) => parseFloat(grid[row][column].replaceAll(',', '')));
+    return ` ${describe(spread(values, 0))} `;
+  };
+  return (grids[0] ?? [])
+    .map((cells, row) => cells.map((text, column) => merged(text, row, column)).join('|'))
+    .join('\n');
 }
 
 /** Runs that failed, or that left a client with a result other than PostgreSQL's. */
 export function faults(runs) {
-  return everyRun(runs).flatMap(([name, system, { error, wrong = 0, others }]) => {
-    const differing = wrong + (others?.wrong ?? 0);
-    if (error) return [{ name, system, what: `failed: ${error.split('\n')[0]}` }];
-    return differing ? [{ name, system, what: `${differing} results differed at the end` }] : [];
-  });
+  return everyJob(runs).flatMap(([name, system, own]) =>
+    own.flatMap(({ error, wrong, steps }) => {
+      if (error) return [`\`${name}\`, ${system}: failed: ${error.split('\n')[0]}`];
+      // The peer is still far behind after the step that it failed, which the ladder shows.
+      if (!wrong || (system === PEER && !keptUp(steps.at(-1)))) return [];
+      return [`\`${name}\`, ${system}: ${wrong} results differed at the end`];
+    }),
+  );
 }
 
 function checks(runs) {
-  const lines = faults(runs).map(({ name, system, what }) => `- \`${name}\`, ${system}: ${what}`);
-  return lines.length
-    ? `Every client's result equalled PostgreSQL's answer, except:\n\n${lines.join('\n')}`
-    : "Every client's result equalled PostgreSQL's answer.";
+  const lines = [...new Set(faults(runs))].map((fault) => `- ${fault}`);
+  const claim = "Every result that Rowcast's clients held equalled PostgreSQL's answer";
+  if (!everyJob(runs).length) return '';
+  return lines.length ? `${claim}, except:\n\n${lines.join('\n')}` : `${claim}.`;
 }
 
-/** The report's parts, by the names that docs/performance.md uses for them. */
-export function report({ machine, runs }) {
+/** The generated parts of docs/performance.md, by the names that it uses for them. */
+export function pageParts({ machine, runs }) {
   return {
     machine,
     headline: headline(runs),
+    app: app(runs),
     targets: targets(runs),
-    points: points(runs),
-    subscribers: subscribers(runs),
-    rest: rest(runs),
-    others: others(runs),
-    crowds: crowds(runs),
-    growth: growth(runs),
-    feed: runs.feed?.feed?.table ?? '',
+    profiles: profiles(runs) || (runs.owner && 'No ladder missed its target with triggers.'),
+    shapes: otherShapes(runs),
+    feed: feed(runs),
     checks: checks(runs),
   };
+}
+
+/** A line for each scenario and system with all of its figures, and then the verdicts. */
+export function everyFigure(runs) {
+  const lines = everyJob(runs).flatMap(([name, system, own]) => {
+    const labels = new Set(own.flatMap(({ figures = {} }) => Object.keys(figures)));
+    const figures = [...labels].map((label) => `${label}: ${cell(own, label)}`);
+    return figures.length ? [`${name}, ${system}: ${figures.join(' | ')}`] : [];
+  });
+  const parts = [lines.join('\n'), ...[headline, targets, profiles, feed, checks].map((of) => of(runs))];
+  return parts.filter(Boolean).join('\n\n');
 }

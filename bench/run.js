@@ -1,31 +1,41 @@
 // Runs the benchmark's scenarios and reports on them. scripts/bench builds what this needs.
+import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import os from 'node:os';
 import { parseArgs } from 'node:util';
 import { ROOT } from '../tests/support/index.js';
 import { plot } from './plot.js';
-import { faults, report } from './report.js';
-import { MODES, SCENARIOS } from './scenarios.js';
-import { startPostgres } from './systems.js';
+import { everyFigure, faults, pageParts } from './report.js';
+import { SCENARIOS } from './scenarios.js';
+import { MODES, dropKeptDatabases, startPostgres } from './systems.js';
 
 const RESULTS = `${ROOT}/bench/results.json`;
 const PAGE = `${ROOT}/docs/performance.md`;
 const PLOT = `${ROOT}/docs/performance.svg`;
+const PUBLISHED = { runs: 3, seconds: 2, stepSeconds: 5 };
 
-const HELP = `Usage: scripts/bench [OPTIONS] [SCENARIO...]
+const namesIn = (group) => Object.keys(SCENARIOS).filter((name) => SCENARIOS[name].group === group);
+const describeGroup = (group) =>
+  [group, ...namesIn(group).map((name) => `  ${name.padEnd(18)}${SCENARIOS[name].title}`)].join('\n');
 
-  --mode LIST    Only these of trigger, wal, postgraphile and floor
+const HELP = `Usage: scripts/bench [OPTIONS] [SCENARIO or GROUP...]
+
+  --mode LIST    Only these of trigger, wal and postgraphile
   --rate LIST    Writes a second, in place of each scenario's own
   --users N      Subscribers, likewise
   --seconds N    How long each rate is held (default: 2)
+  --runs N       Give the median and range of N runs (default: 1)
+  --statements   Print the statements that take a shape's time, for each write
   --smoke        Tiny sizes, to see that everything runs
-  --publish      Merge the results into bench/results.json and docs/performance.md
-  --report       Measure nothing: report on bench/results.json
+  --publish      Three runs, with steps of five seconds. Each scenario goes into
+                 bench/results.json and docs/performance.md as soon as it has ended.
+  --resume       With --publish, leave out what was published from this commit
+  --plan         Measure nothing: say how long it would take
+  --report       Measure nothing: print every published figure
 
-Scenarios (default: all):
-${Object.entries(SCENARIOS)
-  .map(([name, { title }]) => `  ${name.padEnd(15)}${title}`)
-  .join('\n')}`;
+Groups and their scenarios (default: all):
+
+${[...new Set(Object.values(SCENARIOS).map(({ group }) => group))].map(describeGroup).join('\n')}`;
 
 function refuse(problem) {
   console.error(`error: ${problem} (see scripts/bench --help)`);
@@ -39,8 +49,8 @@ function positive(text, flag) {
 function parseCommandLine() {
   const typed = (type, names) => names.map((name) => [name, { type }]);
   const options = Object.fromEntries([
-    ...typed('string', ['mode', 'rate', 'users', 'seconds']),
-    ...typed('boolean', ['smoke', 'publish', 'report', 'help']),
+    ...typed('string', ['mode', 'rate', 'users', 'seconds', 'runs']),
+    ...typed('boolean', ['smoke', 'statements', 'publish', 'resume', 'plan', 'report', 'help']),
   ]);
   try {
     return parseArgs({ options, allowPositionals: true });
@@ -49,24 +59,32 @@ function parseCommandLine() {
   }
 }
 
+function scenariosNamed(word) {
+  if (namesIn(word).length) return namesIn(word);
+  return word in SCENARIOS ? [word] : refuse(`there is no scenario ${word}`);
+}
+
 function readOptions() {
   const { values, positionals } = parseCommandLine();
-  const unknown = positionals.find((name) => !(name in SCENARIOS));
-  if (unknown) refuse(`there is no scenario ${unknown}`);
-  if (values.publish && (values.rate || values.users || values.smoke)) {
-    refuse('--publish takes the standard rates and sizes only');
-  }
+  const changed = ['rate', 'users', 'seconds', 'runs', 'statements', 'smoke'].find((f) => values[f]);
+  if (values.publish && changed) refuse(`--publish cannot go with --${changed}`);
+
   const given = { ...(values.smoke && { rate: '20', users: '40', seconds: '0.5' }), ...values };
   const modes = given.mode?.split(',');
-  const badMode = modes?.find((mode) => ![...MODES, 'postgraphile', 'floor'].includes(mode));
+  const badMode = modes?.find((mode) => ![...MODES, 'postgraphile'].includes(mode));
   if (badMode) refuse(`there is no mode ${badMode}`);
+
+  const seconds = positive(given.seconds ?? 2, 'seconds');
   return {
     ...given,
     modes,
-    names: positionals.length ? positionals : Object.keys(SCENARIOS),
+    names: positionals.length ? positionals.flatMap(scenariosNamed) : Object.keys(SCENARIOS),
     rates: given.rate?.split(',').map((rate) => positive(rate, 'rate')),
     users: given.users && Math.ceil(positive(given.users, 'users')),
-    seconds: positive(given.seconds ?? 2, 'seconds'),
+    runs: Math.ceil(positive(given.runs ?? 1, 'runs')),
+    seconds,
+    stepSeconds: seconds,
+    ...(values.publish && PUBLISHED),
   };
 }
 
@@ -85,55 +103,96 @@ async function describeMachine(cluster) {
   );
 }
 
-async function measureAll(options) {
-  const cluster = await startPostgres();
-  const runs = {};
-  for (const name of options.names) {
-    for (const system of systemsFor(SCENARIOS[name], options.modes)) {
-      const startedAt = Date.now();
-      const run = await SCENARIOS[name]
-        .measure(system, { ...options, cluster })
-        .catch((error) => ({ error: error.message }));
-      runs[name] = { ...runs[name], [system]: run };
-      const seconds = ((Date.now() - startedAt) / 1000).toFixed(1);
-      console.error(`${name}, ${system}: ${seconds} s${run.error ? `\n${run.error}` : ''}`);
-    }
-  }
-  const machine = await describeMachine(cluster);
-  await cluster.crash();
-  return { machine, runs };
+const stored = () => JSON.parse(fs.readFileSync(RESULTS, 'utf8'));
+
+function currentCommit() {
+  const { stdout } = spawnSync('git', ['rev-parse', '--short', 'HEAD'], { cwd: ROOT });
+  return String(stdout ?? '').trim();
 }
 
-const stored = () =>
-  fs.existsSync(RESULTS) ? JSON.parse(fs.readFileSync(RESULTS, 'utf8')) : { runs: {} };
+/** Each `[scenario, system]` that is to be measured. */
+function plan({ names, modes, resume }) {
+  const [published, commit] = [stored().runs, currentCommit()];
+  const isDone = ([name, system]) =>
+    published[name]?.[system]?.every((run) => run.commit === commit && !run.error);
+  return names
+    .flatMap((name) => systemsFor(SCENARIOS[name], modes).map((system) => [name, system]))
+    .filter((job) => !(resume && isDone(job)));
+}
 
-function publish(fresh) {
-  const results = { ...fresh, runs: stored().runs };
-  for (const [name, runs] of Object.entries(fresh.runs)) {
-    results.runs[name] = { ...results.runs[name], ...runs };
+function expectedTime(jobs, { runs }) {
+  const seconds = runs * jobs.reduce((sum, [name]) => sum + SCENARIOS[name].takes, 0);
+  return seconds < 120 ? `${seconds} s` : `${(seconds / 60).toFixed(1)} min`;
+}
+
+async function measureRuns(name, system, options) {
+  const runs = [];
+  for (let run = 0; run < options.runs; run++) {
+    const measured = await SCENARIOS[name]
+      .measure(system, { ...options, run })
+      .catch((error) => ({ error: error.message }));
+    if (measured.error) console.error(measured.error);
+    runs.push({ commit: options.commit, ...measured });
   }
-  const rounded = (key, value) => (typeof value === 'number' ? +value.toPrecision(7) : value);
-  fs.writeFileSync(RESULTS, `${JSON.stringify(results, rounded, 1)}\n`);
-  fs.writeFileSync(PLOT, plot(results.runs));
+  await dropKeptDatabases();
+  return runs;
+}
 
-  const parts = { ...report(results), plot: '![p99 latency against write rate](performance.svg)' };
+function writePage(results) {
+  const parts = pageParts(results);
   const page = fs
     .readFileSync(PAGE, 'utf8')
     .replace(
       /<!-- (\w+) -->\n[^]*?<!-- \/\1 -->/g,
-      (whole, name) => `<!-- ${name} -->\n${parts[name]}\n<!-- /${name} -->`,
+      (whole, name) => `<!-- ${name} -->\n${parts[name] || 'Not measured yet.'}\n<!-- /${name} -->`,
     );
   fs.writeFileSync(PAGE, page);
+  fs.writeFileSync(PLOT, plot(results.runs));
+}
+
+function publish(machine, name, system, measured) {
+  const { runs } = stored();
+  runs[name] = { ...runs[name], [system]: measured };
+  const rounded = (key, value) => (typeof value === 'number' ? +value.toPrecision(5) : value);
+  fs.writeFileSync(RESULTS, `${JSON.stringify({ machine, runs }, rounded, 1)}\n`);
+  writePage(stored());
+}
+
+async function measureAll(jobs, options) {
+  const cluster = await startPostgres(options);
+  const [machine, commit] = [await describeMachine(cluster), currentCommit()];
+  const runs = {};
+  for (const [index, [name, system]] of jobs.entries()) {
+    const startedAt = Date.now();
+    const measured = await measureRuns(name, system, { ...options, cluster, commit });
+    runs[name] = { ...runs[name], [system]: measured };
+    if (options.publish) publish(machine, name, system, measured);
+
+    const seconds = ((Date.now() - startedAt) / 1000).toFixed(1);
+    const left = expectedTime(jobs.slice(index + 1), options);
+    console.error(`${name}, ${system}: ${seconds} s; about ${left} left`);
+  }
+  await cluster.crash();
+  return runs;
 }
 
 const options = readOptions();
 if (options.help) {
   console.log(HELP);
-  process.exit(0);
+} else if (options.report) {
+  console.log(everyFigure(stored().runs));
+  if (options.publish) writePage(stored());
+} else if (options.plan) {
+  const jobs = plan(options);
+  for (const group of new Set(jobs.map(([name]) => SCENARIOS[name].group))) {
+    const own = jobs.filter(([name]) => SCENARIOS[name].group === group);
+    console.log(`${group.padEnd(14)}${expectedTime(own, options)}`);
+  }
+  console.log(`${'in all'.padEnd(14)}${expectedTime(jobs, options)}`);
+} else {
+  const jobs = plan(options);
+  console.error(`This takes about ${expectedTime(jobs, options)} on two idle cores.`);
+  const runs = await measureAll(jobs, options);
+  console.log(everyFigure(runs));
+  process.exit(faults(runs).length ? 1 : 0);
 }
-if (options.report && !fs.existsSync(RESULTS)) refuse('no results have been published');
-const results = options.report ? stored() : await measureAll(options);
-console.log(Object.values(report(results)).filter(Boolean).join('\n\n'));
-if (options.publish) publish(results);
-// The peer falls far behind at the top of its ladder, which is no fault of the run.
-process.exit(faults(results.runs).some(({ system }) => system !== 'postgraphile') ? 1 : 0);

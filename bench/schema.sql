@@ -21,3 +21,10 @@ CREATE TABLE notes (LIKE items INCLUDING ALL);
 GRANT SELECT ON users, members, items, notes TO authenticated;
 GRANT INSERT ON items TO authenticated;
 GRANT USAGE ON SEQUENCE items_id_seq TO authenticated;
+
+-- The oracle: the rows that a SELECT gives to a signed-in user with these claims.
+CREATE FUNCTION answer_as(claims text, sql text, OUT answer json) LANGUAGE plpgsql
+SET jit = off AS $$ BEGIN
+    PERFORM set_config('role', 'authenticated', true), set_config('request.jwt.claims', claims, true);
+    EXECUTE format('SELECT coalesce(json_agg(answer.*), ''[]'') FROM (%s) answer', sql) INTO answer;
+END $$;

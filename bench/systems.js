@@ -5,16 +5,27 @@ import { fileURLToPath } from 'node:url';
 import * as support from '../tests/support/index.js';
 import { setupSql } from './workloads.js';
 
+export const MODES = ['trigger', 'wal'];
+
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
 
+const STATEMENT_TIMES = {
+  shared_preload_libraries: 'pg_stat_statements',
+  'pg_stat_statements.track_planning': 'on',
+};
+
 /** Durable, and otherwise close to the defaults. A run is too short to need a checkpoint. */
-export async function startPostgres() {
+export async function startPostgres({ statements }) {
   const cluster = await support.startCluster({
     fsync: 'on',
     full_page_writes: 'on',
     shared_buffers: '512MB',
     max_wal_size: '4GB',
+    // A parallel worker's CPU time ends with it, and would not be counted.
+    max_parallel_workers_per_gather: 0,
+    ...(statements && STATEMENT_TIMES),
   });
+  if (statements) await cluster.query('CREATE EXTENSION pg_stat_statements');
   const allowList = `SELECT FROM pg_settings WHERE name = 'output_plugin_libraries'`;
   if ((await cluster.query(allowList)).length > 0) {
     await cluster.query('ALTER SYSTEM SET output_plugin_libraries = pgoutput, wal2json');
@@ -23,18 +34,43 @@ export async function startPostgres() {
   return cluster;
 }
 
-/** Gives `work` a new database for `workload`, and drops it afterwards. */
-export async function withDatabase(cluster, workload, work) {
+async function newDatabase(cluster, workload) {
   const schema = fs.readFileSync(here('schema.sql'), 'utf8') + setupSql(workload);
   const db = await support.createDatabase({ cluster, schema });
+  const tables = await db.value(`SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
+    WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition`);
+  await db.query(`VACUUM ANALYZE ${tables}`);
+  return db;
+}
+
+async function dropDatabase(db) {
+  await db.close();
+  await support.eventually(() => db.cluster.query(`DROP DATABASE ${db.name} WITH (FORCE)`));
+}
+
+/** Gives `work` a new database for `workload`, and drops it afterwards. */
+export async function withDatabase(cluster, workload, work) {
+  const db = await newDatabase(cluster, workload);
   try {
-    await db.superuser('VACUUM ANALYZE users, members, items, notes');
     await db.superuser('CHECKPOINT');
     return await work(db);
   } finally {
-    await db.close();
-    await support.eventually(() => cluster.query(`DROP DATABASE ${db.name} WITH (FORCE)`));
+    await dropDatabase(db);
   }
+}
+
+const kept = new Map();
+
+/** A database that the runs of one scenario share, for workloads that write little. */
+export async function keptDatabase(cluster, workload) {
+  const key = setupSql(workload);
+  if (!kept.has(key)) kept.set(key, await newDatabase(cluster, workload));
+  return kept.get(key);
+}
+
+export async function dropKeptDatabases() {
+  for (const db of kept.values()) await dropDatabase(db);
+  kept.clear();
 }
 
 const SUBSCRIBE = {
@@ -105,12 +141,13 @@ async function startPeer(db) {
   return Object.assign(peer, { port, protocol: 'graphql', stop: () => peer.kill('SIGKILL') });
 }
 
-/** `system` is `trigger`, `wal` or `postgraphile`. */
+/** `system` is `trigger`, `wal` or `postgraphile`. A workload may have `settings` for Rowcast. */
 export async function withSystem(db, system, workload, work) {
+  const settings = { REALTIME_CDC: system, ROWCAST_TABLES: workload.tables };
   const startedAt = performance.now();
   const server = await (system === 'postgraphile'
     ? startPeer(db)
-    : support.startServer(db, { REALTIME_CDC: system, ROWCAST_TABLES: workload.tables }));
+    : support.startServer(db, { ...settings, ...workload.settings }));
   server.startMs = performance.now() - startedAt;
   try {
     if (system !== 'postgraphile') {

@@ -5,22 +5,22 @@
 import { user } from '../tests/support/index.js';
 
 const ROOM_SIZE = 20;
-const NEWEST = 'order=id.desc&limit=50';
+export const NEWEST = 'order=id.desc&limit=50';
 const OWN = 'owner_id = auth.uid()';
-const IN_ROOM =
+export const IN_ROOM =
   'EXISTS (SELECT FROM members m WHERE m.room_id = items.room_id AND m.user_id = auth.uid())';
 
-const roomsOf = (users) => Math.ceil(users / ROOM_SIZE);
-const newest = (where = 'true', table = 'items') =>
+export const roomsOf = (users) => Math.ceil(users / ROOM_SIZE);
+export const newest = (where = 'true', table = 'items') =>
   `SELECT * FROM ${table} WHERE ${where} ORDER BY id DESC LIMIT 50`;
-const policy = (using, table = 'items') => `
+export const policy = (using, table = 'items') => `
   ALTER TABLE ${table} ENABLE ROW LEVEL SECURITY;
   CREATE POLICY main ON ${table} USING (${using});`;
 const insert = (users, table = 'items') =>
   `INSERT INTO ${table} (stamp, owner_id, room_id)
    VALUES ($1, user_id($1 % ${users}), $1 % ${roomsOf(users)})`;
 
-const owner = (users) => ({
+export const owner = (users) => ({
   users,
   rows: 50 * users,
   setup: policy(OWN),
@@ -33,7 +33,7 @@ const owner = (users) => ({
 });
 
 /** Few rows, because the first read under some of these policies cannot use an index. */
-const shape = (setup, more) => (users) => ({
+const variant = (setup, more) => (users) => ({
   ...owner(users),
   rows: 5 * users,
   setup,
@@ -45,20 +45,33 @@ const withClaims = (claims) => (users) => ({
   claims: (n) => ({ ...user(n), ...claims(n % roomsOf(users)) }),
 });
 
-/** `rates` are tried in turn, and `peerRates` for PostGraphile. `target` is writes/s and p99 in ms. */
+export const rooms = (users) => ({
+  ...owner(users),
+  ...byRoom(users),
+  setup: policy(IN_ROOM),
+  query: (n) => `items?room_id=eq.${n % roomsOf(users)}&${NEWEST}`,
+  condition: (n) => `{roomId: ${n % roomsOf(users)}}`,
+  oracle: (n) => newest(`room_id = ${n % roomsOf(users)}`),
+});
+
+/** A ladder starts with `rates`, or PostGraphile's with `peerRates`. A target is a rate and its p99. */
 export const HEADLINE = {
   owner: {
     title: 'OWNER',
-    rates: [1000, 2500, 5000, 7500],
-    peerRates: [1, 5, 20],
-    target: [5000, 50],
+    rates: [5000, 10_000],
+    peerRates: [1],
+    targets: [
+      [5000, 50],
+      [10_000, 50],
+    ],
     define: owner,
   },
   'owner-filter': {
     title: 'OWNER, with an owner filter',
-    rates: [1000, 2500, 5000, 7500],
-    peerRates: [100, 250, 500, 750, 1000],
-    target: [5000, 50],
+    modes: ['trigger'],
+    rates: [1000, 5000],
+    peerRates: [250],
+    targets: [[1000, 25]],
     define: (users) => ({
       ...owner(users),
       query: (n) => `items?owner_id=eq.${user(n).sub}&${NEWEST}`,
@@ -67,23 +80,20 @@ export const HEADLINE = {
   },
   rooms: {
     title: 'ROOMS',
-    rates: [500, 1000, 2000, 4000],
-    peerRates: [10, 20, 40, 80],
-    target: [2000, 100],
-    define: (users) => ({
-      ...owner(users),
-      ...byRoom(users),
-      setup: policy(IN_ROOM),
-      query: (n) => `items?room_id=eq.${n % roomsOf(users)}&${NEWEST}`,
-      condition: (n) => `{roomId: ${n % roomsOf(users)}}`,
-      oracle: (n) => newest(`room_id = ${n % roomsOf(users)}`),
-    }),
+    rates: [2000, 5000],
+    peerRates: [20],
+    targets: [
+      [2000, 100],
+      [5000, 100],
+    ],
+    define: rooms,
   },
   broadcast: {
     title: 'BROADCAST',
-    rates: [100, 500, 1000, 2000],
-    peerRates: [1, 5, 20],
-    target: [1000, 100],
+    modes: ['trigger'],
+    rates: [1000, 4000],
+    peerRates: [1],
+    targets: [[1000, 100]],
     define: (users) => ({ ...owner(users), setup: '', stride: () => 1 }),
   },
 };
@@ -114,32 +124,32 @@ function manyTables(users) {
 export const VARIANTS = {
   'policy-select': {
     title: 'Policy `(select auth.uid()) = owner_id`',
-    define: shape(policy('(SELECT auth.uid()) = owner_id')),
+    define: variant(policy('(SELECT auth.uid()) = owner_id')),
   },
   'policy-claim': {
     title: 'Policy on a nested claim; 20 see each write',
-    define: shape(
+    define: variant(
       policy(`room_id = (auth.jwt() -> 'app_metadata' ->> 'org')::int`),
       withClaims((org) => ({ app_metadata: { org } })),
     ),
   },
   'policy-any': {
     title: 'Policy `= ANY` of a claim; 20 see each write',
-    define: shape(
+    define: variant(
       policy(`room_id = ANY (ARRAY(SELECT jsonb_array_elements_text(auth.jwt() -> 'rooms')::int))`),
       withClaims((room) => ({ rooms: [room, -1] })),
     ),
   },
   'policy-in': {
     title: 'Policy `IN` a subquery; 20 see each write',
-    define: shape(
+    define: variant(
       policy('room_id IN (SELECT room_id FROM members WHERE user_id = auth.uid())'),
       byRoom,
     ),
   },
   'policy-helper': {
     title: 'Policy `IN` a SECURITY DEFINER helper; 20 see each write',
-    define: shape(
+    define: variant(
       `CREATE FUNCTION my_rooms() RETURNS SETOF int LANGUAGE sql STABLE SECURITY DEFINER
        AS $$ SELECT room_id FROM members WHERE user_id = auth.uid() $$;
        ${policy('room_id IN (SELECT my_rooms())')}`,
@@ -148,7 +158,7 @@ export const VARIANTS = {
   },
   'policy-or': {
     title: 'Policies for owner, public or staff, and a restrictive one',
-    define: shape(
+    define: variant(
       `${policy('owner_id = (SELECT auth.uid()) OR is_public')}
        CREATE POLICY staff ON items USING ((SELECT auth.jwt() ->> 'staff') = 'true');
        CREATE POLICY sane ON items AS RESTRICTIVE USING (room_id >= 0);`,
@@ -160,8 +170,9 @@ export const VARIANTS = {
   },
   unroutable: {
     title: 'A policy that cannot be routed',
-    rates: [200, 500],
-    define: shape(policy('owner_id::text LIKE (SELECT auth.uid()::text)'), () => ({ rows: 0 })),
+    rate: 500,
+    targets: [['CPU per user per write, µs', '≤', 2.7]],
+    define: variant(policy('owner_id::text LIKE (SELECT auth.uid()::text)'), () => ({ rows: 0 })),
   },
   updates: {
     title: 'Updates',
@@ -184,8 +195,8 @@ export const VARIANTS = {
   },
   wide: {
     title: 'Rows of 20 KB',
-    rates: [500],
-    define: shape(`${policy(OWN)}
+    rate: 500,
+    define: variant(`${policy(OWN)}
       ALTER TABLE items ALTER body SET STORAGE EXTERNAL, ALTER body SET DEFAULT repeat('x', 20000);`),
   },
   'long-result': {
@@ -232,7 +243,7 @@ export const VARIANTS = {
   },
   membership: {
     title: 'A membership is added',
-    rates: [200],
+    rate: 200,
     // Write n lets one user into a room of one row, which is stamped n and newer than the last.
     define: (users) => ({
       ...owner(users),

@@ -1,11 +1,11 @@
 // Clients in numbers that are too large for the tests. Each scenario gives named figures.
 import fs from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
-import { keepDoing, sleep, until, user } from '../tests/support/index.js';
-import { Client, caughtUp, deserted, times } from './client.js';
-import { residentKb, step, warmUp, withStage } from './measure.js';
-import { withDatabase, withSystem } from './systems.js';
-import { HEADLINE, VARIANTS } from './workloads.js';
+import { keepDoing, sleep, until, user } from '../../tests/support/index.js';
+import { Client, caughtUp, deserted, times } from '../client.js';
+import { residentKb, step, warmUp, withStage } from '../measure.js';
+import { withDatabase, withSystem } from '../systems.js';
+import { HEADLINE, VARIANTS } from '../workloads.js';
 
 const residentMb = (server, field) => residentKb(server.pid, field) / 1024;
 const fewRowsEach = (users) => ({ ...HEADLINE.owner.define(users), rows: 5 * users });
@@ -110,7 +110,7 @@ function neverRead(system, { cluster, smoke, rates: [rate] = [500], users = 1000
   const workload = { ...plain, tables: 'items, notes', setup: `${plain.setup} ${note}` };
   return withStage(cluster, system, workload, async (stage) => {
     const beforeMb = residentMb(stage.server);
-    const { alone, beside } = await delaysBesideStalled(stage, { rate, seconds: smoke ? 0.5 : 8 });
+    const { alone, beside } = await delaysBesideStalled(stage, { rate, seconds: smoke ? 0.5 : 6 });
     await overfillQueues(stage, smoke ? 1000 : 2 ** 20);
     return {
       figures: {
@@ -150,7 +150,7 @@ function cycles(system, { cluster, smoke }) {
   return withServer(cluster, system, workload, async (server) => {
     await runCycles(server, workload, smoke ? 100 : 2000);
     const before = await usageAtRest(server);
-    await runCycles(server, workload, smoke ? 200 : 100_000);
+    await runCycles(server, workload, smoke ? 200 : 20_000);
     const after = await usageAtRest(server);
     return {
       figures: {
@@ -188,11 +188,9 @@ async function manyTeams(system, { cluster, seconds, smoke }) {
   };
 }
 
-const scenario = (title, measure) => ({ title, systems: ['trigger'], measure });
-
-export const CROWDS = {
-  reconnect: scenario('10,000 clients reconnect at once', reconnect),
-  'never-read': scenario('100 clients never read', neverRead),
-  cycles: scenario('100,000 cycles of connect, subscribe and reset', cycles),
-  teams: scenario('A user belongs to 20,000 teams', manyTeams),
+export default {
+  reconnect: { title: '10,000 clients reconnect at once', takes: 9, measure: reconnect },
+  'never-read': { title: '100 clients never read', takes: 18, measure: neverRead },
+  cycles: { title: '20,000 cycles of connect, subscribe and reset', takes: 9, measure: cycles },
+  teams: { title: 'A user belongs to 20,000 teams', takes: 7, measure: manyTeams },
 };

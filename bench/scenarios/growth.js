@@ -1,12 +1,12 @@
 // The server's CPU time and peak memory for a job of a usual size, and for ten times that.
 import assert from 'node:assert/strict';
-import { signToken, user } from '../tests/support/index.js';
-import { Client, caughtUp, deserted, times } from './client.js';
-import { residentKb, stopwatch } from './measure.js';
-import { withDatabase, withSystem } from './systems.js';
-import { HEADLINE } from './workloads.js';
+import { signToken, user } from '../../tests/support/index.js';
+import { Client, caughtUp, deserted, times } from '../client.js';
+import { residentKb, stopwatch } from '../measure.js';
+import { withDatabase, withSystem } from '../systems.js';
+import { HEADLINE } from '../workloads.js';
 
-const TURNS = 5;
+const TURNS = 3;
 const USERS = 5000;
 const COLUMNS = 1000;
 const me = user(0);
@@ -166,14 +166,22 @@ function measureSize(db, system, dimension, size, turns) {
   });
 }
 
-export function growth(system, { cluster, smoke }) {
+/** Less than this is lost among the pages that the allocator had spare. */
+const LEAST_KB = 512;
+
+function growth(system, { cluster, smoke }) {
   return withDatabase(cluster, workload, async (db) => {
-    const dimensions = {};
+    const [dimensions, figures] = [{}, {}];
     for (const [name, dimension] of Object.entries(DIMENSIONS)) {
       const usual = smoke ? 2 : dimension.usual;
       const measure = (size) => measureSize(db, system, dimension, size, smoke ? 1 : TURNS);
-      dimensions[name] = [await measure(usual), await measure(10 * usual)];
+      const [small, large] = [await measure(usual), await measure(10 * usual)];
+      dimensions[name] = [small, large];
+      figures[`${name}: CPU ratio`] = large.cpuMs / small.cpuMs;
+      figures[`${name}: memory ratio`] = large.kb / Math.max(small.kb, LEAST_KB);
     }
-    return { dimensions };
+    return { dimensions, figures };
   });
 }
+
+export default { growth: { title: 'Jobs at ten times their usual size', takes: 15, measure: growth } };
