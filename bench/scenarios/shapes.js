@@ -112,7 +112,7 @@ export default {
   'unread-embedded': shape({
     title: 'An update of a column that nothing reads, in an embedded table',
     target: 3,
-    users: 20,
+    users: 50,
     define: (users) => ({
       ...withAuthors(users),
       write: 'UPDATE users SET last_seen = now() WHERE id = user_id($1 % 4)',
@@ -123,19 +123,25 @@ export default {
     target: 3,
     users: 200,
     define: (users) => ({
-      ...rooms(users),
+      ...owner(users),
+      seed: `INSERT INTO items (owner_id, room_id) SELECT user_id(0), n % 100
+             FROM generate_series(1, 10000) n`,
       setup: `
-        CREATE TABLE rooms (id int PRIMARY KEY, is_open boolean DEFAULT false, visits int DEFAULT 0);
-        INSERT INTO rooms SELECT generate_series(0, ${roomsOf(users) - 1});
+        CREATE TABLE rooms (id int PRIMARY KEY, archived boolean DEFAULT false, visits int DEFAULT 0);
+        INSERT INTO rooms SELECT generate_series(0, 99);
+        UPDATE members SET room_id = 0;
         GRANT SELECT ON rooms TO authenticated;
-        ${policy(`${IN_ROOM} OR EXISTS (SELECT FROM rooms r WHERE r.id = room_id AND r.is_open)`)}`,
-      write: `UPDATE rooms SET visits = visits + 1 WHERE id = $1 % ${roomsOf(users)}`,
+        ${policy(`EXISTS (SELECT FROM rooms r JOIN members m ON m.room_id = r.id
+                          WHERE r.id = items.room_id AND NOT r.archived AND m.user_id = auth.uid())`)}`,
+      write: 'UPDATE rooms SET visits = visits + 1 WHERE id = 0',
+      query: () => `items?room_id=eq.0&${NEWEST}`,
+      oracle: () => newest('room_id = 0'),
     }),
   }),
   'parent-renamed': shape({
     title: 'An embedded parent with 5,000 children is renamed',
     target: 6,
-    users: 4,
+    users: 20,
     define: (users) => ({
       ...withAuthors(users),
       write: `UPDATE users SET name = 'name ' || $1 WHERE id = user_id($1 % 4)`,
@@ -173,6 +179,7 @@ export default {
     users: 200,
     define: (users) => ({
       ...rooms(users),
+      rows: 10 * users,
       setup: `${policy(IN_ROOM)}
         CREATE VIEW signed_items WITH (security_invoker) AS
         SELECT items.*, users.name FROM items JOIN users ON users.id = owner_id;
