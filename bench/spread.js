@@ -15,3 +15,7 @@ export function describe({ median, low, high }) {
   const [from, to] = [low, high].map(figure);
   return from === to ? from : `${figure(median)} (${from}–${to})`;
 }
+
+/** Null if there are no samples. */
+export const percentile = (samples, share) =>
+  samples.toSorted((a, b) => a - b)[Math.floor(share * samples.length)] ?? null;

@@ -141,9 +141,13 @@ async function startPeer(db) {
   return Object.assign(peer, { port, protocol: 'graphql', stop: () => peer.kill('SIGKILL') });
 }
 
-/** `system` is `trigger`, `wal` or `postgraphile`. A workload may have `settings` for Rowcast. */
+/** `system` is `trigger`, `wal` or `postgraphile`. A workload may have `settings` and a `databasePort`. */
 export async function withSystem(db, system, workload, work) {
-  const settings = { REALTIME_CDC: system, ROWCAST_TABLES: workload.tables };
+  const settings = {
+    DATABASE_URL: db.urlFor({ port: workload.databasePort }),
+    REALTIME_CDC: system,
+    ROWCAST_TABLES: workload.tables,
+  };
   const startedAt = performance.now();
   const server = await (system === 'postgraphile'
     ? startPeer(db)

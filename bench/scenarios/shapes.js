@@ -17,11 +17,11 @@ const sharedBy = (title, using, claims = user) =>
     }),
   });
 
-/** One room, in which four authors have written 5,000 items each. */
+/** One room, in which four authors have written 9,000 items each. */
 const withAuthors = (users) => ({
   ...owner(users),
   seed: `INSERT INTO items (owner_id, room_id)
-         SELECT user_id(n % least(4, ${users})), 0 FROM generate_series(1, 20000) n`,
+         SELECT user_id(n % least(4, ${users})), 0 FROM generate_series(1, 36000) n`,
   setup: `${policy(IN_ROOM)}
     UPDATE members SET room_id = 0;
     ALTER TABLE users ADD last_seen timestamptz;
@@ -139,7 +139,7 @@ export default {
     }),
   }),
   'parent-renamed': shape({
-    title: 'An embedded parent with 5,000 children is renamed',
+    title: 'An embedded parent with 9,000 children is renamed',
     target: 6,
     users: 20,
     define: (users) => ({
