@@ -43,6 +43,8 @@
     X(TOO_DEEP, "too_deep", 400, false, "The query is nested past the limit.")                    \
     X(TOO_MANY_SUBSCRIPTIONS, "too_many_subscriptions", 429, false,                               \
       "The socket is at its limit of subscriptions.")                                             \
+    X(TOO_MANY_ROOMS, "too_many_rooms", 429, false, "The socket is at its limit of rooms.")       \
+    X(PRESENCE_FULL, "presence_full", 429, true, "The room's presence is at its limit.")          \
     X(TOO_MANY_CONNECTIONS, "too_many_connections", 503, true,                                    \
       "The server is at its limit of connections.")                                               \
     X(SERVER_FULL, "server_full", 503, true, "The server is at its limit of memory for results.") \

@@ -5,31 +5,37 @@
 #include "base/error.h"
 
 /* X(NAME, Prometheus name, type, help) */
-#define METRICS(X)                                                                           \
-    X(CONNECTIONS, "connections", "gauge", "Open client connections.")                       \
-    X(SUBSCRIPTIONS, "subscriptions", "gauge", "Open subscriptions.")                        \
-    X(VIEWS, "views", "gauge", "Distinct pairs of identity and query.")                      \
-    X(VIEWS_BEHIND, "views_behind", "gauge", "Views that wait for a read.")                  \
-    X(RESULT_BYTES, "result_bytes", "gauge", "Memory that the views hold.")                  \
-    X(ROUNDS, "rounds_total", "counter", "Rounds run.")                                      \
-    X(CHANGES, "changes_total", "counter",                                                   \
-      "Changed keys and whole-table changes that rounds took.")                              \
-    X(KEYED_READS, "keyed_reads_total", "counter", "Reads of changed keys as a subscriber.") \
-    X(FULL_READS, "full_reads_total", "counter", "Reads of a whole result as a subscriber.") \
-    X(MESSAGES_SENT, "messages_sent_total", "counter", "Websocket messages sent.")           \
-    X(QUEUED_BYTES, "queued_bytes", "gauge", "Bytes that wait for clients to read them.")    \
-    X(REST_REQUESTS, "rest_requests_total", "counter", "REST requests.")                     \
-    X(POOL_CONNECTIONS, "pool_connections", "gauge", "Database connections in the pool.")    \
-    X(POOL_WAITERS, "pool_waiters", "gauge", "Jobs that wait for a database connection.")    \
-    X(CAPTURE_LIVE, "capture_live", "gauge", "1 while changes are known to flow.")           \
-    X(CAPTURE_LAG_US, "capture_lag_microseconds", "gauge",                                   \
-      "How long the latest watermark took to come back.")                                    \
-    X(CAPTURE_PENDING_BYTES, "capture_pending_bytes", "gauge",                               \
-      "Captured keys that wait for a round.")                                                \
-    X(CAPTURE_GAPS, "capture_gaps_total", "counter",                                         \
-      "Times that capture was lost and everything was read again.")                          \
-    X(SPILLED_BATCHES, "spilled_batches_total", "counter",                                   \
-      "Batches of keys that came through the side table.")                                   \
+#define METRICS(X)                                                                                 \
+    X(CONNECTIONS, "connections", "gauge", "Open client connections.")                             \
+    X(SUBSCRIPTIONS, "subscriptions", "gauge", "Open subscriptions.")                              \
+    X(VIEWS, "views", "gauge", "Distinct pairs of identity and query.")                            \
+    X(VIEWS_BEHIND, "views_behind", "gauge", "Views that wait for a read.")                        \
+    X(RESULT_BYTES, "result_bytes", "gauge", "Memory that the views hold.")                        \
+    X(ROUNDS, "rounds_total", "counter", "Rounds run.")                                            \
+    X(CHANGES, "changes_total", "counter",                                                         \
+      "Changed keys and whole-table changes that rounds took.")                                    \
+    X(KEYED_READS, "keyed_reads_total", "counter", "Reads of changed keys as a subscriber.")       \
+    X(FULL_READS, "full_reads_total", "counter", "Reads of a whole result as a subscriber.")       \
+    X(MESSAGES_SENT, "messages_sent_total", "counter", "Websocket messages sent.")                 \
+    X(QUEUED_BYTES, "queued_bytes", "gauge", "Bytes that wait for clients to read them.")          \
+    X(REST_REQUESTS, "rest_requests_total", "counter", "REST requests.")                           \
+    X(ROOMS, "rooms", "gauge", "Rooms that have members on this instance.")                        \
+    X(ROOM_MEMBERS, "room_members", "gauge", "Their members, and those who are joining.")          \
+    X(BROADCASTS, "broadcasts_total", "counter", "Broadcasts taken from clients and from SQL.")    \
+    X(ROOM_GAPS, "room_gaps_total", "counter", "Times that a room may have missed broadcasts.")    \
+    X(LINKED_INSTANCES, "linked_instances", "gauge", "Other instances that rooms reach.")          \
+    X(CLUSTER_SENT_BYTES, "cluster_sent_bytes_total", "counter", "Bytes sent to other instances.") \
+    X(POOL_CONNECTIONS, "pool_connections", "gauge", "Database connections in the pool.")          \
+    X(POOL_WAITERS, "pool_waiters", "gauge", "Jobs that wait for a database connection.")          \
+    X(CAPTURE_LIVE, "capture_live", "gauge", "1 while changes are known to flow.")                 \
+    X(CAPTURE_LAG_US, "capture_lag_microseconds", "gauge",                                         \
+      "How long the latest watermark took to come back.")                                          \
+    X(CAPTURE_PENDING_BYTES, "capture_pending_bytes", "gauge",                                     \
+      "Captured keys that wait for a round.")                                                      \
+    X(CAPTURE_GAPS, "capture_gaps_total", "counter",                                               \
+      "Times that capture was lost and everything was read again.")                                \
+    X(SPILLED_BATCHES, "spilled_batches_total", "counter",                                         \
+      "Batches of keys that came through the side table.")                                         \
     X(ECHOES, "echoes_total", "counter", "Keys of API writes that capture reported a second time.")
 
 enum metric {

@@ -11,6 +11,8 @@
 
 enum cdc_setting { CDC_AUTO, CDC_TRIGGER, CDC_WAL, CDC_OFF };
 
+enum channels_setting { CHANNELS_OFF, CHANNELS_PRIVATE, CHANNELS_ALL };
+
 struct text_list {
     const char **items;
     size_t count;
@@ -84,6 +86,14 @@ struct settings {
     long auth_timeout_ms;
     long query_timeout_ms;
 
+    enum channels_setting channels;
+    long max_rooms;
+    long max_broadcast_bytes;
+    long max_broadcast_rate;
+    long max_presence_bytes;
+    long max_presence_entries;
+    long broadcast_max_age_ms;
+
     struct table_patterns journal;
     long journal_max_age_ms;
     long journal_max_bytes;
@@ -94,6 +104,7 @@ struct settings {
     const char *kafka_properties;
     const char *target_password;
 
+    const char *nats_url;
     const char *nats_user;
     const char *nats_password;
     const char *nats_token;

@@ -15,8 +15,8 @@ const struct setting setting_table[] = {
     {"REALTIME_CDC", FIELD(CHOICE, cdc), CHOICES("auto", "trigger", "wal", "off"),
      .fallback = "auto", .help = "How changes are captured: `auto`, `trigger`, `wal` or `off`."},
     {"ROWCAST_TABLES", FIELD(TABLES, tables), .example = "todos, app.messages, public.*",
-     .help = "Required. The tables that clients may query. A wildcard matches only tables with "
-             "row-level security enabled."},
+     .help = "Required unless channels are on. The tables that clients may query. A wildcard "
+             "matches only tables with row-level security enabled."},
     {"ROWCAST_POOL_SIZE", FIELD(COUNT, pool_size), .fallback = "10",
      .help = "Most database connections for reads and writes."},
 
@@ -94,6 +94,24 @@ const struct setting setting_table[] = {
     {"ROWCAST_QUERY_TIMEOUT", FIELD(DURATION, query_timeout_ms), .fallback = "5s",
      .help = "How long one statement may run for a client."},
 
+    {"ROWCAST_CHANNELS", FIELD(CHOICE, channels), .section = "Channels",
+     CHOICES("off", "private", "all"), .fallback = "off",
+     .help = "Broadcast and presence: `off`, `private` for the rooms that policies allow, or `all` "
+             "for public rooms too."},
+    {"ROWCAST_MAX_ROOMS", FIELD(COUNT, max_rooms), .fallback = "500",
+     .help = "Most rooms that one socket may be in."},
+    {"ROWCAST_MAX_BROADCAST_BYTES", FIELD(BYTES, max_broadcast_bytes), .fallback = "512KB",
+     .help = "Largest payload of a broadcast."},
+    {"ROWCAST_MAX_BROADCAST_RATE", FIELD(COUNT, max_broadcast_rate), .fallback = "2000",
+     .help = "Most broadcasts and presence updates a second from one member of a room, or from "
+             "one user over HTTP."},
+    {"ROWCAST_MAX_PRESENCE_BYTES", FIELD(BYTES, max_presence_bytes), .fallback = "16KB",
+     .help = "Largest state that a member may track."},
+    {"ROWCAST_MAX_PRESENCE_ENTRIES", FIELD(COUNT, max_presence_entries), .fallback = "10000",
+     .help = "Most entries in one room's presence."},
+    {"ROWCAST_BROADCAST_MAX_AGE", FIELD(DURATION, broadcast_max_age_ms), .fallback = "3d",
+     .help = "How long messages from SQL are kept for replay."},
+
     {"ROWCAST_JOURNAL", FIELD(TABLES, journal), .section = "Journal",
      CHOICES("id", "before", "after", "full", "off"), .example = "orders=full, todos=id",
      .off_word = "none",
@@ -122,7 +140,10 @@ const struct setting setting_table[] = {
     {"ROWCAST_TARGET_PASSWORD", FIELD(PASSWORD, target_password), .example = "${TARGET_PASSWORD:-}",
      .help = "Password for the database that `feed --to` names."},
 
-    {"ROWCAST_NATS_USER", FIELD(TEXT, nats_user), .section = "NATS", .example = "rowcast",
+    {"ROWCAST_NATS_URL", FIELD(PASSWORD, nats_url), .section = "NATS",
+     .example = "nats://localhost:4222",
+     .help = "Carries broadcast and presence between instances. Unset, PostgreSQL does."},
+    {"ROWCAST_NATS_USER", FIELD(TEXT, nats_user), .example = "rowcast",
      .help = "User name for NATS."},
     {"ROWCAST_NATS_PASSWORD", FIELD(PASSWORD, nats_password), .example = "${NATS_PASSWORD:-}",
      .help = "That user's password."},

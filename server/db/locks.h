@@ -9,6 +9,7 @@
 #define LOCK_NOTIFYING "1919907683, 2"     /* tried by writers, to tell whether they contend */
 #define LOCK_PRUNING "1919907683, 3"       /* the side table */
 #define LOCK_LISTENING "1919907683, 4"     /* shared by the instances that triggers announce to */
+#define LOCK_MESSAGES "1919907683, 5"      /* deleting old messages to rooms */
 #define LOCK_JOURNAL_TRIM "1919907683, 10" /* the journal's retention */
 
 /* First numbers, of which the second names the holder. */

@@ -27,7 +27,13 @@ enum {
     BYTES_PER_EXTRA_MESSAGE = 4096,
 };
 
-enum close_code { GOING_AWAY = 1001, POLICY_VIOLATION = 1008, TOO_BIG = 1009, TRY_LATER = 1013 };
+enum close_code {
+    GOING_AWAY = 1001,
+    POLICY_VIOLATION = 1008,
+    TOO_BIG = 1009,
+    RESTART = 1012,
+    TRY_LATER = 1013
+};
 
 static const double THROTTLE_SECONDS = 0.05;
 
@@ -114,6 +120,12 @@ void socket_refuse(struct socket *socket, const struct error *err)
     enum close_code code = err->code == ERR_TOO_SLOW ? TRY_LATER : POLICY_VIOLATION;
     begin_closing(socket, err->code == ERR_MESSAGE_TOO_LARGE ? TOO_BIG : code,
                   error_kinds[err->code].name);
+}
+
+void socket_restart(struct socket *socket, const char *reason)
+{
+    if (socket_is_open(socket))
+        begin_closing(socket, RESTART, reason);
 }
 
 /* Lets go of everything but the queued output. */
@@ -206,6 +218,13 @@ void socket_send_binary(struct socket *socket)
 void socket_send_shared(struct socket *socket, size_t at, struct shared_bytes shared)
 {
     send_composed(socket, &(struct outgoing_message){.shared = shared, .shared_at = at});
+}
+
+void socket_send_after(struct socket *socket, struct shared_bytes shared, bool binary)
+{
+    send_composed(socket, &(struct outgoing_message){.shared = shared,
+                                                     .shared_at = socket->server->message.len,
+                                                     .binary = binary});
 }
 
 static void note_alive(struct websocket *websocket)
@@ -422,7 +441,8 @@ static void drain(struct connection *connection)
 {
     struct socket *socket = CONTAINER_OF(connection, struct socket, base);
     if (socket_is_open(socket))
-        begin_closing(socket, GOING_AWAY, "the server is stopping");
+        begin_closing(socket, socket->protocol->needs_restart_code ? RESTART : GOING_AWAY,
+                      "the server is stopping");
 }
 
 static void socket_free(struct connection *connection)

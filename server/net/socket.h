@@ -25,6 +25,8 @@ struct socket_protocol {
     /* The socket is about to be closed over `err`: tell the client. It must not call the engine. */
     void (*refusing)(void *state, const struct error *err);
     void (*closed)(void *state);
+    /* Its clients connect again only after close code 1012, so a server that stops sends that. */
+    bool needs_restart_code;
 };
 
 /* The websockets of one HTTP server. */
@@ -56,6 +58,12 @@ void socket_send_binary(struct socket *socket);
 
 /* Sends the message as text, with `shared` put in at byte `at`. Takes the reference in `shared`. */
 void socket_send_shared(struct socket *socket, size_t at, struct shared_bytes shared);
+
+/* The same with `shared` at the end, as text or binary. */
+void socket_send_after(struct socket *socket, struct shared_bytes shared, bool binary);
+
+/* Closes it with code 1012, which tells the client to connect again. `reason` is a constant. */
+void socket_restart(struct socket *socket, const char *reason);
 
 /* Closes the socket over `err`, once what is queued has been written. `closed` comes later. */
 void socket_refuse(struct socket *socket, const struct error *err);

@@ -1,0 +1,395 @@
+#include "channels/member.h"
+
+#include "base/metrics.h"
+#include "channels/rate.h"
+#include "channels/state.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <math.h>
+#include <utlist.h>
+
+/* Every newcomer gets all of a room's presence in one message. */
+enum { MAX_ROOM_PRESENCE_BYTES = 16 * 1024 * 1024 };
+
+/* An instance that is heard but does not answer holds a join up for this long. */
+static const double ANNOUNCING_SECONDS = 3;
+/* The year 9999, which PostgreSQL can still compare with. */
+static const double MAX_SINCE_MS = 253402300799000;
+
+/* It goes through them in this order, and can end in any. */
+enum member_state { ASKING_POLICIES, ANNOUNCING, POLLING, JOINED, ENDED };
+
+struct member {
+    struct receiver receiver;
+    struct channels *channels;
+    const struct member_events *events;
+    enum member_state state;
+    struct member_options options; /* with texts of its own */
+    struct room *room;             /* from ANNOUNCING on */
+
+    char *sub;
+    struct permission *permission;
+    /*
+     * A new identity counts once its permission has answered. One that comes meanwhile waits its
+     * turn, or a client could keep its old rights by changing tokens faster than answers come.
+     */
+    struct permission *next_permission;
+    struct identity *waiting_identity;
+    unsigned rights;
+    struct rate rate;
+    uint64_t presence_number; /* 0 while it is not tracked */
+
+    ev_tstamp announced_at;
+    struct member *prev, *next; /* while ANNOUNCING */
+    struct store_wait *poll;
+};
+
+/* Presence */
+
+static struct presence_id presence_id_of(const struct member *member)
+{
+    return (struct presence_id){cluster_instance(member->channels->cluster),
+                                member->presence_number};
+}
+
+static const struct presence_entry *own_entry(const struct member *member)
+{
+    return member->presence_number ? presence_find(&member->room->presence, presence_id_of(member))
+                                   : NULL;
+}
+
+static void put_entry(struct member *member, const char *state)
+{
+    uint64_t version = ++member->channels->presence_versions;
+    if (!member->presence_number)
+        member->presence_number = version;
+    struct presence_entry entry = {presence_id_of(member), version, member->options.presence_key,
+                                   member->sub, state};
+
+    /* In this order, since `state` may be that of the version which this one replaces. */
+    cluster_track(member->channels->cluster, member->room, &entry);
+    presence_put(&member->room->presence, &entry);
+    room_presence_changed(member->room);
+}
+
+void member_untrack(struct member *member)
+{
+    if (!member->presence_number)
+        return;
+    cluster_untrack(member->channels->cluster, member->room, presence_id_of(member));
+    presence_remove(&member->room->presence, presence_id_of(member));
+    room_presence_changed(member->room);
+    member->presence_number = 0;
+}
+
+/* Sending */
+
+static bool check_sender(struct member *member, enum right right, size_t bytes, struct error *err)
+{
+    if (member->state != JOINED)
+        return error_set(err, ERR_BAD_MESSAGE, "wait for the answer to the join",
+                         "the room has not been joined");
+    if (!(member->rights & right))
+        return error_set(err, ERR_PERMISSION_DENIED,
+                         "it takes an INSERT policy on realtime.messages that allows it",
+                         "this user may not send %s to room %s",
+                         right == WRITE_PRESENCE ? "presence" : "broadcasts",
+                         member->options.room.topic);
+    return rate_take(&member->rate, member->channels->settings, bytes,
+                     ev_now(member->channels->loop), err);
+}
+
+bool member_send(struct member *member, struct broadcast broadcast, struct error *err)
+{
+    if (!channels_check_size(member->channels, &broadcast, err) ||
+        !check_sender(member, WRITE_BROADCASTS, broadcast.body.len, err))
+        return false;
+
+    broadcast.sub = member->sub;
+    metric_add(METRIC_BROADCASTS, 1);
+    room_broadcast(member->room, &broadcast, member->options.hears_self ? NULL : &member->receiver);
+    cluster_broadcast(member->channels->cluster, member->room->key, &broadcast);
+    return true;
+}
+
+static bool check_presence_size(const struct member *member, size_t bytes, struct error *err)
+{
+    const struct settings *settings = member->channels->settings;
+    const struct presence *presence = &member->room->presence;
+    const struct presence_entry *entry = own_entry(member);
+    size_t old_bytes = entry ? strlen(entry->state) : 0;
+
+    if (bytes > (size_t)settings->max_presence_bytes)
+        return error_set(
+            err, ERR_MESSAGE_TOO_LARGE, "track less, or raise ROWCAST_MAX_PRESENCE_BYTES",
+            "a presence state may have at most %ld bytes", settings->max_presence_bytes);
+    if (!entry && presence->count >= (size_t)settings->max_presence_entries)
+        return error_set(
+            err, ERR_PRESENCE_FULL, "use smaller rooms, or raise ROWCAST_MAX_PRESENCE_ENTRIES",
+            "the room's presence is at its limit of %ld entries", settings->max_presence_entries);
+    return bytes <= old_bytes || presence->bytes - old_bytes + bytes <= MAX_ROOM_PRESENCE_BYTES ||
+           error_set(err, ERR_PRESENCE_FULL, "track less, or use smaller rooms",
+                     "the room's presence is at its limit of %d bytes", MAX_ROOM_PRESENCE_BYTES);
+}
+
+bool member_track(struct member *member, struct json_span state, struct error *err)
+{
+    if (!check_sender(member, WRITE_PRESENCE, state.len, err) ||
+        !check_presence_size(member, state.len, err))
+        return false;
+
+    const struct presence_entry *entry = own_entry(member);
+    if (entry && json_span_equals(json_span_of(entry->state), state))
+        return true;
+    char *text = mem_strndup(state.at, state.len);
+    put_entry(member, text);
+    free(text);
+    return true;
+}
+
+/* Leaving */
+
+static void leave_room(struct member *member)
+{
+    member_untrack(member);
+    room_remove(member->room, &member->receiver);
+    if (member->room->refs == 1)
+        cluster_withdraw(member->channels->cluster, member->room);
+    room_unref(member->room);
+    member->room = NULL;
+}
+
+static void withdraw(struct member *member)
+{
+    if (member->state == ANNOUNCING)
+        DL_DELETE(member->channels->announcing, member);
+    if (member->poll)
+        store_cancel_wait(member->poll);
+    if (member->room)
+        leave_room(member);
+    permission_free(member->permission);
+    permission_free(member->next_permission);
+
+    member->poll = NULL;
+    member->permission = member->next_permission = NULL;
+    member->state = ENDED;
+}
+
+/* The member may be gone afterwards. */
+static void end(struct member *member, const struct error *err)
+{
+    withdraw(member);
+    member->events->ended(member->receiver.context, err);
+}
+
+void member_leave(struct member *member)
+{
+    if (!member)
+        return;
+    withdraw(member);
+    metric_add(METRIC_ROOM_MEMBERS, -1);
+
+    free((char *)member->options.room.topic);
+    free((char *)member->options.presence_key);
+    free(member->sub);
+    identity_unref(member->waiting_identity);
+    free(member);
+}
+
+/* Joining */
+
+static void tune(struct member *member)
+{
+    room_tune(member->room, &member->receiver, member->rights & READ_BROADCASTS,
+              member->options.wants_presence && (member->rights & READ_PRESENCE));
+}
+
+static void on_polled(void *context, const replayed_messages *replayed, const struct error *err)
+{
+    struct member *member = context;
+    assert(member->state == POLLING);
+    member->poll = NULL;
+    if (err && member->options.replays) {
+        end(member, err);
+        return;
+    }
+
+    member->state = JOINED;
+    member->events->joined(member->receiver.context, member->rights);
+    VEC_EACH (broadcast, replayed) {
+        struct encodings encodings = {0};
+        member->events->hears.broadcast(member->receiver.context, broadcast, &encodings);
+        encodings_clear(&encodings);
+    }
+    tune(member);
+}
+
+static void await_poll(struct member *member)
+{
+    const struct member_options *options = &member->options;
+    struct replay replay = {
+        .topic = options->replays ? options->room.topic : NULL,
+        .since_ms = (int64_t)fmin(fmax(options->replay_since_ms, 0), MAX_SINCE_MS),
+        .limit = (int)fmin(fmax(options->replay_limit, 1), MAX_REPLAYED),
+    };
+    member->state = POLLING;
+    member->poll = store_await_poll(member->channels->store, replay, on_polled, member);
+}
+
+void members_check_announcing(struct channels *channels)
+{
+    struct member *member, *next;
+    DL_FOREACH_SAFE (channels->announcing, member, next) {
+        if (cluster_has_answered(channels->cluster, member->room->announcement) ||
+            ev_now(channels->loop) - member->announced_at > ANNOUNCING_SECONDS) {
+            DL_DELETE(channels->announcing, member);
+            await_poll(member);
+        }
+    }
+}
+
+static void enter_room(struct member *member)
+{
+    struct channels *channels = member->channels;
+    member->room = rooms_get(&channels->rooms, member->options.room);
+    if (member->room->refs == 1)
+        cluster_announce(channels->cluster, member->room);
+
+    if (cluster_has_answered(channels->cluster, member->room->announcement)) {
+        await_poll(member);
+        return;
+    }
+    member->state = ANNOUNCING;
+    member->announced_at = ev_now(channels->loop);
+    DL_APPEND(channels->announcing, member);
+}
+
+/* Identity and rights */
+
+/* Takes `sub`. The member's presence entry follows. */
+static void set_sub(struct member *member, char *sub)
+{
+    bool is_same = sub && member->sub ? strcmp(sub, member->sub) == 0 : sub == member->sub;
+    free(member->sub);
+    member->sub = sub;
+    if (!is_same && member->presence_number)
+        put_entry(member, own_entry(member)->state);
+}
+
+static bool check_rights(const struct member *member, unsigned rights, struct error *err)
+{
+    bool needs_broadcasts = member->options.replays && member->state != JOINED;
+    unsigned admitting =
+        READ_BROADCASTS | (member->options.wants_presence && !needs_broadcasts ? READ_PRESENCE : 0);
+    return (rights & admitting) ||
+           error_set(err, ERR_PERMISSION_DENIED,
+                     "it takes a SELECT policy on realtime.messages that allows it",
+                     "this user may not read room %s", member->options.room.topic);
+}
+
+static void adopt_next_permission(struct member *member)
+{
+    permission_free(member->permission);
+    member->permission = member->next_permission;
+    member->next_permission = NULL;
+    set_sub(member, channels_sub_of(permission_identity(member->permission)));
+
+    struct identity *waiting = member->waiting_identity;
+    member->waiting_identity = NULL;
+    if (waiting)
+        member_identify(member, waiting);
+    identity_unref(waiting);
+}
+
+static void on_answer(void *context, struct permission *permission, unsigned rights,
+                      const struct error *err)
+{
+    struct member *member = context;
+    struct error refusal;
+    if (err || !check_rights(member, rights, &refusal)) {
+        end(member, err ? err : &refusal);
+        return;
+    }
+
+    bool has_changed = rights != member->rights;
+    member->rights = rights;
+    if (!(rights & WRITE_PRESENCE))
+        member_untrack(member);
+    if (permission == member->next_permission)
+        adopt_next_permission(member);
+
+    if (member->state == ASKING_POLICIES) {
+        enter_room(member);
+    } else if (member->state == JOINED && has_changed) {
+        member->events->joined(member->receiver.context, rights);
+        tune(member);
+    }
+}
+
+void member_identify(struct member *member, struct identity *identity)
+{
+    if (member->state == ENDED)
+        return;
+    if (!member->options.room.is_private) {
+        set_sub(member, channels_sub_of(identity));
+    } else if (member->next_permission) {
+        identity_unref(member->waiting_identity);
+        member->waiting_identity = identity_ref(identity);
+    } else {
+        member->next_permission = permission_new(member->channels, member->options.room.topic,
+                                                 identity, on_answer, member);
+    }
+}
+
+static bool check_options(const struct channels *channels, const struct member_options *options,
+                          size_t other_rooms, struct error *err)
+{
+    if (!channels_check_room(channels, options->room, err))
+        return false;
+    if (other_rooms >= (size_t)channels->settings->max_rooms)
+        return error_set(err, ERR_TOO_MANY_ROOMS, "leave some, or raise ROWCAST_MAX_ROOMS",
+                         "a socket may be in %ld rooms", channels->settings->max_rooms);
+    if (options->presence_key && strlen(options->presence_key) > MAX_PRESENCE_KEY_BYTES)
+        return error_set(err, ERR_BAD_MESSAGE, "put the data in the state",
+                         "a presence key may have at most %d bytes", MAX_PRESENCE_KEY_BYTES);
+    return !options->replays || options->room.is_private ||
+           error_set(err, ERR_BAD_MESSAGE, "make the channel private",
+                     "a public room has no replay");
+}
+
+/* A version 4 UUID, as Supabase's clients expect. */
+static char *random_key(void)
+{
+    uint64_t high = random_u64(), low = random_u64();
+    struct buf key = {0};
+    buf_printf(&key, "%08" PRIx64 "-%04" PRIx64 "-4%03" PRIx64 "-%04" PRIx64 "-%012" PRIx64,
+               high >> 32, high >> 16 & 0xffff, high & 0xfff, low >> 50 | 0x8000,
+               low & 0xffffffffffff);
+    return buf_take(&key);
+}
+
+struct member *member_join(struct channels *channels, const struct member_options *options,
+                           size_t other_rooms, struct identity *identity,
+                           const struct member_events *events, void *context, struct error *err)
+{
+    if (!check_options(channels, options, other_rooms, err))
+        return NULL;
+
+    struct member *member = mem_alloc(sizeof *member);
+    *member = (struct member){.receiver = {&events->hears, .context = context},
+                              .channels = channels,
+                              .events = events,
+                              .options = *options};
+    member->options.room.topic = mem_strdup(options->room.topic);
+    member->options.presence_key =
+        options->presence_key ? mem_strdup(options->presence_key) : random_key();
+    metric_add(METRIC_ROOM_MEMBERS, 1);
+
+    member_identify(member, identity);
+    if (!options->room.is_private) {
+        member->rights = ALL_RIGHTS;
+        enter_room(member);
+    }
+    return member;
+}

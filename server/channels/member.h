@@ -1,0 +1,55 @@
+/*
+ * One client in one room.
+ *
+ * A join waits for three things in turn: the policies' answer if the room is private, the other
+ * instances' answer, and a poll for messages from SQL. From `joined` on, the member gets every
+ * broadcast that is sent anywhere, or is told of a gap.
+ *
+ * No callback runs inside a call of its own member, except `broadcast` in member_send(). Nothing
+ * here calls the engine, so all of it is safe in the engine's callbacks.
+ */
+#pragma once
+
+#include "channels/channels.h"
+#include "channels/permission.h"
+#include "channels/room.h"
+#include "channels/store/store.h"
+
+enum { MAX_PRESENCE_KEY_BYTES = 1024 };
+
+struct member;
+
+struct member_events {
+    /* It is in, or its rights have changed. Replayed messages follow the first, then presence. */
+    void (*joined)(void *context, unsigned rights);
+    /* It was refused, or is out. Call member_leave(), here or later. */
+    void (*ended)(void *context, const struct error *err);
+    struct receiver_events hears;
+};
+
+struct member_options {
+    struct room_name room;
+    bool hears_self, wants_presence;
+    const char *presence_key; /* NULL for a random one */
+    bool replays;
+    double replay_since_ms, replay_limit; /* as the client gave them */
+};
+
+/* Copies `options`. `other_rooms` is how many the client is in already. */
+MUST_CHECK struct member *member_join(struct channels *channels,
+                                      const struct member_options *options, size_t other_rooms,
+                                      struct identity *identity, const struct member_events *events,
+                                      void *context, struct error *err);
+
+/* Frees it. Accepts NULL. */
+void member_leave(struct member *member);
+
+/* In a private room, it stays who it was until the policies have answered for `identity`. */
+void member_identify(struct member *member, struct identity *identity);
+
+/* Sends `broadcast` under the member's `sub`. */
+MUST_CHECK bool member_send(struct member *member, struct broadcast broadcast, struct error *err);
+
+/* `state` is a valid JSON object. */
+MUST_CHECK bool member_track(struct member *member, struct json_span state, struct error *err);
+void member_untrack(struct member *member);

@@ -1,0 +1,34 @@
+/*
+ * What one identity may do in one private room, as a live result.
+ *
+ * The policies on realtime.messages decide: query/room_plan.h turns them into one query, and the
+ * engine keeps its answer right as it does any other's. So a change to a membership, a policy or a
+ * grant arrives by itself, and sending or delivering a message asks the database nothing.
+ */
+#pragma once
+
+#include "channels/channels.h"
+#include "query/room_plan.h"
+
+/* An answer that cannot be kept right, as in an outage of the database, stands for this long. */
+enum { PERMISSION_GRACE_SECONDS = 60 };
+
+struct permission;
+
+/*
+ * `rights` is a set of enum right. After `err` nothing more comes. It is called straight from the
+ * loop, and may free the permission.
+ */
+typedef void permission_fn(void *context, struct permission *permission, unsigned rights,
+                           const struct error *err);
+
+/* Neither of these two calls the engine, so they are safe in its callbacks. */
+struct permission *permission_new(struct channels *channels, const char *topic,
+                                  struct identity *identity, permission_fn *on_answer,
+                                  void *context);
+void permission_free(struct permission *permission); /* accepts NULL */
+
+const struct identity *permission_identity(const struct permission *permission);
+
+/* Finishes freeing permissions now, where that would happen in the next turn of the loop. */
+void permissions_collect(struct channels *channels);
