@@ -37,7 +37,8 @@ static const struct socket_protocol *protocol_for(const struct http_request *req
 
 static bool is_ready(const struct services *services)
 {
-    return hub_status(services->hub).live && journal_keeper_is_ready(services->journal_keeper);
+    return hub_status(services->hub).live &&
+           journal_maintenance_is_ready(services->journal_maintenance);
 }
 
 static void refuse_path(struct http_exchange *exchange)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/auth/auth.h"
-#include "feed/source/journal/keeper.h"
+#include "feed/source/journal/journal.h"
 #include "realtime/hub.h"
 
 struct services {
@@ -11,5 +11,5 @@ struct services {
     struct auth *auth;
     struct db_pool *pool;
     struct hub *hub;
-    struct journal_keeper *journal_keeper;
+    struct journal_maintenance *journal_maintenance;
 };

@@ -62,7 +62,6 @@ static bool parse(int argc, char **argv, struct arguments *arguments, struct err
 
 static int run(const struct settings *settings, int argc, char **argv)
 {
-    (void)settings;
     struct arguments arguments = {0};
     struct error err;
     if (!parse(argc, argv, &arguments, &err))
@@ -77,8 +76,8 @@ static int run(const struct settings *settings, int argc, char **argv)
 
     struct arena arena = {0};
     const char *url = database_url_normalise(&arena, arguments.url, "--to", &err);
-    bool ok = url && (arguments.revert ? apply_revert(url, input, &arguments.range, &err)
-                                       : apply_replay(url, input, &err));
+    bool ok = url && (arguments.revert ? apply_revert(url, settings, input, &arguments.range, &err)
+                                       : apply_replay(url, settings, input, &err));
     arena_fini(&arena);
     close(input);
     return ok ? EXIT_SUCCESS : command_fail(&err);

@@ -2,13 +2,21 @@
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/feed/monitor.h"
-#include "feed/roster.h"
+#include "feed/registry.h"
+#include "feed/sink/sink.h"
 
 #include <unistd.h>
 
 enum { LONGEST_NAME_BYTES = 63, STOP_PATIENCE_S = 5 };
 
 enum action { RUN, LIST, DROP };
+
+struct arguments {
+    enum action action;
+    struct feed_request request;
+    const char *admin_listen;
+    struct arena arena;
+};
 
 /* A signal handler can reach nothing else. */
 static volatile sig_atomic_t stopping;
@@ -47,9 +55,18 @@ static bool take_tables(struct table_patterns *patterns, struct arena *arena, co
     return true;
 }
 
-static bool take_option(int option, struct feed_request *request, enum action *action,
-                        struct arena *arena, struct error *err)
+static bool take_skipped_row(struct text_list *rows, struct error *err)
 {
+    rows->items[rows->count++] = optarg;
+    return (strspn(optarg, "0123456789abcdef") == ROW_ID_DIGITS && !optarg[ROW_ID_DIGITS]) ||
+           error_set(err, ERR_BAD_SETTING, "copy it from the message with which the feed stopped",
+                     "--skip-row takes a row's id of %d hexadecimal digits", ROW_ID_DIGITS);
+}
+
+static bool take_option(int option, struct arguments *arguments, struct error *err)
+{
+    struct feed_request *request = &arguments->request;
+    struct arena *arena = &arguments->arena;
     switch (option) {
     case 't':
         return take_tables(&request->tables, arena, "--tables", err);
@@ -63,6 +80,13 @@ static bool take_option(int option, struct feed_request *request, enum action *a
     case 'T':
         request->to_url = optarg;
         return true;
+    case 'r':
+        return take_skipped_row(&request->skipped_rows, err);
+    case 'a':
+        arguments->admin_listen = optarg;
+        return address_parse(&(struct address){0}, optarg) ||
+               error_set(err, ERR_BAD_SETTING, "write it as 127.0.0.1:4002",
+                         "--admin-listen takes HOST:PORT");
     case '1':
         return request->once = true;
     case 'n':
@@ -73,7 +97,7 @@ static bool take_option(int option, struct feed_request *request, enum action *a
         return request->skip_partition_drops = true;
     case 'l':
     case 'd':
-        *action = option == 'l' ? LIST : DROP;
+        arguments->action = option == 'l' ? LIST : DROP;
         return true;
     default:
         return false;
@@ -90,8 +114,7 @@ static bool check_name(const char *name, struct error *err)
                               "a feed's name is 1 to %d bytes of text", LONGEST_NAME_BYTES);
 }
 
-static bool parse(int argc, char **argv, struct feed_request *request, enum action *action,
-                  struct arena *arena, struct error *err)
+static bool parse(int argc, char **argv, struct arguments *arguments, struct error *err)
 {
     static const struct option options[] = {
         {"tables", required_argument, NULL, 't'},
@@ -105,23 +128,28 @@ static bool parse(int argc, char **argv, struct feed_request *request, enum acti
         {"list", no_argument, NULL, 'l'},
         {"drop", no_argument, NULL, 'd'},
         {"skip-partition-drops", no_argument, NULL, 'p'},
+        {"skip-row", required_argument, NULL, 'r'},
+        {"admin-listen", required_argument, NULL, 'a'},
         {0},
     };
+    struct feed_request *request = &arguments->request;
+    request->skipped_rows.items = ARENA_NEW(&arguments->arena, const char *, (size_t)argc);
     for (int option; (option = command_next_option(argc, argv, options, err)) != OPTIONS_END;)
-        if (!take_option(option, request, action, arena, err))
+        if (!take_option(option, arguments, err))
             return false;
-    int names = *action != LIST;
+
+    int names = arguments->action != LIST;
     if (!command_check_operands(argc, argv, names, names, "one NAME", err))
         return false;
     request->name = argv[optind];
-    if (*action == RUN && !request->tables.count)
+    if (arguments->action == RUN && !request->tables.count)
         return error_set(err, ERR_BAD_SETTING, "see rowcast feed --help", "feed needs --tables");
     if (request->to_url && request->out_path)
         return error_set(err, ERR_BAD_SETTING, "give each destination a feed of its own",
                          "--to and --out cannot be combined");
     if (request->out_path && strstr(request->out_path, "://"))
         return error_set(err, ERR_BAD_SETTING, "for a URL, use --to", "--out takes a file");
-    return *action == LIST || check_name(request->name, err);
+    return arguments->action == LIST || check_name(request->name, err);
 }
 
 static int fail(struct error *err)
@@ -138,37 +166,35 @@ static int list(const struct settings *settings)
 {
     struct buf table = {0};
     struct error err;
-    int status = roster_list(settings, &table, &err) ? command_print(table.data) : fail(&err);
+    int status = registry_list(settings, &table, &err) ? command_print(table.data) : fail(&err);
     buf_fini(&table);
     return status;
 }
 
-static int act(const struct settings *settings, enum action action,
-               const struct feed_request *request)
+static int act(const struct settings *settings, const struct arguments *arguments)
 {
+    const struct feed_request *request = &arguments->request;
     struct error err;
-    if (action == LIST)
+    if (arguments->action == LIST)
         return list(settings);
-    if (action == DROP)
-        return roster_drop(settings, request->name, &err) ? EXIT_SUCCESS : fail(&err);
+    if (arguments->action == DROP)
+        return registry_drop(settings, request->name, &err) ? EXIT_SUCCESS : fail(&err);
 
     stop_on_signals();
-    bool ok = settings->admin_listen && !request->once
-                  ? monitor_run_feed(settings, request, &err)
+    bool ok = arguments->admin_listen
+                  ? monitor_run_feed(settings, arguments->admin_listen, request, &err)
                   : feed_run(settings, *request, &(struct feed_status){0}, &err);
     return ok ? EXIT_SUCCESS : fail(&err);
 }
 
 static int run(const struct settings *settings, int argc, char **argv)
 {
-    struct feed_request request = {.stopping = &stopping};
-    enum action action = RUN;
-    struct arena arena = {0};
+    struct arguments arguments = {.request.stopping = &stopping};
     struct error err;
-    bool usable = parse(argc, argv, &request, &action, &arena, &err) &&
-                  settings_require(settings, "DATABASE_URL", &err);
-    int status = usable ? act(settings, action, &request) : command_fail(&err);
-    arena_fini(&arena);
+    bool usable =
+        parse(argc, argv, &arguments, &err) && settings_require(settings, "DATABASE_URL", &err);
+    int status = usable ? act(settings, &arguments) : command_fail(&err);
+    arena_fini(&arguments.arena);
     return status;
 }
 
@@ -192,6 +218,9 @@ const struct command feed_command = {
              "  --skip-gap       Go on although some changes to a table were not captured.\n"
              "  --skip-partition-drops\n"
              "                   Go on whenever a partition is dropped, detached or truncated.\n"
+             "  --skip-row ID    Leave out a snapshot's row that the destination refuses.\n"
+             "  --admin-listen HOST:PORT\n"
+             "                   Serve /metrics, /healthz and /readyz there.\n"
              "  --list           Show the consumers, their lag and what is kept for them.\n"
              "  --drop           Remove the consumer, and its slot.\n",
     .run = run,

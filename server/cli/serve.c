@@ -60,13 +60,13 @@ static int serve(struct server *server)
     services->pool = db_pool_new(services->loop, settings->database_url, settings->pool_size,
                                  settings->query_timeout_ms + EXTRA_PATIENCE_MS);
     services->hub = hub_new(services->loop, settings, services->pool, &events, server);
-    services->journal_keeper = journal_keeper_start(settings);
+    services->journal_maintenance = journal_maintenance_start(settings);
     gateway_start(server->gateway);
 
     ev_run(services->loop, 0);
 
     gateway_close(server->gateway);
-    journal_keeper_stop(services->journal_keeper);
+    journal_maintenance_stop(services->journal_maintenance);
     hub_stop(services->hub);
     db_pool_free(services->pool);
     gateway_free(server->gateway);

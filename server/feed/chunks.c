@@ -336,13 +336,15 @@ static bool take_chunk(struct reading *reading, struct error *err)
         return false;
     if (source_should_stop(source))
         return true;
-    source->consumer->output.holding = true;
+
+    output_defer(&source->consumer->output);
     bool ok = lock_table(reading, err) && source_catch_up(source, reading->reader, oid, err);
     reading->caught_up_us = clock_us();
     bool taken = ok && cut_will_do(reading);
     ok = db_transaction_end(reading->reader, ok && (!taken || read_chunk(reading, err)), err);
-    source->consumer->output.holding = false;
-    return ok && (!taken || source_store(source, err));
+    output_resume(&source->consumer->output);
+
+    return ok && (taken ? source_store(source, err) : output_flush(&source->consumer->output, err));
 }
 
 static bool explain(const struct feed_table *table, struct error *err)

@@ -4,9 +4,8 @@
 #include "feed/chunks.h"
 #include "feed/encoding.h"
 #include "feed/install.h"
-#include "feed/roster.h"
+#include "feed/registry.h"
 #include "feed/source/journal/journal.h"
-#include "feed/source/journal/keeper.h"
 #include "feed/source/wal/slot.h"
 #include "feed/tables.h"
 
@@ -70,6 +69,7 @@ static bool open_output(struct run *run, struct error *err)
         .feed = consumer->name,
         .holder = consumer->holder.text,
         .stored = consumer->stored,
+        .skipped_rows = run->request->skipped_rows,
         .settings = run->settings,
         .status = run->status,
         .stopping = run->request->stopping,
@@ -144,8 +144,12 @@ static bool start(struct run *run, struct error *err)
                               .has_history = from.source,
                               .raw = encoding_is_raw(consumer->db)};
     struct source *source = run->source = new_source(run);
-    if (!source->kind->capture(source, err) || !source->kind->open(source, &from, err))
+    if (!source->kind->capture(source, err))
         return false;
+    feed_mend_grants(consumer->db, &run->settings->client_roles);
+    if (!source->kind->open(source, &from, err))
+        return false;
+
     events->delivered = from;
     if (position_compare(&from, &consumer->last_chunk) < 0)
         consumer->last_chunk = (struct position){0};
@@ -191,12 +195,11 @@ static bool finish_once(struct source *source, struct error *err)
         return true;
     if (!source_catch_up(source, NULL, 0, err) || !source_store(source, err))
         return false;
-    struct journal_setup setup;
-    journal_setup_init(&setup, source->settings);
-    bool ok = !source->arrived ||
-              (check_tables(source, err) && journal_retain(source->consumer->db, &setup, err));
-    journal_setup_fini(&setup);
-    return ok;
+
+    const struct settings *settings = source->settings;
+    return !source->arrived || (check_tables(source, err) &&
+                                journal_trim(source->consumer->db, settings->journal_max_age_ms,
+                                             settings->journal_max_bytes, err));
 }
 
 static bool deliver(struct run *run, struct error *err)
@@ -208,7 +211,8 @@ static bool deliver(struct run *run, struct error *err)
     run->request->skip_gap = false;
 
     struct source *source = run->source;
-    struct journal_keeper *keeper = run->request->once ? NULL : journal_keeper_start(run->settings);
+    struct journal_maintenance *maintenance =
+        run->request->once ? NULL : journal_maintenance_start(run->settings);
     run->status->state = FEED_SNAPSHOT;
     run->status->retrying = false;
     bool ok = chunks_take_all(source, err);
@@ -216,7 +220,7 @@ static bool deliver(struct run *run, struct error *err)
     run->status->state = FEED_STREAMING;
     ok =
         ok && (run->request->once ? finish_once : follow)(source, err) && source_store(source, err);
-    journal_keeper_stop(keeper);
+    journal_maintenance_stop(maintenance);
     return ok;
 }
 
@@ -254,7 +258,7 @@ static bool try_run(struct run *run, struct error *err)
     free(run->source);
     struct error unreported; /* the next start, or --drop, removes it too */
     if (!ok && consumer->source && !consumer->stored.source && err->code != ERR_UNAVAILABLE)
-        roster_remove(consumer, &unreported);
+        registry_remove(consumer, &unreported);
     consumer_fini(consumer);
     return ok;
 }

@@ -28,6 +28,7 @@ struct feed_request {
     bool skip_gap;
     bool skip_partition_drops;
     struct table_patterns snapshot_again;
+    struct text_list skipped_rows;
     struct position from;
     const volatile sig_atomic_t *stopping; /* ends the run after the current transaction */
 };

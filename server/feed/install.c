@@ -3,6 +3,7 @@
 #include "base/asset.h"
 #include "base/text.h"
 #include "db/blocking.h"
+#include "db/grants.h"
 #include "db/migrate.h"
 
 #include <xxhash.h>
@@ -50,7 +51,21 @@ bool feed_install(PGconn *conn, struct error *err)
     return ok;
 }
 
+bool feed_mend_grants(PGconn *conn, const struct text_list *client_roles)
+{
+    struct error err;
+    bool mended = grants_mend(conn, &(struct settings){.client_roles = *client_roles}, &err);
+    if (!mended)
+        log_failure(LEVEL_WARNING, "granting schema rowcast to the roles that take dumps", &err);
+    return mended;
+}
+
 bool feed_uses_journal(PGconn *conn, bool *used, struct error *err)
 {
     return ask_installed(conn, "", JOURNAL_IS_USED, used, err);
+}
+
+bool feed_number_journal(PGconn *conn, struct error *err)
+{
+    return db_ok(db_query_pinned(conn, "SELECT rowcast.journal_sequence()", NO_PARAMS, err));
 }

@@ -1,6 +1,7 @@
 #include "feed/lines.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -75,8 +76,7 @@ static bool read_back(struct lines *lines, struct error *err)
     memmove(lines->held.data + wanted, lines->held.data, held);
     buf_truncate(&lines->held, held + wanted);
     lines->held_offset -= (off_t)wanted;
-    return pread(lines->fd, lines->held.data, wanted, lines->held_offset) == (ssize_t)wanted ||
-           cannot_read(err);
+    return read_at(lines->fd, lines->held.data, wanted, lines->held_offset) || cannot_read(err);
 }
 
 bool lines_previous(struct lines *lines, struct line *line, struct error *err)
@@ -117,4 +117,28 @@ bool write_all(int fd, const char *data, size_t len)
         }
     }
     return true;
+}
+
+bool read_at(int fd, char *data, size_t len, off_t offset)
+{
+    for (size_t done = 0; done < len;) {
+        errno = ENODATA; /* if the file ends first */
+        ssize_t got = pread(fd, data + done, len - done, offset + (off_t)done);
+        if (got <= 0)
+            return false;
+        done += (size_t)got;
+    }
+    return true;
+}
+
+int open_temporary_file(void)
+{
+    const char *folder = getenv("TMPDIR");
+    struct buf path = {0};
+    buf_printf(&path, "%s/rowcast.XXXXXX", folder && *folder ? folder : "/var/tmp");
+    int fd = mkostemp(path.data, O_CLOEXEC);
+    if (fd >= 0)
+        unlink(path.data);
+    buf_fini(&path);
+    return fd;
 }

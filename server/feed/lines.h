@@ -33,5 +33,10 @@ MUST_CHECK bool lines_previous(struct lines *lines, struct line *line, struct er
 
 void lines_fini(struct lines *lines);
 
-/* Sets errno on failure. */
+/* These set errno on failure. */
 MUST_CHECK bool write_all(int fd, const char *data, size_t len);
+MUST_CHECK bool read_at(int fd, char *data, size_t len, off_t offset);
+
+/* A file without a name, in TMPDIR or else in /var/tmp, which unlike /tmp is seldom memory. Or -1.
+ */
+MUST_CHECK int open_temporary_file(void);

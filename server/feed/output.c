@@ -1,10 +1,13 @@
 #include "feed/output.h"
 
 #include "base/clock.h"
+#include "feed/lines.h"
 
 #include <assert.h>
+#include <errno.h>
+#include <unistd.h>
 
-enum { FLUSH_BYTES = 512 * 1024, MOST_HELD_BYTES = 64 * 1024 * 1024 };
+enum { FLUSH_BYTES = 512 * 1024, MOST_DEFERRED_BYTES = 32 * 1024 * 1024 };
 
 bool output_open(struct output *output, const struct sink_kind *kind,
                  const struct sink_request *request, struct error *err)
@@ -15,30 +18,73 @@ bool output_open(struct output *output, const struct sink_kind *kind,
     return !output->failed;
 }
 
+static void close_spool(struct output *output)
+{
+    if (output->spooled.count)
+        close(output->spool);
+    output->spooled.count = 0;
+}
+
 void output_close(struct output *output)
 {
     sink_close(output->sink);
     output->sink = NULL;
+    close_spool(output);
+    VEC_FINI(&output->spooled);
     buf_fini(&output->text);
+}
+
+void output_defer(struct output *output)
+{
+    output->transactions++;
+}
+
+void output_resume(struct output *output)
+{
+    assert(output->transactions > 0);
+    output->transactions--;
+}
+
+static bool is_deferred(const struct output *output)
+{
+    return output->transactions && !output->sink->never_stalls;
 }
 
 bool output_is_full(const struct output *output)
 {
-    bool patient = output->holding && !output->sink->never_stalls;
-    return output->text.len >= (patient ? MOST_HELD_BYTES : FLUSH_BYTES);
+    bool in_memory = is_deferred(output) && !output->spooled.count;
+    return output->text.len >= (in_memory ? MOST_DEFERRED_BYTES : FLUSH_BYTES);
 }
 
-static bool hand_over(struct output *output, bool sync, struct error *err)
+static bool spool_failed(struct error *err)
+{
+    return error_set(err, ERR_FAILED,
+                     "nothing is lost: set TMPDIR to a folder with room for it, and start again",
+                     "cannot keep a large transaction in a temporary file: %s", strerror(errno));
+}
+
+static bool add_to_spool(struct output *output, struct error *err)
+{
+    if (!output->spooled.count && (output->spool = open_temporary_file()) < 0)
+        return spool_failed(err);
+
+    VEC_PUSH(&output->spooled, output->text.len);
+    bool ok = write_all(output->spool, output->text.data, output->text.len) || spool_failed(err);
+    buf_fini(&output->text);
+    return ok;
+}
+
+/* Hands `text` to the sink, and empties it. */
+static bool deliver(struct output *output, struct buf *text, bool sync, struct error *err)
 {
     struct sink *sink = output->sink;
-    struct buf *text = &output->text;
     struct feed_status *status = sink->request.status;
-    assert(!output->failed);
+    assert(!output->failed && !is_deferred(output));
     assert(!text->len || text->data[text->len - 1] == '\n');
 
     status->waiting_since_us = clock_us();
-    output->failed = !sink->kind->write(sink, buf_str(text), text->len, err) ||
-                     (sync && sink->kind->sync && !sink->kind->sync(sink, err));
+    output->failed =
+        !sink_write(sink, text, err) || (sync && sink->kind->sync && !sink->kind->sync(sink, err));
     status->waiting_since_us = 0;
     if (output->failed)
         return false;
@@ -48,12 +94,34 @@ static bool hand_over(struct output *output, bool sync, struct error *err)
     return true;
 }
 
+/* In the portions that were flushed: the two halves of a changed key must reach a sink together. */
+static bool deliver_spool(struct output *output, struct error *err)
+{
+    struct buf text = {0};
+    off_t offset = 0;
+    bool ok = true;
+    for (size_t i = 0; ok && i < output->spooled.count; i++) {
+        size_t len = output->spooled.items[i];
+        ok = (read_at(output->spool, buf_reserve(&text, len), len, offset) || spool_failed(err));
+        buf_truncate(&text, len);
+        ok = ok && deliver(output, &text, false, err);
+        offset += (off_t)len;
+    }
+
+    close_spool(output);
+    buf_fini(&text);
+    return ok;
+}
+
 bool output_flush(struct output *output, struct error *err)
 {
-    return hand_over(output, false, err);
+    if (is_deferred(output))
+        return !output_is_full(output) || add_to_spool(output, err);
+    return deliver_spool(output, err) && deliver(output, &output->text, false, err);
 }
 
 bool output_sync(struct output *output, struct error *err)
 {
-    return hand_over(output, true, err);
+    assert(!output->transactions);
+    return deliver_spool(output, err) && deliver(output, &output->text, true, err);
 }

@@ -3,16 +3,24 @@
  * when it is full or they have nothing more for now, so a sink gets large batches from a backlog
  * and small ones without delay from a quiet database. `text` holds whole lines whenever it is
  * flushed.
+ *
+ * A destination may block for days. A transaction that waited with it would hold back vacuum, and
+ * its table lock would make a migration queue, with the application behind that. So events that are
+ * read in a transaction are deferred until it has ended: in memory up to a bound, and past that in
+ * a temporary file, the spool.
  */
 #pragma once
 
 #include "feed/sink/sink.h"
 
 struct output {
-    struct buf text; /* not yet written */
+    struct buf text; /* not yet written; it follows what is in the spool */
     struct sink *sink;
-    bool holding; /* a lock is held: keep the text sooner than wait for the destination */
-    bool failed;  /* the latest error is the sink's, not the source's */
+    bool failed; /* the latest error is the sink's, not the source's */
+
+    int transactions;    /* that are open in the source database */
+    int spool;           /* valid while there are `spooled` flushes */
+    VEC(size_t) spooled; /* their lengths */
 };
 
 MUST_CHECK bool output_open(struct output *output, const struct sink_kind *kind,
@@ -21,7 +29,13 @@ MUST_CHECK bool output_open(struct output *output, const struct sink_kind *kind,
 /* Drops what was not flushed. Accepts an output that was never opened. */
 void output_close(struct output *output);
 
+/* These go around each transaction during which events are written. They nest. */
+void output_defer(struct output *output);
+void output_resume(struct output *output);
+
 bool output_is_full(const struct output *output);
+
+/* While output is deferred, this and the next never wait for the destination. */
 MUST_CHECK bool output_flush(struct output *output, struct error *err);
 
 static inline MUST_CHECK bool output_flush_if_full(struct output *output, struct error *err)

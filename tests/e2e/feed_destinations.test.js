@@ -96,7 +96,8 @@ describe('Kafka', () => {
       const moved = ['__debezium.newkey', two];
       assert.deepEqual(under(one), [['c'], ['r'], ['u'], ['d', ...moved], [null, ...moved]]);
       assert.deepEqual(under(two), [['c', '__debezium.oldkey', one], ['d'], [null]]);
-      assert.deepEqual(under(null), Array(4).fill(['t']));
+      assert.deepEqual(under('null'), Array(4).fill(['t']));
+      assert.ok(messages.every(({ key }) => key), 'a compacted topic would take them all');
     });
   }
 
@@ -316,16 +317,17 @@ test('a snapshot shows its progress on a terminal', async () => {
 
 test('a feed serves metrics and health, also while its destination refuses', async (t) => {
   const receiver = await opened(t, WebhookReceiver.start());
-  const address = `127.0.0.1:${await freePort()}`;
-  const [table, feed] = await follow({ ...receiver.env, ROWCAST_ADMIN_LISTEN: address }, { source: 'wal' });
+  const [address, ofServe] = [`127.0.0.1:${await freePort()}`, `127.0.0.1:${await freePort()}`];
+  const [table, feed] = await follow({ ...receiver.env, ROWCAST_ADMIN_LISTEN: ofServe }, { source: 'wal' });
   const status = async (page) => (await fetch(`http://${address}/${page}`, { method: 'HEAD' })).status;
   const metric = async (name) => {
     const text = await (await fetch(`http://${address}/metrics`)).text();
     return Number(text.match(new RegExp(`^rowcast_feed_${name} (\\d+)`, 'm'))?.[1]);
   };
-  const running = feed.start(...receiver.args);
+  const running = feed.start(...receiver.args, '--admin-listen', address);
   await running.logged(/reads the/);
   await until(async () => (await status('readyz')) === 200);
+  await assert.rejects(fetch(`http://${ofServe}/healthz`), 'it leaves the port of serve alone');
 
   receiver.refuse();
   await db.query(`INSERT INTO ${table} SELECT generate_series(1, 2000)`);
@@ -333,9 +335,11 @@ test('a feed serves metrics and health, also while its destination refuses', asy
   assert.ok((await metric('retained_bytes')) > 100_000);
   assert.deepEqual([await status('healthz'), await status('readyz')], [200, 503]);
 
-  const sharing = feed.start(...receiver.args);
-  await sharing.logged(/runs without \/metrics.*standby/s);
-  await sharing.kill();
+  await feed.fails(/--admin-listen/, ...receiver.args, '--admin-listen', address);
+  const standby = feed.start(...receiver.args);
+  await standby.logged(/standby/);
+  await assert.rejects(fetch(`http://${ofServe}/healthz`));
+  await standby.kill();
   receiver.up();
   await until(async () => (await status('readyz')) === 200 && (await metric('sent_bytes_total')) > 0);
   assert.equal((await running.kill()).code, 0);
@@ -351,6 +355,8 @@ test('serve reports a stopped consumer that holds WAL', async () => {
 test('a wrong destination is a usage error', async () => {
   const [, feed] = await follow();
   for (const [options, message, env] of [
+    [['--skip-row', '7'], /--skip-row takes/],
+    [['--admin-listen', 'a b:c'], /--admin-listen takes/],
     [['--to', 'orders.jsonl'], /--to takes a URL/],
     [['--out', 'kafka://localhost/shop'], /use --to/],
     [['--to', 'kafka://localhost/shop', '--out', 'file'], /cannot be combined/],

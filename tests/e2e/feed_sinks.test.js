@@ -211,7 +211,7 @@ for (const [index, [name, sink]] of Object.entries(SINKS).entries()) {
     if (!sink.hasLimit) return;
 
     test('stops at an event that is too large, names it, and offers a way on', async (t) => {
-      const { table, start, held, catchUp } = await setUp(t, sink, SOURCES[index % 2]);
+      const { table, destination, start, held, catchUp } = await setUp(t, sink, SOURCES[index % 2]);
       await catchUp();
       await db.query(`INSERT INTO ${table} VALUES (1, 0, ''), (2, 0, repeat('x', ${MESSAGE_LIMIT_BYTES * 1.1})), (3, 0, '')`);
 
@@ -222,6 +222,13 @@ for (const [index, [name, sink]] of Object.entries(SINKS).entries()) {
 
       await catchUp('--from', stderr.match(/--from (\S+-\w+)/)[1]);
       assert.deepEqual((await held()).map(({ id }) => id), [1, 3]);
+
+      await db.query(`INSERT INTO ${table} VALUES (4, 0, '')`);
+      const refused = await start('--snapshot', table).wait();
+      assert.match(refused.stderr, /with key {"id":2}: it is too large/);
+      await catchUp(...refused.stderr.match(/--skip-row \w+/)[0].split(' '));
+      const rows = (await destination.received()).filter(({ op }) => op === 'r');
+      assert.deepEqual(new Set(rows.map(({ key }) => key.id)), new Set([1, 3, 4]));
     });
   });
 }

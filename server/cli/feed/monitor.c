@@ -3,7 +3,7 @@
 #include "api/monitoring.h"
 #include "base/clock.h"
 #include "base/worker.h"
-#include "feed/backlog.h"
+#include "feed/registry.h"
 
 #include <inttypes.h>
 
@@ -24,12 +24,12 @@ struct monitor {
     struct worker measurer;
     struct job measure;
     PGconn *db;
-    struct backlog measured;
+    struct lag measured;
     bool has_measured;
 
     /* The loop's copy of them. */
-    struct backlog backlog;
-    bool has_backlog;
+    struct lag lag;
+    bool has_lag;
 };
 
 static void run_feed(struct job *job)
@@ -54,18 +54,18 @@ static void measure(struct job *job)
         monitor->db =
             db_connect(monitor->settings->database_url, "rowcast metrics", DB_LINK_PLAIN, &err);
     }
-    monitor->has_measured =
-        monitor->db && backlog_measure(monitor->db, monitor->request->name, &monitor->measured, &err);
+    monitor->has_measured = monitor->db && registry_measure_lag(monitor->db, monitor->request->name,
+                                                                &monitor->measured, &err);
     if (!monitor->has_measured)
-        log_failure(LEVEL_DEBUG, "measuring the feed's backlog", &err);
+        log_failure(LEVEL_DEBUG, "measuring the feed's lag", &err);
 }
 
 static void on_measured(struct job *job, bool stopping)
 {
     (void)stopping;
     struct monitor *monitor = CONTAINER_OF(job, struct monitor, measure);
-    monitor->backlog = monitor->measured;
-    monitor->has_backlog = monitor->has_measured;
+    monitor->lag = monitor->measured;
+    monitor->has_lag = monitor->has_measured;
 }
 
 static void on_tick(struct ev_loop *loop, ev_timer *timer, int events)
@@ -79,7 +79,8 @@ static void on_tick(struct ev_loop *loop, ev_timer *timer, int events)
 static void add_metric(struct buf *text, const char *name, const char *type, int64_t value,
                        const char *help)
 {
-    buf_printf(text, "# HELP rowcast_feed_%s %s\n# TYPE rowcast_feed_%s %s\n", name, help, name, type);
+    buf_printf(text, "# HELP rowcast_feed_%s %s\n# TYPE rowcast_feed_%s %s\n", name, help, name,
+               type);
     buf_printf(text, "rowcast_feed_%s %" PRId64 "\n", name, value);
 }
 
@@ -105,35 +106,29 @@ static void on_request(void *context, struct http_exchange *exchange)
                "How long the feed has now been waiting for the destination.");
 
     /* No figure is better than an old one. */
-    if (monitor->has_backlog) {
-        add_metric(&text, "lag_bytes", "gauge", monitor->backlog.lag_bytes,
+    if (monitor->has_lag) {
+        add_metric(&text, "lag_bytes", "gauge", monitor->lag.lag_bytes,
                    "WAL or journal after the stored position.");
-        add_metric(&text, "retained_bytes", "gauge", monitor->backlog.retained_bytes,
+        add_metric(&text, "retained_bytes", "gauge", monitor->lag.retained_bytes,
                    "WAL or journal that PostgreSQL keeps for the feed.");
     }
     monitoring_respond(exchange, ready, text.data);
     buf_fini(&text);
 }
 
-/* A feed often shares its settings with `serve`, which then has the address. It runs all the same. */
-static struct http_server *listen_or_warn(struct monitor *monitor, const struct settings *settings)
+static bool listen_on(struct monitor *monitor, struct http_server *server,
+                      const struct settings *settings, struct error *err)
 {
-    struct error err;
     struct http_site site = monitoring_site(settings, on_request, monitor);
-    struct http_server *server = http_server_new(monitor->loop, settings, &err);
-    const char *address = server ? http_server_listen(server, &site, &err) : NULL;
-    if (address) {
+    site.setting = "--admin-listen";
+    const char *address = http_server_listen(server, &site, err);
+    if (address)
         log_info("feed %s serves /metrics on %s", monitor->request->name, address);
-        return server;
-    }
-
-    log_failure(LEVEL_WARNING, "the feed runs without /metrics", &err);
-    http_server_free(server);
-    return NULL;
+    return address != NULL;
 }
 
-bool monitor_run_feed(const struct settings *settings, const struct feed_request *request,
-                      struct error *err)
+bool monitor_run_feed(const struct settings *settings, const char *address,
+                      const struct feed_request *request, struct error *err)
 {
     struct ev_loop *loop = ev_loop_new(EVFLAG_NOENV);
     struct monitor monitor = {
@@ -146,14 +141,19 @@ bool monitor_run_feed(const struct settings *settings, const struct feed_request
     };
 
     /* The certificate is for `serve`'s clients, and a feed may not be allowed to read it. */
-    struct settings without_tls = *settings;
-    without_tls.tls_cert = without_tls.tls_key = NULL;
-    struct http_server *server = listen_or_warn(&monitor, &without_tls);
+    struct settings own = *settings;
+    own.tls_cert = own.tls_key = NULL;
+    own.admin_listen = address;
+    struct http_server *server = http_server_new(loop, &own, err);
+    if (!server || !listen_on(&monitor, server, &own, err)) {
+        http_server_free(server);
+        ev_loop_destroy(loop);
+        return false;
+    }
 
     ev_timer tick = {.data = &monitor};
     ev_timer_init(&tick, on_tick, 0, MEASURE_EVERY_S);
-    if (server)
-        ev_timer_start(loop, &tick);
+    ev_timer_start(loop, &tick);
     worker_init(&monitor.measurer, loop);
     worker_init(&monitor.feeder, loop);
     worker_submit(&monitor.feeder, &monitor.feed);

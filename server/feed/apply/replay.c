@@ -2,7 +2,7 @@
 #include "db/blocking.h"
 #include "feed/apply/apply.h"
 #include "feed/apply/changes.h"
-#include "feed/apply/memory.h"
+#include "feed/apply/progress.h"
 #include "feed/lines.h"
 
 #include <unistd.h>
@@ -10,7 +10,7 @@
 struct replay {
     struct target target;
     struct statement statement;
-    struct memory memory;
+    struct progress progress;
     struct position latest; /* the last event of a group that has no commit yet */
     bool begun;             /* the target is in a transaction */
     bool deferring;         /* its constraints, to the commit */
@@ -54,7 +54,7 @@ static bool follow_group(struct replay *replay, const struct position *next, str
                          "the transaction before this line has no commit event");
     bool begun = replay->begun;
     replay->begun = false;
-    memory_untouch(&replay->memory);
+    progress_untouch(&replay->progress);
     target_forget_tables(&replay->target);
     return !begun || send_command(replay, "ROLLBACK", err);
 }
@@ -74,7 +74,7 @@ static bool check_same_past(const struct position *applied, const struct positio
 static bool take_schema(struct replay *replay, const struct subject *subject,
                         const struct record *record, struct error *err)
 {
-    PGresult *previous = memory_swap_columns(&replay->target, subject, record, err);
+    PGresult *previous = progress_swap_columns(&replay->target, subject, record, err);
     bool ok = previous && change_follow_schema(&replay->target, &replay->statement, record,
                                                db_text(previous, 0, 0), err);
     PQclear(previous);
@@ -89,7 +89,7 @@ static bool take_change(struct replay *replay, const struct record *record, stru
     struct target *target = &replay->target;
     struct target_table *table = target_table(target, record, err);
     struct subject *subject =
-        table ? memory_find(&replay->memory, target, record->position.history, table->name, err)
+        table ? progress_find(&replay->progress, target, record->position.history, table->name, err)
               : NULL;
     if (!subject)
         return false;
@@ -97,7 +97,7 @@ static bool take_change(struct replay *replay, const struct record *record, stru
         change_note_schema(table, record);
         return check_same_past(&subject->applied, &record->position, err);
     }
-    memory_touch(&replay->memory, subject);
+    progress_touch(&replay->progress, subject);
     if (!begin(replay, err) || !defer_constraints(replay, table, err))
         return false;
     return record->op == OP_SCHEMA ? take_schema(replay, subject, record, err)
@@ -132,8 +132,8 @@ static bool take_commit(struct replay *replay, const struct record *commit, stru
     buf_truncate(&replay->feed_name, 0);
     buf_printf(&replay->feed_name, "feed %.*s", (int)commit->feed.len,
                commit->feed.len ? commit->feed.at : "");
-    struct subject *feed = memory_find(&replay->memory, &replay->target, commit->position.history,
-                                       replay->feed_name.data, err);
+    struct subject *feed = progress_find(&replay->progress, &replay->target,
+                                         commit->position.history, replay->feed_name.data, err);
     if (!feed || !check_no_hole(feed, commit, err))
         return false;
 
@@ -141,11 +141,11 @@ static bool take_commit(struct replay *replay, const struct record *commit, stru
     replay->unsynced = true;
     replay->applied += replay->begun;
     if (position_compare(&commit->position, &feed->applied) > 0)
-        memory_touch(&replay->memory, feed);
+        progress_touch(&replay->progress, feed);
     else if (!replay->begun)
         return true;
     bool ok = begin(replay, err) &&
-              memory_advance(&replay->memory, &replay->target, &commit->position, err) &&
+              progress_advance(&replay->progress, &replay->target, &commit->position, err) &&
               send_command(replay, "COMMIT", err);
     replay->begun = false;
     return ok;
@@ -234,10 +234,10 @@ static bool finish(struct replay *replay, bool ok, struct error *err)
     return ok || pipeline_blame(pipeline, err);
 }
 
-struct replay *replay_open(const char *url, struct error *err)
+struct replay *replay_open(const char *url, const struct settings *settings, struct error *err)
 {
     struct replay *replay = mem_alloc(sizeof *replay);
-    if (target_open(&replay->target, url, err)) {
+    if (target_open(&replay->target, url, settings, err)) {
         PGconn *conn = replay->target.pipeline.conn;
         if (db_run(conn, "SET synchronous_commit = off", err) &&
             (!db_has_transaction_timeout(conn) || db_run(conn, "SET transaction_timeout = 0", err)))
@@ -272,14 +272,14 @@ void replay_close(struct replay *replay)
         return;
     target_close(&replay->target);
     statement_fini(&replay->statement);
-    memory_fini(&replay->memory);
+    progress_fini(&replay->progress);
     buf_fini(&replay->feed_name);
     free(replay);
 }
 
-bool apply_replay(const char *url, int input, struct error *err)
+bool apply_replay(const char *url, const struct settings *settings, int input, struct error *err)
 {
-    struct replay *replay = replay_open(url, err);
+    struct replay *replay = replay_open(url, settings, err);
     bool ok =
         replay &&
         finish(replay, check_tables(replay, input, err) && each_line(replay, input, take_line, err),

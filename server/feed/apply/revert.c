@@ -7,7 +7,6 @@
 #include "feed/lines.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <unistd.h>
 
 struct revert {
@@ -94,12 +93,13 @@ static bool check_foreign_keys(struct target *target, struct error *err)
     return ok;
 }
 
-static bool revert_file(const char *url, int file, const struct revert_range *range,
-                        struct error *err)
+static bool revert_file(const char *url, const struct settings *settings, int file,
+                        const struct revert_range *range, struct error *err)
 {
     struct revert revert = {.range = range};
     struct target *target = &revert.target;
-    bool ok = target_open(target, url, err) && db_transaction_begin(target->pipeline.conn, err) &&
+    bool ok = target_open(target, url, settings, err) &&
+              db_transaction_begin(target->pipeline.conn, err) &&
               db_run(target->pipeline.conn, "SET CONSTRAINTS ALL DEFERRED", err) &&
               undo_lines(&revert, file, err) &&
               (revert.undone ||
@@ -125,16 +125,18 @@ static bool copy_input(int input, int file)
     return got == 0;
 }
 
-bool apply_revert(const char *url, int input, const struct revert_range *range, struct error *err)
+bool apply_revert(const char *url, const struct settings *settings, int input,
+                  const struct revert_range *range, struct error *err)
 {
     if (lseek(input, 0, SEEK_CUR) >= 0)
-        return revert_file(url, input, range, err);
-    FILE *spool = tmpfile();
-    bool ok = spool && copy_input(input, fileno(spool))
-                  ? revert_file(url, fileno(spool), range, err)
+        return revert_file(url, settings, input, range, err);
+
+    int spool = open_temporary_file();
+    bool ok = spool >= 0 && copy_input(input, spool)
+                  ? revert_file(url, settings, spool, range, err)
                   : error_set(err, ERR_FAILED, "give the events as a file",
                               "cannot keep the input in a temporary file: %s", strerror(errno));
-    if (spool)
-        fclose(spool);
+    if (spool >= 0)
+        close(spool);
     return ok;
 }

@@ -7,12 +7,21 @@
 #include "feed/encoding.h"
 #include "feed/install.h"
 
-bool target_open(struct target *target, const char *url, struct error *err)
+bool target_open(struct target *target, const char *url, const struct settings *settings,
+                 struct error *err)
 {
     PGconn *conn = target->pipeline.conn = db_connect(url, "rowcast apply", DB_LINK_PLAIN, err);
+    if (!conn)
+        return false;
+
     /* A send that blocked could not notice a link that has gone silent. */
-    return conn && (PQsetnonblocking(conn, true) == 0 || db_error(err, conn, NULL)) &&
-           feed_install(conn, err) && encoding_allow_raw(conn, err) &&
+    if (PQsetnonblocking(conn, true) != 0)
+        return db_error(err, conn, NULL);
+    if (!feed_install(conn, err))
+        return false;
+    feed_mend_grants(conn, &settings->client_roles);
+
+    return encoding_allow_raw(conn, err) &&
            db_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
 }
 

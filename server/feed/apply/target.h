@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/hash.h"
+#include "base/settings.h"
 #include "feed/apply/pipeline.h"
 #include "feed/record.h"
 
@@ -40,7 +41,8 @@ struct target {
 };
 
 /* Close it after a failure too. */
-MUST_CHECK bool target_open(struct target *target, const char *url, struct error *err);
+MUST_CHECK bool target_open(struct target *target, const char *url, const struct settings *settings,
+                            struct error *err);
 void target_close(struct target *target);
 
 /* Parses a line, with the source's own bytes if they are not UTF-8 and the target can hold them. */

@@ -18,7 +18,7 @@ struct subject_route {
     const char *subject;
     struct stream *stream;
     uint64_t last_sequence; /* of the message that the feed last stored there; 0 if unknown */
-    uint64_t visit;         /* lets a caller look at each route once */
+    uint64_t last_rewind;   /* lets a rewind look at each route once */
     UT_hash_handle hh;      /* by sink_table_key() */
 };
 

@@ -356,10 +356,14 @@ static bool count_partitions(struct kafka *kafka, const struct topic *topic, int
     return true;
 }
 
-/* A truncate concerns every key, and only within a partition is there an order. */
+/*
+ * A truncate concerns every key, and only within a partition is there an order. A compacted topic
+ * refuses a message without a key, so it has its event's: JSON's null, which no row can have.
+ */
 static bool produce_truncate(struct kafka *kafka, struct message message, struct error *err)
 {
     int count;
+    message.key = json_span_of("null");
     bool ok = count_partitions(kafka, message.topic, &count, err);
     for (message.partition = 0; ok && message.partition < count; message.partition++)
         ok = produce(kafka, &message, err);

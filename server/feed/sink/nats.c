@@ -42,7 +42,7 @@ struct nats {
     VEC(struct message) messages;
     size_t acknowledged, sent; /* counts of `messages`; those between are the window */
     size_t window_limit;
-    uint64_t visits;
+    uint64_t rewinds;
     bool was_refused; /* so others add or remove messages, and remembered sequences are no good */
 
     struct buf table, id, previous_id;
@@ -246,13 +246,13 @@ static bool rewind_window(struct nats *nats, struct error *err)
     struct position stored = messages[nats->acknowledged].position;
     stored.transaction = stored.chunk = stored.index = 0; /* of this history, and before all else */
 
-    nats->visits++;
+    nats->rewinds++;
     for (size_t i = nats->acknowledged; i < nats->sent; i++) {
         struct subject_route *route = messages[i].route;
-        if (route->visit != nats->visits &&
+        if (route->last_rewind != nats->rewinds &&
             !advance_to_last(nats, route->stream, route->subject, &stored, NULL, err))
             return false;
-        route->visit = nats->visits;
+        route->last_rewind = nats->rewinds;
     }
 
     while (nats->acknowledged < nats->sent &&

@@ -47,7 +47,8 @@ static bool check_not_source(struct sink *sink, struct error *err)
 static bool open_postgres(struct sink *sink, struct error *err)
 {
     sink->name = "the target database";
-    CONTAINER_OF(sink, struct postgres, sink)->replay = replay_open(url_with_password(sink), err);
+    CONTAINER_OF(sink, struct postgres, sink)->replay =
+        replay_open(url_with_password(sink), sink->request.settings, err);
     return (replay_of(sink) && check_not_source(sink, err)) || blame_target(sink, err);
 }
 

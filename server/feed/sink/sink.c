@@ -1,9 +1,12 @@
 #include "feed/sink/sink.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <poll.h>
+#include <stdio.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <xxhash.h>
 
 const struct sink_kind *sink_kind_for_url(const char *url, const struct settings *settings,
                                           struct error *err)
@@ -66,6 +69,52 @@ void sink_close(struct sink *sink)
     buf_fini(&sink->logged);
     arena_fini(&sink->arena);
     free(sink);
+}
+
+struct row_id {
+    char text[ROW_ID_DIGITS + 1];
+};
+
+/* A snapshot reads a row anew at each start, under a new position. Its table and key stay. */
+static struct row_id row_id_of(const struct record *row)
+{
+    const struct json_span parts[] = {row->schema, row->table, row->key};
+    uint64_t digest = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        digest = XXH3_64bits_withSeed(parts[i].at, parts[i].len, digest);
+
+    struct row_id id;
+    (void)snprintf(id.text, sizeof id.text, "%016" PRIx64, digest);
+    return id;
+}
+
+static bool is_skipped(const struct sink *sink, struct json_span line)
+{
+    struct record row;
+    struct error reported_by_sink;
+    if (!record_parse(&row, line.at, line.len, &reported_by_sink) || row.op != OP_READ ||
+        text_list_find(&sink->request.skipped_rows, row_id_of(&row).text) < 0)
+        return false;
+
+    log_warning("leaving row %s out of the snapshot of %.*s", row_id_of(&row).text,
+                (int)row.table.len, row.table.at);
+    return true;
+}
+
+bool sink_write(struct sink *sink, struct buf *text, struct error *err)
+{
+    if (sink->request.skipped_rows.count && text->len) {
+        size_t kept = 0;
+        for (struct json_span rest = {text->data, text->len}; rest.len;) {
+            struct json_span line = sink_take_line(&rest);
+            if (is_skipped(sink, line))
+                continue;
+            memmove(text->data + kept, line.at, line.len + 1);
+            kept += line.len + 1;
+        }
+        buf_truncate(text, kept);
+    }
+    return sink->kind->write(sink, buf_str(text), text->len, err);
 }
 
 bool sink_check_lock(const struct sink *sink, struct error *err)
@@ -167,11 +216,10 @@ bool sink_refuse_event(const struct sink *sink, struct json_span line, const cha
                    (int)(event.key.len < LONGEST_KEY_BYTES ? event.key.len : LONGEST_KEY_BYTES),
                    event.key.at);
 
-    /* A snapshot reads the row anew at each start, so no position leads past it. */
     struct buf hint = {0};
     buf_printf(&hint, "nothing is lost: %s, and start the feed again", remedy);
     if (event.op == OP_READ) {
-        buf_add_str(&hint, "; or change the row");
+        buf_printf(&hint, "; or go on without this row: add --skip-row %s", row_id_of(&event).text);
     } else if (can_skip) {
         buf_add_str(&hint, "; or go on without this event: start once with --from ");
         position_add(&hint, &event.position);

@@ -6,7 +6,8 @@
  * them:
  *
  * 1. When `sync` succeeds, the destination has acknowledged everything that was written.
- * 2. A sink never passes over an event. It delivers it, waits, or fails.
+ * 2. A sink never passes over an event. It delivers it, waits, or fails. Only the user can have
+ *    one left out, by naming it.
  * 3. It holds a bounded amount. Past that `write` blocks, and the backlog stays in PostgreSQL.
  *
  * A sink fails with ERR_UNAVAILABLE if the trouble may pass. The feed then closes it, opens a new
@@ -22,6 +23,8 @@
 
 #include <signal.h>
 
+enum { ROW_ID_DIGITS = 16 };
+
 struct sink_table {
     uint32_t oid;
     const char *schema, *name;
@@ -35,6 +38,7 @@ struct sink_request {
     struct position stored; /* none for a new consumer */
     const struct sink_table *tables;
     size_t table_count;
+    struct text_list skipped_rows; /* what --skip-row names */
 
     const struct settings *settings;
     struct feed_status *status;
@@ -84,6 +88,9 @@ MUST_CHECK struct sink *sink_open(const struct sink_kind *kind, const struct sin
                                   struct error *err);
 void sink_close(struct sink *sink); /* accepts NULL */
 
+/* The kind's `write`, after taking the rows that the user has named out of `text`. */
+MUST_CHECK bool sink_write(struct sink *sink, struct buf *text, struct error *err);
+
 /* The rest is for the sinks themselves. */
 
 /* How long a sink may wait between two calls of sink_check_lock(). */
@@ -124,8 +131,9 @@ static inline bool sink_is_change(const struct record *record)
 }
 
 /*
- * Fails for good, naming the event's table and key, and `remedy`. With `can_skip`, all events
- * before it are acknowledged, so the hint also says how to go on without it.
+ * Fails for good, naming the event's table and key, and `remedy`. The hint also says how to go on
+ * without it: for a row of a snapshot, and with `can_skip`, which says that all events before it
+ * are acknowledged.
  */
 bool sink_refuse_event(const struct sink *sink, struct json_span line, const char *reason,
                        const char *remedy, bool can_skip, struct error *err);

@@ -14,7 +14,7 @@ bool source_check(struct source *source, struct error *err)
 bool source_store(struct source *source, struct error *err)
 {
     struct consumer *consumer = source->consumer;
-    assert(!consumer->output.holding);
+    assert(!consumer->output.transactions);
     if (!source->resumed || !consumer_can_store(consumer))
         return output_flush(&consumer->output, err);
 
@@ -40,14 +40,13 @@ bool source_advance(struct source *source, struct error *err)
     struct output *output = &source->consumer->output;
     if (!source->kind->step(source, err))
         return false;
-    if (output->holding)
-        return true;
-    return store_is_due(source) ? source_store(source, err) : output_flush(output, err);
+    return !output->transactions && store_is_due(source) ? source_store(source, err)
+                                                         : output_flush(output, err);
 }
 
 bool source_catch_up(struct source *source, PGconn *reader, Oid table, struct error *err)
 {
-    bool ok = source->kind->aim(source, reader, table, err);
+    bool ok = source->kind->set_barrier(source, reader, table, err);
     while (ok && !source->arrived && !source_should_stop(source))
         ok = source_advance(source, err);
     return ok;

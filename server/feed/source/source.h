@@ -24,7 +24,7 @@ struct source {
     uint64_t passed; /* the source holds nothing more for the consumer up to here */
     bool resumed;    /* it has reached the position that it was opened at */
 
-    /* The outcome of `aim`. */
+    /* The outcome of `set_barrier`. */
     bool arrived;
     bool overtaken;      /* the snapshot sees a change to the table that is not written yet */
     struct position cut; /* a chunk may follow this */
@@ -47,7 +47,7 @@ struct source_kind {
      * Makes `step` stop, with `arrived` set, once it has written what is committed now. Given a
      * `reader`, it has that take a snapshot, and writes nothing that the snapshot does not see.
      */
-    bool (*aim)(struct source *source, PGconn *reader, Oid table, struct error *err);
+    bool (*set_barrier)(struct source *source, PGconn *reader, Oid table, struct error *err);
 
     /* Writes some of what has come, or waits a moment for more. */
     bool (*step)(struct source *source, struct error *err);
@@ -71,7 +71,7 @@ MUST_CHECK bool source_store(struct source *source, struct error *err);
 /* One step. It flushes what that wrote, and stores the position now and then. */
 MUST_CHECK bool source_advance(struct source *source, struct error *err);
 
-/* Aims, and advances until it has arrived or is to stop. */
+/* Sets a barrier, and advances until it has arrived or is to stop. */
 MUST_CHECK bool source_catch_up(struct source *source, PGconn *reader, Oid table,
                                 struct error *err);
 

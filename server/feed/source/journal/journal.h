@@ -1,30 +1,18 @@
 /*
  * The journal: triggers that store changes in rowcast.journal, inside the writer's transaction.
- * Its logic is SQL, in feed/sql/install. This provisions it and enforces retention, and blocks.
+ *
+ * Its logic is SQL, in feed/sql/install. This module provisions it and enforces retention. The
+ * calls block. A process that runs for long has a maintenance thread repeat them, so that the
+ * journal follows schema changes and new tables.
  */
 #pragma once
 
+#include "base/buf.h"
+#include "base/settings.h"
 #include "db/blocking.h"
-#include "feed/table_list.h"
-
-/* What the settings say of the journal, in a form that outlives them. */
-struct journal_setup {
-    struct table_list tables;
-    bool configured;
-    long max_age_ms, max_bytes;
-};
-
-void journal_setup_init(struct journal_setup *setup, const struct settings *settings);
-void journal_setup_fini(struct journal_setup *setup);
-
-enum journal_visit {
-    JOURNAL_AT_START,
-    JOURNAL_LATER, /* keeps modes as they are, so that processes which disagree do not take turns */
-};
 
 /* Journals the configured tables. Fails with ERR_TABLE_LOCKED if it is worth trying again. */
-MUST_CHECK bool journal_provision(PGconn *conn, const struct journal_setup *setup,
-                                  enum journal_visit visit, struct error *err);
+MUST_CHECK bool journal_provision(PGconn *conn, const struct settings *settings, struct error *err);
 
 /*
  * Appends what the tables' owner must run, after the migrations, so that `login` can keep and read
@@ -33,8 +21,14 @@ MUST_CHECK bool journal_provision(PGconn *conn, const struct journal_setup *setu
 MUST_CHECK bool journal_add_sql(struct buf *sql, PGconn *conn, const struct settings *settings,
                                 const char *login, struct error *err);
 
-/* Numbers the transactions that have committed. */
-MUST_CHECK bool journal_number(PGconn *conn, struct error *err);
-
 /* Removes what is past the bounds. Does nothing where the journal was never used. */
-MUST_CHECK bool journal_retain(PGconn *conn, const struct journal_setup *setup, struct error *err);
+MUST_CHECK bool journal_trim(PGconn *conn, long max_age_ms, long max_bytes, struct error *err);
+
+/* The thread logs its own failures, and tries again. */
+struct journal_maintenance *journal_maintenance_start(const struct settings *settings);
+
+/* True once the configured tables are journaled, or it has logged why they cannot be. */
+bool journal_maintenance_is_ready(const struct journal_maintenance *maintenance);
+
+/* Accepts NULL. Takes a second at most. */
+void journal_maintenance_stop(struct journal_maintenance *maintenance);

@@ -3,6 +3,7 @@
 #include "base/asset.h"
 #include "feed/source/journal/events.h"
 #include "feed/source/journal/journal.h"
+#include "feed/table_list.h"
 
 #include <poll.h>
 
@@ -11,7 +12,7 @@ enum { IDLE_POLL_MS = 50 };
 struct journal {
     struct source source;
     struct position latest; /* the last transaction that is known to be numbered */
-    bool aiming;
+    bool has_barrier;
     struct journal_events events;
 };
 
@@ -41,11 +42,11 @@ static bool check_listed(struct source *source, const struct table_list *list, s
 
 static bool capture(struct source *source, struct error *err)
 {
-    struct journal_setup setup;
-    journal_setup_init(&setup, source->settings);
-    bool ok = check_listed(source, &setup.tables, err) &&
-              journal_provision(source->consumer->db, &setup, JOURNAL_AT_START, err);
-    journal_setup_fini(&setup);
+    struct table_list list;
+    table_list_init(&list, &source->settings->journal);
+    bool ok = check_listed(source, &list, err) &&
+              journal_provision(source->consumer->db, source->settings, err);
+    table_list_fini(&list);
     return ok;
 }
 
@@ -135,10 +136,10 @@ static bool open_journal(struct source *source, struct position *from, struct er
     return check_position(journal, from, err);
 }
 
-static bool aim(struct source *source, PGconn *reader, Oid table, struct error *err)
+static bool set_barrier(struct source *source, PGconn *reader, Oid table, struct error *err)
 {
     (void)table;
-    journal_of(source)->aiming = true;
+    journal_of(source)->has_barrier = true;
     source->arrived = false;
     return number(journal_of(source), reader, err);
 }
@@ -163,6 +164,8 @@ static bool read_batch(struct journal *journal, struct error *err)
     struct number_text after = number_text((int64_t)source->passed);
     if (!db_transaction_begin_with(db, asset_text("server/feed/sql/reader_begin.sql"), err))
         return false;
+
+    output_defer(&source->consumer->output);
     PGresult *end = db_query_pinned(
         db, asset_text("server/feed/sql/journal_batch.sql"),
         PARAMS(after.text, number_text((int64_t)journal->latest.transaction).text), err);
@@ -171,21 +174,24 @@ static bool read_batch(struct journal *journal, struct error *err)
     if (ok)
         source->passed = (uint64_t)db_number(end, 0, 0);
     PQclear(end);
-    return db_transaction_end(db, ok, err);
+
+    ok = db_transaction_end(db, ok, err);
+    output_resume(&source->consumer->output);
+    return ok;
 }
 
 static bool step(struct source *source, struct error *err)
 {
     struct journal *journal = journal_of(source);
-    if (!journal->aiming && source->passed == journal->latest.transaction) {
+    if (!journal->has_barrier && source->passed == journal->latest.transaction) {
         poll(NULL, 0, IDLE_POLL_MS);
         if (!number(journal, NULL, err))
             return false;
     }
     if (source->passed != journal->latest.transaction && !read_batch(journal, err))
         return false;
-    if (journal->aiming && source->passed == journal->latest.transaction) {
-        journal->aiming = false;
+    if (journal->has_barrier && source->passed == journal->latest.transaction) {
+        journal->has_barrier = false;
         source->arrived = true;
         source->cut = journal->latest;
     }
@@ -202,7 +208,7 @@ const struct source_kind journal_source = {
     .worth_storing = 1,
     .capture = capture,
     .open = open_journal,
-    .aim = aim,
+    .set_barrier = set_barrier,
     .step = step,
     .close = close_journal,
 };

@@ -17,7 +17,7 @@ enum { MESSAGES_PER_STEP = 20000, MOST_HELD_BYTES = 32 * 1024 * 1024 };
 
 static const char watermark_prefix[] = "rowcast_feed";
 
-struct goal {
+struct barrier {
     bool active, limited; /* limited: by `snapshot` */
     struct number_text watermark;
     struct snapshot snapshot;
@@ -34,7 +34,7 @@ struct wal {
     uint64_t latest_xid;
     bool in_transaction, ran_dry;
 
-    struct goal goal;
+    struct barrier barrier;
     struct buf held;        /* messages, each after its length */
     size_t written, looked; /* offsets in `held` */
 };
@@ -142,12 +142,12 @@ static void commit(struct wal *wal, const struct pgoutput_commit *message)
     wal->source.resumed |= message->commit_lsn == wal->resumed_from.transaction;
 }
 
-static bool is_watermark(const struct goal *goal, const struct pgoutput_message *message)
+static bool is_watermark(const struct barrier *barrier, const struct pgoutput_message *message)
 {
     const struct pgoutput_logical *logical = &message->logical;
     return message->kind == PGOUTPUT_LOGICAL && strcmp(logical->prefix, watermark_prefix) == 0 &&
-           logical->len == strlen(goal->watermark.text) &&
-           memcmp(logical->content, goal->watermark.text, logical->len) == 0;
+           logical->len == strlen(barrier->watermark.text) &&
+           memcmp(logical->content, barrier->watermark.text, logical->len) == 0;
 }
 
 static bool touches(const struct pgoutput_message *message, Oid table)
@@ -158,30 +158,31 @@ static bool touches(const struct pgoutput_message *message, Oid table)
     return message->kind == PGOUTPUT_TRUNCATE;
 }
 
-static void pursue_goal(struct wal *wal, const struct pgoutput_message *message)
+static void approach_barrier(struct wal *wal, const struct pgoutput_message *message)
 {
-    struct goal *goal = &wal->goal;
-    if (goal->limited && message->kind == PGOUTPUT_BEGIN) {
+    struct barrier *barrier = &wal->barrier;
+    if (barrier->limited && message->kind == PGOUTPUT_BEGIN) {
         uint64_t xid = xid_widen(message->begin.xid, wal->latest_xid);
-        goal->in_seen_transaction = snapshot_sees(&goal->snapshot, xid);
-        goal->holding |= !goal->in_seen_transaction;
+        barrier->in_seen_transaction = snapshot_sees(&barrier->snapshot, xid);
+        barrier->holding |= !barrier->in_seen_transaction;
     }
-    bool too_far = goal->holding && wal->looked - wal->written > MOST_HELD_BYTES;
-    if (too_far || (goal->holding && goal->in_seen_transaction && touches(message, goal->table)))
+    bool too_far = barrier->holding && wal->looked - wal->written > MOST_HELD_BYTES;
+    if (too_far ||
+        (barrier->holding && barrier->in_seen_transaction && touches(message, barrier->table)))
         wal->source.overtaken = true;
-    goal->in_watermark |= is_watermark(goal, message);
-    wal->source.arrived = too_far || (goal->in_watermark && message->kind == PGOUTPUT_COMMIT);
+    barrier->in_watermark |= is_watermark(barrier, message);
+    wal->source.arrived = too_far || (barrier->in_watermark && message->kind == PGOUTPUT_COMMIT);
 }
 
-/* Writes the message, unless the goal is holding afterwards. */
+/* Writes the message, unless the barrier is holding afterwards. */
 static bool take_message(struct wal *wal, const char *data, size_t len, struct error *err)
 {
     struct pgoutput_message message;
     if (!pgoutput_decode(&message, data, len, err))
         return false;
-    if (wal->goal.active)
-        pursue_goal(wal, &message);
-    if (wal->goal.holding)
+    if (wal->barrier.active)
+        approach_barrier(wal, &message);
+    if (wal->barrier.holding)
         return true;
     if (message.kind == PGOUTPUT_BEGIN)
         return begin(wal, &message.begin, err);
@@ -197,7 +198,7 @@ static bool take_held(struct wal *wal, struct error *err)
     wal->looked += sizeof len + len;
     if (!take_message(wal, wal->held.data + wal->looked - len, len, err))
         return false;
-    if (!wal->goal.holding)
+    if (!wal->barrier.holding)
         wal->written = wal->looked;
     return true;
 }
@@ -223,7 +224,7 @@ static bool take_frame(struct wal *wal, const struct replication_frame *frame, s
     }
     if (!take_message(wal, frame->payload, frame->payload_len, err))
         return false;
-    if (wal->goal.holding) {
+    if (wal->barrier.holding) {
         buf_add(&wal->held, &frame->payload_len, sizeof frame->payload_len);
         buf_add(&wal->held, frame->payload, frame->payload_len);
         wal->looked = wal->held.len;
@@ -244,9 +245,9 @@ static bool take_next(struct wal *wal, struct error *err)
     return !got || take_frame(wal, &frame, err);
 }
 
-static void leave_goal(struct wal *wal)
+static void leave_barrier(struct wal *wal)
 {
-    wal->goal.active = wal->goal.holding = false;
+    wal->barrier.active = wal->barrier.holding = false;
     buf_drop_front(&wal->held, wal->written);
     wal->written = wal->looked = 0;
     wal->source.cut = wal->source.consumer->events.delivered;
@@ -261,34 +262,34 @@ static bool step(struct source *source, struct error *err)
     for (int taken = 0; taken < MESSAGES_PER_STEP && !wal->ran_dry; taken++) {
         if (!take_next(wal, err))
             return false;
-        if (wal->goal.active && source->arrived) {
-            leave_goal(wal);
+        if (wal->barrier.active && source->arrived) {
+            leave_barrier(wal);
             break;
         }
     }
     return wal_events_finish(&wal->events, err);
 }
 
-static bool aim(struct source *source, PGconn *reader, Oid table, struct error *err)
+static bool set_barrier(struct source *source, PGconn *reader, Oid table, struct error *err)
 {
-    struct goal *goal = &wal_of(source)->goal;
-    *goal = (struct goal){.active = true,
-                          .limited = reader != NULL,
-                          .watermark = number_text((int64_t)random_u64()),
-                          .snapshot = goal->snapshot,
-                          .table = table};
+    struct barrier *barrier = &wal_of(source)->barrier;
+    *barrier = (struct barrier){.active = true,
+                                .limited = reader != NULL,
+                                .watermark = number_text((int64_t)random_u64()),
+                                .snapshot = barrier->snapshot,
+                                .table = table};
     source->arrived = source->overtaken = false;
     if (reader) {
         PGresult *seen = db_query_pinned(reader, "SELECT pg_current_snapshot()", NO_PARAMS, err);
         if (!seen)
             return false;
-        snapshot_parse(&goal->snapshot, PQgetvalue(seen, 0, 0));
+        snapshot_parse(&barrier->snapshot, PQgetvalue(seen, 0, 0));
         PQclear(seen);
     }
     return db_ok(db_query_pinned(source->consumer->db,
                                  "SELECT pg_logical_emit_message(true, $1, $2::text),"
                                  " set_config('synchronous_commit', 'local', true)",
-                                 PARAMS(watermark_prefix, goal->watermark.text), err));
+                                 PARAMS(watermark_prefix, barrier->watermark.text), err));
 }
 
 static void close_wal(struct source *source)
@@ -296,7 +297,7 @@ static void close_wal(struct source *source)
     struct wal *wal = wal_of(source);
     slot_stream_close(&wal->stream, !wal->in_transaction);
     wal_events_fini(&wal->events);
-    snapshot_fini(&wal->goal.snapshot);
+    snapshot_fini(&wal->barrier.snapshot);
     buf_fini(&wal->held);
 }
 
@@ -305,7 +306,7 @@ const struct source_kind wal_source = {
     .worth_storing = 64 * 1024, /* storing writes WAL itself, and must not chase it */
     .capture = capture,
     .open = open_wal,
-    .aim = aim,
+    .set_barrier = set_barrier,
     .step = step,
     .check = check,
     .confirm = confirm,

@@ -13,7 +13,7 @@ struct subject {
     UT_hash_handle hh;
 };
 
-struct memory {
+struct progress {
     struct subject *subjects; /* by history and name */
     VEC(struct subject *) touched;
     struct arena arena;
@@ -21,18 +21,18 @@ struct memory {
 };
 
 /* Waits while another process applies to it. */
-MUST_CHECK struct subject *memory_find(struct memory *memory, struct target *target,
-                                       uint64_t history, const char *name, struct error *err);
+MUST_CHECK struct subject *progress_find(struct progress *progress, struct target *target,
+                                         uint64_t history, const char *name, struct error *err);
 
-void memory_touch(struct memory *memory, struct subject *subject);
+void progress_touch(struct progress *progress, struct subject *subject);
 
 /* Moves what was touched to `position`, in the open transaction. */
-MUST_CHECK bool memory_advance(struct memory *memory, struct target *target,
-                               const struct position *position, struct error *err);
-void memory_untouch(struct memory *memory);
+MUST_CHECK bool progress_advance(struct progress *progress, struct target *target,
+                                 const struct position *position, struct error *err);
+void progress_untouch(struct progress *progress);
 
 /* Stores a table's columns, and gives a row with those that it had before. */
-MUST_CHECK PGresult *memory_swap_columns(struct target *target, const struct subject *table,
-                                         const struct record *schema, struct error *err);
+MUST_CHECK PGresult *progress_swap_columns(struct target *target, const struct subject *table,
+                                           const struct record *schema, struct error *err);
 
-void memory_fini(struct memory *memory);
+void progress_fini(struct progress *progress);

@@ -1,4 +1,4 @@
-#include "feed/apply/memory.h"
+#include "feed/apply/progress.h"
 
 #include "base/log.h"
 #include "base/quote.h"
@@ -28,63 +28,63 @@ static bool load(struct subject *subject, struct target *target, uint64_t histor
     return db_ok(row) && ok;
 }
 
-struct subject *memory_find(struct memory *memory, struct target *target, uint64_t history,
-                            const char *name, struct error *err)
+struct subject *progress_find(struct progress *progress, struct target *target, uint64_t history,
+                              const char *name, struct error *err)
 {
-    struct buf *key = &memory->key;
+    struct buf *key = &progress->key;
     buf_truncate(key, 0);
     buf_add(key, &history, sizeof history);
     buf_add_str(key, name);
     struct subject *subject;
-    HASH_FIND(hh, memory->subjects, key->data, key->len, subject);
+    HASH_FIND(hh, progress->subjects, key->data, key->len, subject);
     if (subject)
         return subject;
-    const char *kept = arena_copy(&memory->arena, key->data, key->len + 1);
-    subject = ARENA_NEW(&memory->arena, struct subject, 1);
+    const char *kept = arena_copy(&progress->arena, key->data, key->len + 1);
+    subject = ARENA_NEW(&progress->arena, struct subject, 1);
     subject->name = kept + sizeof history;
     if (!lock(target, name, err) || !load(subject, target, history, err))
         return NULL;
-    HASH_ADD_KEYPTR(hh, memory->subjects, kept, key->len, subject);
+    HASH_ADD_KEYPTR(hh, progress->subjects, kept, key->len, subject);
     return subject;
 }
 
-void memory_touch(struct memory *memory, struct subject *subject)
+void progress_touch(struct progress *progress, struct subject *subject)
 {
     if (!subject->touched)
-        VEC_PUSH(&memory->touched, subject);
+        VEC_PUSH(&progress->touched, subject);
     subject->touched = true;
 }
 
-bool memory_advance(struct memory *memory, struct target *target, const struct position *position,
-                    struct error *err)
+bool progress_advance(struct progress *progress, struct target *target,
+                      const struct position *position, struct error *err)
 {
-    buf_truncate(&memory->names, 0);
-    buf_add_str(&memory->names, "{}");
-    VEC_EACH (subject, &memory->touched) {
+    buf_truncate(&progress->names, 0);
+    buf_add_str(&progress->names, "{}");
+    VEC_EACH (subject, &progress->touched) {
         (*subject)->applied = *position;
-        quote_array_append(&memory->names, (*subject)->name);
+        quote_array_append(&progress->names, (*subject)->name);
     }
-    memory_untouch(memory);
-    buf_truncate(&memory->position, 0);
-    position_add(&memory->position, position);
+    progress_untouch(progress);
+    buf_truncate(&progress->position, 0);
+    position_add(&progress->position, position);
     return pipeline_send(
         &target->pipeline,
         "INSERT INTO rowcast.applied SELECT $1::bigint, pg_catalog.unnest($2::text[]), $3::text"
         " ON CONFLICT (history, subject) DO UPDATE SET position = $3",
-        PARAMS(number_text((int64_t)position->history).text, memory->names.data,
-               memory->position.data),
+        PARAMS(number_text((int64_t)position->history).text, progress->names.data,
+               progress->position.data),
         ANY_ROWS, err);
 }
 
-void memory_untouch(struct memory *memory)
+void progress_untouch(struct progress *progress)
 {
-    VEC_EACH (subject, &memory->touched)
+    VEC_EACH (subject, &progress->touched)
         (*subject)->touched = false;
-    memory->touched.count = 0;
+    progress->touched.count = 0;
 }
 
-PGresult *memory_swap_columns(struct target *target, const struct subject *table,
-                              const struct record *schema, struct error *err)
+PGresult *progress_swap_columns(struct target *target, const struct subject *table,
+                                const struct record *schema, struct error *err)
 {
     char *columns = mem_strndup(schema->columns.at, schema->columns.len);
     PGresult *previous = target_query(
@@ -97,12 +97,12 @@ PGresult *memory_swap_columns(struct target *target, const struct subject *table
     return previous;
 }
 
-void memory_fini(struct memory *memory)
+void progress_fini(struct progress *progress)
 {
-    HASH_CLEAR(hh, memory->subjects);
-    VEC_FINI(&memory->touched);
-    arena_fini(&memory->arena);
-    buf_fini(&memory->key);
-    buf_fini(&memory->names);
-    buf_fini(&memory->position);
+    HASH_CLEAR(hh, progress->subjects);
+    VEC_FINI(&progress->touched);
+    arena_fini(&progress->arena);
+    buf_fini(&progress->key);
+    buf_fini(&progress->names);
+    buf_fini(&progress->position);
 }
