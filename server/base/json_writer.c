@@ -10,14 +10,42 @@ static bool needs_comma(const struct buf *out)
     return last != '{' && last != '[' && last != ':' && last != '\n';
 }
 
+/* A feed writes millions of names a second, and nearly all need no escape. */
+static bool add_plain_name(struct buf *out, const char *name)
+{
+    bool comma = needs_comma(out);
+    char *at = buf_reserve(out, strlen(name) + sizeof ",\"\":");
+    *at = ',';
+    at += comma;
+    *at++ = '"';
+    for (; (unsigned char)*name >= ' ' && *name != '"' && *name != '\\'; name++)
+        *at++ = *name;
+    memcpy(at, "\":", sizeof "\":");
+    if (!*name)
+        out->len = (size_t)(at + 2 - out->data);
+    return !*name;
+}
+
 void json_put_name(struct buf *out, const char *name)
 {
+    if (name && add_plain_name(out, name))
+        return;
     if (needs_comma(out))
         buf_add_char(out, ',');
     if (name) {
         quote_json_str(out, name);
         buf_add_char(out, ':');
     }
+}
+
+void json_put_quoted_name(struct buf *out, const char *quoted, size_t len)
+{
+    bool comma = needs_comma(out);
+    char *at = buf_reserve(out, len + sizeof ",:");
+    *at = ',';
+    memcpy(at + comma, quoted, len);
+    memcpy(at + comma + len, ":", sizeof ":");
+    out->len += comma + len + 1;
 }
 
 void json_begin_object(struct buf *out, const char *name)

@@ -17,6 +17,9 @@
 /* Writes what comes before a value. The caller appends the value itself. */
 void json_put_name(struct buf *out, const char *name);
 
+/* The same for a name that is a JSON string already. */
+void json_put_quoted_name(struct buf *out, const char *quoted, size_t len);
+
 void json_begin_object(struct buf *out, const char *name);
 void json_begin_array(struct buf *out, const char *name);
 

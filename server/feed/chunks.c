@@ -3,7 +3,6 @@
 #include "base/asset.h"
 #include "base/clock.h"
 #include "base/quote.h"
-#include "base/utf8.h"
 #include "feed/encoding.h"
 #include "feed/record.h"
 
@@ -72,7 +71,7 @@ void chunks_read_again(struct feed_table *table, const char *key)
 {
     if (!table->snapshot_due || !table->snapshot_after.len || begins_with_truncation(table))
         return;
-    buf_printf(&table->read_again, "%s%s", table->read_again.len ? "," : "", key);
+    json_put_raw(&table->read_again, NULL, key);
     if (table->read_again.len > MOST_READ_AGAIN_BYTES)
         start_over(table);
 }
@@ -87,15 +86,15 @@ static void pick_key(struct chunk *chunk, struct copy_field row)
     assert(chunk->shape.key_count > 0);
 
     buf_truncate(&chunk->key, 0);
+    json_begin_object(&chunk->key, NULL);
     for (size_t left = chunk->shape.key_count;
          left && json_cursor_next_member(&cursor, &name, &value); column++) {
         if (!column->is_key)
             continue;
-        buf_add_char(&chunk->key, chunk->key.len ? ',' : '{');
-        buf_add(&chunk->key, name.at, (size_t)(value.at + value.len - name.at));
+        record_put_member(&chunk->key, name, value);
         left--;
     }
-    buf_add_char(&chunk->key, '}');
+    json_end_object(&chunk->key);
 }
 
 static bool on_row(void *context, struct copy_row *copied, struct error *err)
@@ -116,9 +115,11 @@ static bool on_row(void *context, struct copy_row *copied, struct error *err)
 
     if (event_open(&consumer->events, &event)) {
         buf_add(out, chunk->key.data, chunk->key.len);
-        buf_add_str(out, ",\"before\":null,\"after\":");
+        json_put_raw(out, "before", NULL);
+        json_put_name(out, "after");
         events_add_json(out, row.data, row.len);
-        events_add_texts(out, "after", texts.data, texts.len);
+        if (texts.data)
+            json_put_raw_len(out, "after_text", texts.data, texts.len);
         event_close(&consumer->events, &event);
     }
     return output_flush_if_full(&consumer->output, err);
@@ -206,10 +207,7 @@ static struct feed_table *next_table(const struct consumer *consumer)
     return NULL;
 }
 
-/*
- * The commit repeats the progress, for a restart that finds it in the file but not stored. A key
- * that is not UTF-8 would not survive there, so that restart gets one that fits no table.
- */
+/* The commit repeats the progress, for a restart that finds it in the file but not stored. */
 static void end_group(const struct chunk *chunk, bool more)
 {
     struct consumer *consumer = chunk->reading->source->consumer;
@@ -221,10 +219,8 @@ static void end_group(const struct chunk *chunk, bool more)
         record_add_exact_key(after, json_span_of(buf_str(&chunk->key)),
                              json_span_of(buf_str(&chunk->key_texts)));
 
-    const char *repeated = utf8_is_valid(buf_str(after), after->len) ? buf_str(after) : "{}";
     struct buf progress = {0};
-    buf_printf(&progress, ",\"snapshot\":{\"oid\":%u,\"after\":%s}", table->oid,
-               more ? repeated : "null");
+    record_add_progress(&progress, table->oid, more ? after->data : NULL);
     events_commit(&consumer->events, next_table(consumer) ? INDEX_CHUNK_END : INDEX_END,
                   progress.data);
     if (chunk->rows)
@@ -361,7 +357,7 @@ static bool connect_reader(struct reading *reading, struct error *err)
 {
     reading->reader =
         db_connect(reading->source->settings->database_url, "rowcast snapshot", DB_LINK_PLAIN, err);
-    return reading->reader && encoding_allow_raw(reading->reader, err);
+    return reading->reader && encoding_stop_converting(reading->reader, err);
 }
 
 bool chunks_take_all(struct source *source, struct error *err)

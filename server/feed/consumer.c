@@ -6,15 +6,24 @@
 #include "feed/encoding.h"
 #include "feed/record.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <inttypes.h>
 
 bool consumer_connect(struct consumer *consumer, const struct settings *settings, struct error *err)
 {
     static const char name[] = "rowcast feed";
-    return (consumer->db = db_connect(settings->database_url, name, DB_LINK_PLAIN, err)) &&
-           encoding_allow_raw(consumer->db, err) &&
-           (consumer->direct = db_connect(settings->database_direct_url, name, DB_LINK_PLAIN, err));
+    if (!(consumer->db = db_connect(settings->database_url, name, DB_LINK_PLAIN, err)) ||
+        !(consumer->direct = db_connect(settings->database_direct_url, name, DB_LINK_PLAIN, err)))
+        return false;
+    encoding_init(&consumer->output.encoding, consumer->direct);
+
+    /* The names that users give are UTF-8, so `db` must go on converting where that changes them.
+     */
+    bool converts = !encoding_is(consumer->db, "UTF8") && !encoding_is(consumer->db, "SQL_ASCII");
+    consumer->rows =
+        converts ? db_connect(settings->database_url, name, DB_LINK_PLAIN, err) : consumer->db;
+    return consumer->rows && encoding_stop_converting(consumer->rows, err);
 }
 
 bool consumer_try_lock(struct consumer *consumer, bool *locked, struct error *err)
@@ -43,7 +52,7 @@ static bool take_position(struct position *position, const char *text, struct er
 
 bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, struct error *err)
 {
-    enum { SOURCE, SLOT, POSITION, PASSED, LAST_CHUNK };
+    enum { SOURCE, SLOT, POSITION, PASSED, LAST_CHUNK, NAME, MONEY };
     bool wal = source_if_new == SOURCE_WAL;
     consumer->holder = number_text((int64_t)random_u64());
     PGresult *row =
@@ -53,6 +62,9 @@ bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, 
                         err);
     if (!row)
         return false;
+
+    encoding_read_bytea(&consumer->events.feed, PQgetvalue(row, 0, NAME));
+    encoding_read_bytea(&consumer->events.money, PQgetvalue(row, 0, MONEY));
     if (db_text(row, 0, SLOT))
         consumer->slot = arena_strdup(&consumer->arena, PQgetvalue(row, 0, SLOT));
     consumer->stored_passed = (uint64_t)db_number(row, 0, PASSED);
@@ -123,11 +135,15 @@ static bool store_table(struct consumer *consumer, struct feed_table *table, str
 {
     if (!table->truncated && !table->snapshot_moved)
         return true;
-    bool ok = db_ok(db_query_pinned(
-        consumer->db, asset_text("server/feed/sql/table_store.sql"),
-        PARAMS(consumer->name, number_text(table->oid).text, table->snapshot_due ? "t" : "f",
-               buf_str(&table->snapshot_after), table->truncated ? "t" : "f"),
-        err));
+
+    struct buf after = {0};
+    encoding_add_bytea(&after, buf_str(&table->snapshot_after), table->snapshot_after.len);
+    bool ok = db_ok(db_query_pinned(consumer->db, asset_text("server/feed/sql/table_store.sql"),
+                                    PARAMS(consumer->name, number_text(table->oid).text,
+                                           table->snapshot_due ? "t" : "f", after.data,
+                                           table->truncated ? "t" : "f"),
+                                    err));
+    buf_fini(&after);
     table->truncated = table->snapshot_moved = false;
     return ok;
 }
@@ -153,6 +169,7 @@ static bool store_row(struct consumer *consumer, uint64_t passed, struct error *
 
 bool consumer_store(struct consumer *consumer, uint64_t passed, struct error *err)
 {
+    assert(consumer_can_store(consumer));
     if (!output_sync(&consumer->output, err) || !db_transaction_begin(consumer->db, err))
         return false;
     bool ok = store_row(consumer, passed, err);
@@ -190,6 +207,8 @@ void consumer_fini(struct consumer *consumer)
     VEC_FINI(&consumer->tables);
     buf_fini(&consumer->table_oids);
     arena_fini(&consumer->arena);
+    if (consumer->rows != consumer->db)
+        PQfinish(consumer->rows);
     PQfinish(consumer->db);
     PQfinish(consumer->direct);
 }

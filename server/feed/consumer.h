@@ -33,6 +33,7 @@ struct consumer {
     const char *name;
     bool skip_partition_drops;
     PGconn *db;     /* may be pooled */
+    PGconn *rows;   /* for what goes into events, unconverted (encoding.h); often `db` itself */
     PGconn *direct; /* holds the name, for as long as it lives */
     struct number_text holder;
 

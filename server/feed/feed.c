@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "feed/chunks.h"
-#include "feed/encoding.h"
 #include "feed/install.h"
 #include "feed/registry.h"
 #include "feed/source/journal/journal.h"
@@ -139,10 +138,9 @@ static bool start(struct run *run, struct error *err)
         return false;
     struct position from = choose_start(run);
     struct tables_plan plan = plan_tables(run, &from);
-    *events = (struct events){.out = &consumer->output.text,
-                              .feed = consumer->name,
-                              .has_history = from.source,
-                              .raw = encoding_is_raw(consumer->db)};
+    events->out = &consumer->output.text;
+    events->has_history = from.source;
+
     struct source *source = run->source = new_source(run);
     if (!source->kind->capture(source, err))
         return false;
@@ -293,8 +291,8 @@ bool feed_run(const struct settings *settings, struct feed_request request,
     struct run run = {
         .settings = settings,
         .request = &request,
-        .sink_kind = request.to_url ? sink_kind_for_url(request.to_url, settings, err)
-                                    : sink_kind_for_path(request.out_path),
+        .sink_kind = request.to_url ? output_kind_for_url(request.to_url, settings, err)
+                                    : output_kind_for_path(request.out_path),
         .status = status,
         .consumer = {.name = request.name, .skip_partition_drops = request.skip_partition_drops},
     };

@@ -9,7 +9,7 @@
  * There is one way to recover from an outage of the source or the destination: close everything,
  * and start again from the stored position, as a new process would.
  *
- * All of it blocks, and talks to PostgreSQL through session.h.
+ * All of it blocks, and talks to PostgreSQL through db/blocking.h.
  */
 #pragma once
 

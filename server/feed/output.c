@@ -5,14 +5,55 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { FLUSH_BYTES = 512 * 1024, MOST_DEFERRED_BYTES = 32 * 1024 * 1024 };
 
+const struct sink_kind *output_kind_for_url(const char *url, const struct settings *settings,
+                                            struct error *err)
+{
+    static const struct {
+        const char *scheme;
+        const struct sink_kind *kind;
+    } known[] = {
+        {"http://", &webhook_sink},
+        {"https://", &webhook_sink},
+        {"kafka://", &kafka_sink},
+        {"nats://", &nats_sink},
+        {"tls://", &nats_sink},
+        {"postgres://", &postgres_sink},
+        {"postgresql://", &postgres_sink},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strncasecmp(url, known[i].scheme, strlen(known[i].scheme)) != 0)
+            continue;
+        if (known[i].kind != &webhook_sink || settings->webhook_secret)
+            return known[i].kind;
+
+        error_fill(err, ERR_BAD_SETTING, "make one with: echo whsec_$(openssl rand -base64 32)",
+                   "a webhook needs ROWCAST_WEBHOOK_SECRET");
+        return NULL;
+    }
+
+    error_fill(err, ERR_BAD_SETTING, "for a file, use --out",
+               "--to takes a URL that starts with http://, https://, kafka://, nats:// or "
+               "postgres://");
+    return NULL;
+}
+
+const struct sink_kind *output_kind_for_path(const char *path)
+{
+    struct stat status;
+    bool is_stream = !path || (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
+    return is_stream ? &pipe_sink : &file_sink;
+}
+
 bool output_open(struct output *output, const struct sink_kind *kind,
                  const struct sink_request *request, struct error *err)
 {
-    assert(!output->sink);
+    assert(!output->sink && !output->text.len);
     output->sink = sink_open(kind, request, err);
     output->failed = !output->sink;
     return !output->failed;
@@ -31,6 +72,7 @@ void output_close(struct output *output)
     output->sink = NULL;
     close_spool(output);
     VEC_FINI(&output->spooled);
+    encoding_fini(&output->encoding);
     buf_fini(&output->text);
 }
 
@@ -81,6 +123,8 @@ static bool deliver(struct output *output, struct buf *text, bool sync, struct e
     struct feed_status *status = sink->request.status;
     assert(!output->failed && !is_deferred(output));
     assert(!text->len || text->data[text->len - 1] == '\n');
+    if (!encoding_convert(&output->encoding, text, err))
+        return false;
 
     status->waiting_since_us = clock_us();
     output->failed =

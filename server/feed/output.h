@@ -11,10 +11,12 @@
  */
 #pragma once
 
+#include "feed/encoding.h"
 #include "feed/sink/sink.h"
 
 struct output {
-    struct buf text; /* not yet written; it follows what is in the spool */
+    struct buf text;          /* not yet written; it follows what is in the spool */
+    struct encoding encoding; /* of `text` and the spool; a sink gets UTF-8 */
     struct sink *sink;
     bool failed; /* the latest error is the sink's, not the source's */
 
@@ -22,6 +24,13 @@ struct output {
     int spool;           /* valid while there are `spooled` flushes */
     VEC(size_t) spooled; /* their lengths */
 };
+
+/* The kind that takes `url`. NULL, with a usage error, if none does or a setting is missing. */
+MUST_CHECK const struct sink_kind *
+output_kind_for_url(const char *url, const struct settings *settings, struct error *err);
+
+/* The kind for --out's `path`, or for standard output if that is NULL. */
+const struct sink_kind *output_kind_for_path(const char *path);
 
 MUST_CHECK bool output_open(struct output *output, const struct sink_kind *kind,
                             const struct sink_request *request, struct error *err);

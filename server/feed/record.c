@@ -1,6 +1,7 @@
 #include "feed/record.h"
 
 #include "base/base64url.h"
+#include "base/json_writer.h"
 #include "base/text.h"
 
 static const char hint[] = "give the lines that rowcast feed wrote, as UTF-8";
@@ -104,6 +105,8 @@ bool record_parse(struct record *record, const char *line, size_t len, struct er
         {"before_text", '{', &record->before_text},
         {"after_text", '{', &record->after_text},
         {"raw", '"', &record->raw},
+        {"encoding", '"', &record->encoding},
+        {"money", '{', &record->money},
     };
     const struct wanted_member source_members[] = {
         {"schema", '"', &record->schema},
@@ -139,13 +142,41 @@ struct json_span record_find_text(struct json_span texts, struct json_span name)
 void record_add_exact_key(struct buf *out, struct json_span key, struct json_span texts)
 {
     struct json_cursor cursor = json_span_enter(key);
-    char separator = '{';
+    json_begin_object(out, NULL);
     for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
         struct json_span text = record_find_text(texts, name);
-        if (text.len && !json_span_is_null(value))
-            value = text;
-        buf_printf(out, "%c%.*s:%.*s", separator, (int)name.len, name.at, (int)value.len, value.at);
-        separator = ',';
+        record_put_member(out, name, text.len && !json_span_is_null(value) ? text : value);
     }
-    buf_add_char(out, '}');
+    json_end_object(out);
+}
+
+void record_add_progress(struct buf *out, uint32_t oid, const char *key)
+{
+    json_begin_object(out, NULL);
+    json_put_uint(out, "oid", oid);
+    json_put_raw(out, "after", key);
+    json_end_object(out);
+}
+
+void record_put_member(struct buf *out, struct json_span name, struct json_span value)
+{
+    json_put_quoted_name(out, name.at, name.len);
+    buf_add(out, value.at, value.len);
+}
+
+char *record_columns_without_fills(const struct record *schema)
+{
+    struct buf out = {0};
+    struct json_cursor columns = json_span_enter(schema->columns);
+    json_begin_array(&out, NULL);
+    for (struct json_span column; json_cursor_next_item(&columns, &column);) {
+        struct json_cursor members = json_span_enter(column);
+        json_begin_object(&out, NULL);
+        for (struct json_span name, value; json_cursor_next_member(&members, &name, &value);)
+            if (!json_span_is(name, "fill") && !json_span_is(name, "fill_text"))
+                record_put_member(&out, name, value);
+        json_end_object(&out);
+    }
+    json_end_array(&out);
+    return buf_take(&out);
 }

@@ -22,8 +22,8 @@ struct record {
     struct json_span schema, table, transaction_id;
     struct json_span key, before, after, unavailable, moved_from, moved_to;
     struct json_span before_text, after_text;
-    struct json_span raw;            /* the line as it was, if that was not UTF-8 */
-    struct json_span columns;        /* of a schema event */
+    struct json_span raw, encoding;  /* the line as it was, if UTF-8 cannot hold it */
+    struct json_span columns, money; /* of a schema event */
     struct json_span feed, snapshot; /* of a commit */
     struct position previous;        /* the same */
 };
@@ -39,3 +39,18 @@ struct json_span record_find_text(struct json_span texts, struct json_span name)
 
 /* Appends `key` as a snapshot goes on from it: with the text forms where JSON is not exact. */
 void record_add_exact_key(struct buf *out, struct json_span key, struct json_span texts);
+
+/*
+ * Appends a commit's "snapshot": that of table `oid` goes on after `key`, or has ended if that is
+ * NULL. A line that has `raw` does not give its key exactly, so PROGRESS_UNKNOWN stands for that.
+ */
+void record_add_progress(struct buf *out, uint32_t oid, const char *key);
+
+/* It fits no table, so the snapshot starts again. */
+#define PROGRESS_UNKNOWN "{}"
+
+/* A schema event's "columns" without values, which a database may not take as text. Free it. */
+NEVER_NULL char *record_columns_without_fills(const struct record *schema);
+
+/* Writes a member whose name is still quoted, as a cursor gives it. */
+void record_put_member(struct buf *out, struct json_span name, struct json_span value);

@@ -2,11 +2,31 @@
 
 #include "base/asset.h"
 #include "base/quote.h"
-#include "feed/table_list.h"
 
 #include <stdio.h>
 
 enum { RELATION, LABEL, NAMED, PROBLEM, REMEDY };
+
+void table_list_init(struct table_list *list, const struct table_patterns *patterns)
+{
+    *list = (struct table_list){0};
+    buf_add_str(&list->schemas, "{}");
+    buf_add_str(&list->names, "{}");
+    buf_add_str(&list->options, "{}");
+    for (size_t i = 0; i < patterns->count; i++) {
+        const struct table_pattern *pattern = &patterns->items[i];
+        quote_array_append(&list->schemas, pattern->schema);
+        quote_array_append(&list->names, pattern->name);
+        quote_array_append(&list->options, pattern->option ? pattern->option : "full");
+    }
+}
+
+void table_list_fini(struct table_list *list)
+{
+    buf_fini(&list->schemas);
+    buf_fini(&list->names);
+    buf_fini(&list->options);
+}
 
 static PGresult *resolve(PGconn *db, const struct table_patterns *patterns, struct error *err)
 {
@@ -96,7 +116,7 @@ static bool store_tables(struct consumer *consumer, const struct tables_plan *pl
     for (int row = 0; row < PQntuples(stored); row++) {
         struct feed_table *table = consumer_table(consumer, db_oid(stored, row, OID));
         table->snapshot_due = db_flag(stored, row, SNAPSHOT_DUE);
-        buf_add_str(&table->snapshot_after, PQgetvalue(stored, row, SNAPSHOT_AFTER));
+        encoding_read_bytea(&table->snapshot_after, PQgetvalue(stored, row, SNAPSHOT_AFTER));
     }
     return db_ok(stored);
 }

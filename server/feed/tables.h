@@ -36,3 +36,11 @@ MUST_CHECK bool tables_register(struct consumer *consumer, const struct tables_p
  * A table whose rows a migration has rewritten is no gap: its snapshot becomes due again.
  */
 MUST_CHECK bool tables_check(struct consumer *consumer, Oid *doubted, struct error *err);
+
+/* Table patterns as SQL arrays: the arguments of rowcast.feed_resolve(). */
+struct table_list {
+    struct buf schemas, names, options;
+};
+
+void table_list_init(struct table_list *list, const struct table_patterns *patterns);
+void table_list_fini(struct table_list *list);

@@ -4,13 +4,15 @@ import { after, before, describe, test } from 'node:test';
 import { Feed, SOURCES, apply, assertSameRows, caughtUpFeed, changesIn, outline, parseEvents, written } from '../support/feed.js';
 import { createDatabase, startCluster } from '../support/index.js';
 
+let starting;
+
 for (const source of SOURCES) {
   describe(`migrations under the ${source} feed`, () => {
     let db, copy;
     let made = 0;
     after(() => Promise.all([db.close(), copy.close()]));
     before(async () => {
-      const cluster = await startCluster({ max_replication_slots: 50 });
+      const cluster = await (starting ??= startCluster({ max_replication_slots: 50 }));
       [db, copy] = [await createDatabase({ cluster }), await createDatabase({ cluster })];
     });
 

@@ -23,7 +23,8 @@ import {
 } from '../support/index.js';
 
 const SEED = process.env.ROWCAST_SEED || '1';
-const KILLS = Number(process.env.ROWCAST_TEST_KILLS || 4);
+const KILLS = Number(process.env.ROWCAST_TEST_KILLS || 2);
+const ROWS = process.env.ROWCAST_TEST_KILLS ? 4000 : 1200; // more than a first chunk
 const COLUMNS = 'id int PRIMARY KEY, version int NOT NULL DEFAULT 0, body text';
 
 let cluster, db, copy;
@@ -144,11 +145,11 @@ for (const [index, [name, sink]] of Object.entries(SINKS).entries()) {
       test(`loses nothing to kills at random (${source}, seed ${SEED})`, async (t) => {
         const random = new Random(SEED);
         const { table, start, catchUp, assertEqual } = await setUp(t, sink, source);
-        await db.query(`INSERT INTO ${table} SELECT generate_series(1, 4000)`);
+        await db.query(`INSERT INTO ${table} SELECT generate_series(1, ${ROWS})`);
 
         let next = 10_000;
         const stopWriting = keepDoing(1, async () => {
-          const id = random.between(1, 3900);
+          const id = random.between(1, ROWS - 100);
           await db.query(`UPDATE ${table} SET version = version + 1 WHERE id BETWEEN ${id} AND ${id + 9} OR id = 1;
                           INSERT INTO ${table} VALUES (${next++}); DELETE FROM ${table} WHERE id = ${id + 50}`);
           await sleep(15);

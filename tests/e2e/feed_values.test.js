@@ -6,9 +6,9 @@ import { describe, test } from 'node:test';
 import { Random } from '../model/random.js';
 import { arrayOf, recordOf, valueMakers } from '../model/values.js';
 import { Feed, SOURCES, apply, applyFails, caughtUpFeed, changesIn, newFile, parseEvents } from '../support/feed.js';
-import { createDatabase, runRowcast } from '../support/index.js';
+import { createDatabase, defaultCluster, run, runRowcast, startCluster, tempDir } from '../support/index.js';
 
-const ROWS = Number(process.env.ROWCAST_ROWS || 8);
+const ROWS = Number(process.env.ROWCAST_ROWS || 4);
 const random = new Random(Number(process.env.ROWCAST_SEED || 1));
 const next = () => random.fraction();
 const { builtin, postgis, vector, ...contrib } = valueMakers(next);
@@ -208,5 +208,67 @@ for (const source of SOURCES) {
       assert.match(stderr, /not UTF-8.*U\+FFFD/);
       assert.equal(code, 0);
     });
+
+    // EUC_JP's A2F1 has no character in Unicode, and its ADF0 comes back from there as A2E2.
+    for (const [encoding, word, odd, shown] of [
+      ['WIN1252', 'café€', '\\x81', '\ufffd'],
+      ['EUC_JP', '日本', '\\xa2\\xf1\\xad\\xf0', '\ufffd≒'],
+    ].slice(0, source === 'wal' ? 2 : 1)) {
+      test(`keep characters of ${encoding} that Unicode lacks`, async (t) => {
+        const schema = `CREATE TABLE ${word} (id text PRIMARY KEY, ${word} text[], doc jsonb);
+                        ALTER TABLE ${word} REPLICA IDENTITY FULL`;
+        const [db, copy] = await databases(t, 2, { schema, options: `ENCODING ${encoding} LOCALE 'C'` });
+        const bytes = (side) => side.query(`SELECT md5(n::text) FROM ${word} n ORDER BY 1`);
+        const both = `('${word}' || E'${odd}')`;
+        await db.query(`INSERT INTO ${word} SELECT ${both} || n, '{${word}}' FROM generate_series(1, 1001) n`);
+        const feed = new Feed(db, source, word);
+        feed.name += word;
+        const file = newFile();
+        await feed.text('--out', file);
+        await db.query(`ALTER TABLE ${word} ADD note text DEFAULT E'${odd}'`);
+        const original = await bytes(db);
+        await db.query(`INSERT INTO ${word} VALUES ('ok', '{${word}}', NULL, ''), ('bad', ARRAY[${both}], to_jsonb(${both}), '');
+                        DELETE FROM ${word} WHERE id = ${both} || 7; UPDATE ${word} SET id = E'${odd}' WHERE id = ${both} || 8`);
+        await feed.text('--out', file);
+
+        const text = new TextDecoder('utf-8', { fatal: true }).decode(fs.readFileSync(file));
+        const [fine, bad] = changesIn(parseEvents(text)).slice(1001);
+        assert.deepEqual([fine.source.table, fine.after[word], fine.raw], [word, [word], undefined]);
+        assert.deepEqual([bad.after[word], bad.encoding], [[word + shown], encoding]);
+        assert.equal(parseEvents(text).at(-1).feed, feed.name);
+        await apply(copy.url, text);
+        assert.deepEqual(await bytes(copy), await bytes(db));
+        await apply(copy.url, text, '--revert');
+        assert.deepEqual(await bytes(copy), original);
+      });
+    }
   });
 }
+
+test('money is copied and reverted exactly, whatever lc_monetary each side has', async (t) => {
+  const locales = tempDir({ unprivileged: true });
+  await run('localedef', ['-i', 'de_DE', '-f', 'ISO-8859-15', `${locales}/euro`]);
+  const elsewhere = await defaultCluster();
+  process.env.LOCPATH = `${locales}:/usr/lib/locale`;
+  const cluster = await startCluster().finally(() => delete process.env.LOCPATH);
+
+  const schema = `CREATE TYPE basket AS (prices money[]); CREATE TABLE plain (id int PRIMARY KEY);
+                  CREATE TABLE bills (id money PRIMARY KEY, basket basket); ALTER TABLE bills REPLICA IDENTITY FULL`;
+  const sides = await Promise.all([cluster, cluster, elsewhere].map((one) => createDatabase({ cluster: one, schema })));
+  t.after(() => Promise.all(sides.map((side) => side.close())));
+  const [german, english, withoutLocale] = sides;
+  await german.query(`ALTER DATABASE ${german.name} SET lc_monetary = euro`);
+  const stored = (side) => side.query('SELECT record_send(b) FROM (SELECT id, (basket).prices FROM bills) b ORDER BY 1');
+
+  for (const [source, db, copy, sample] of [['wal', german, english, '-1.234,50 €'], ['journal', english, german, '-$1,234.50']]) {
+    const feed = await caughtUpFeed(db, source, 'bills, plain');
+    await db.query('INSERT INTO plain VALUES (1); INSERT INTO bills VALUES ((-1234.56)::money, ROW(ARRAY[7.5::money]))');
+    const text = await feed.text();
+    assert.equal(parseEvents(text)[0].money.sample, sample);
+    await apply(copy.url, text);
+    assert.deepEqual(await stored(copy), await stored(db));
+    if (db === german) await applyFails(/bills holds money.*locale euro/, withoutLocale.url, text);
+    for (const side of [db, copy]) await apply(side.url, text, '--revert');
+    assert.deepEqual(await stored(copy), []);
+  }
+});

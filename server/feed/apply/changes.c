@@ -1,6 +1,7 @@
 #include "feed/apply/changes.h"
 
 #include "base/asset.h"
+#include "base/json_writer.h"
 #include "base/log.h"
 #include "db/blocking.h"
 
@@ -109,6 +110,7 @@ static bool put_row(struct target *target, struct statement *statement,
 bool change_apply(struct target *target, struct statement *statement, struct target_table *table,
                   const struct record *record, struct error *err)
 {
+    statement->has_raw_values = target->has_raw_values;
     if (json_span_equals(record->key, json_span_of("{}"))) {
         if (!table->warned_of_no_key)
             log_warning("passing over changes made while %s had no primary key; the snapshot that "
@@ -132,6 +134,7 @@ bool change_apply(struct target *target, struct statement *statement, struct tar
 bool change_revert(struct target *target, struct statement *statement,
                    const struct target_table *table, const struct record *record, struct error *err)
 {
+    statement->has_raw_values = target->has_raw_values;
     if (record->op == OP_TRUNCATE)
         return error_set(err, ERR_FAILED, "restore the table from a backup",
                          "a truncation of %s carries no rows to put back", table->name);
@@ -173,14 +176,14 @@ static void list_fills(struct buf *fills, const char *member, const struct targe
                        const struct record *record)
 {
     struct json_cursor cursor = json_span_enter(record->columns);
-    buf_add_char(fills, '{');
+    json_begin_object(fills, NULL);
     for (struct json_span entry; json_cursor_next_item(&cursor, &entry);) {
         struct json_span name = json_span_member(entry, "name");
         struct json_span fill = json_span_member(entry, member);
         if (fill.len && !target_column(table, name, NULL))
-            buf_printf(fills, "%.*s:%.*s,", (int)name.len, name.at, (int)fill.len, fill.at);
+            record_put_member(fills, name, fill);
     }
-    buf_add_char(fills, '}');
+    json_end_object(fills);
 }
 
 enum { PROBLEM, ADDITION };
@@ -207,6 +210,7 @@ static bool fill_columns(struct target *target, struct statement *statement,
     const struct target_table *table = target_table(target, record, err);
     if (!table)
         return false;
+    statement->has_raw_values = target->has_raw_values;
     statement_begin(statement, "UPDATE ", table);
     return !statement_add(statement, " SET ", CLAUSE_SET, fills) ||
            statement_send(statement, &target->pipeline, ANY_ROWS, err);
@@ -219,7 +223,7 @@ bool change_follow_schema(struct target *target, struct statement *statement,
     const struct target_table *table = target_table(target, record, err);
     if (!table)
         return false;
-    char *columns = mem_strndup(record->columns.at, record->columns.len);
+    char *columns = record_columns_without_fills(record);
     PGresult *needs = target_query(target, asset_text("server/feed/apply/sql/follow_columns.sql"),
                                    PARAMS(number_text(table->oid).text, columns, previous), err);
     struct buf values = {0};
@@ -229,6 +233,7 @@ bool change_follow_schema(struct target *target, struct statement *statement,
     struct image fills = {json_span_of(values.data), json_span_of(texts.data)};
 
     bool ok = needs && add_columns(target, table, needs, err) &&
+              target_adopt_money(target, record, err) &&
               (!PQntuples(needs) || fill_columns(target, statement, record, fills, err));
     buf_fini(&values);
     buf_fini(&texts);

@@ -1,4 +1,7 @@
-/* What each event does to a target. */
+/*
+ * What each event does to a target. A row is found by its key and written as an upsert, because
+ * changes can come before the snapshot has brought their row.
+ */
 #pragma once
 
 #include "feed/apply/statement.h"

@@ -86,7 +86,7 @@ void progress_untouch(struct progress *progress)
 PGresult *progress_swap_columns(struct target *target, const struct subject *table,
                                 const struct record *schema, struct error *err)
 {
-    char *columns = mem_strndup(schema->columns.at, schema->columns.len);
+    char *columns = record_columns_without_fills(schema);
     PGresult *previous = target_query(
         target,
         "INSERT INTO rowcast.applied (history, subject, columns) VALUES ($1, $2, $3)"

@@ -1,3 +1,10 @@
+/*
+ * Replays events, one source transaction to one of the target's.
+ *
+ * Each transaction also stores its position (progress.h), so the rows and the position never
+ * disagree, and events that come again are passed over. Statements are pipelined and commits do not
+ * wait for the disk. Settling, whenever the input pauses or ends, makes all of them durable.
+ */
 #include "base/log.h"
 #include "db/blocking.h"
 #include "feed/apply/apply.h"
@@ -95,7 +102,8 @@ static bool take_change(struct replay *replay, const struct record *record, stru
         return false;
     if (position_compare(&record->position, &subject->applied) <= 0) {
         change_note_schema(table, record);
-        return check_same_past(&subject->applied, &record->position, err);
+        return check_same_past(&subject->applied, &record->position, err) &&
+               target_adopt_money(target, record, err);
     }
     progress_touch(&replay->progress, subject);
     if (!begin(replay, err) || !defer_constraints(replay, table, err))

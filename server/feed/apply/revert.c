@@ -1,3 +1,7 @@
+/*
+ * Undoes events by reading them backwards, in one transaction. Each statement also checks that its
+ * row is as the event left it, so a revert never overwrites a later change.
+ */
 #include "base/asset.h"
 #include "base/log.h"
 #include "base/quote.h"
@@ -56,6 +60,24 @@ static bool take_line(struct revert *revert, const struct line *line, struct err
     return table && change_revert(target, &revert->statement, table, &record, err);
 }
 
+/* Schema events come before their rows, so reading backwards would meet them too late. */
+static bool adopt_money(struct target *target, int file, struct error *err)
+{
+    static const char sign[] = "\"money\"";
+    struct lines lines = lines_from_end(file);
+    struct line line;
+    struct record record;
+    struct error reported_later;
+    bool ok;
+    while ((ok = lines_previous(&lines, &line, err)) && line.text)
+        if (memmem(line.text, line.len, sign, strlen(sign)) &&
+            record_parse(&record, line.text, line.len, &reported_later) &&
+            !(ok = target_adopt_money(target, &record, err)))
+            break;
+    lines_fini(&lines);
+    return ok;
+}
+
 static bool undo_lines(struct revert *revert, int file, struct error *err)
 {
     struct lines lines = lines_from_end(file);
@@ -98,7 +120,7 @@ static bool revert_file(const char *url, const struct settings *settings, int fi
 {
     struct revert revert = {.range = range};
     struct target *target = &revert.target;
-    bool ok = target_open(target, url, settings, err) &&
+    bool ok = target_open(target, url, settings, err) && adopt_money(target, file, err) &&
               db_transaction_begin(target->pipeline.conn, err) &&
               db_run(target->pipeline.conn, "SET CONSTRAINTS ALL DEFERRED", err) &&
               undo_lines(&revert, file, err) &&

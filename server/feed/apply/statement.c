@@ -1,5 +1,7 @@
 #include "feed/apply/statement.h"
 
+#include "feed/encoding.h"
+
 static void begin(struct statement *statement, const char *verb, const char *only,
                   const struct target_table *table)
 {
@@ -27,22 +29,44 @@ static void fail(struct statement *statement, const char *problem, struct json_s
     statement->failed = true;
 }
 
+static bool is_ascii(struct json_span text)
+{
+    while (text.len && (unsigned char)*text.at < 0x80)
+        text.at++, text.len--;
+    return !text.len;
+}
+
+/* The connection would convert the latest value from UTF-8, so it goes as a bytea. */
+static void wrap_raw_value(struct statement *statement, size_t start)
+{
+    char *value = mem_strdup(buf_str(&statement->values) + start);
+    buf_truncate(&statement->values, start);
+    encoding_add_bytea(&statement->values, value, strlen(value));
+    free(value);
+}
+
 /* `text` is the value's text form, which wins if it is there. */
 static void add_param(struct statement *statement, const struct target_column *column,
                       struct json_span value, struct json_span text)
 {
     struct json_span given = text.len ? text : value;
     bool null = json_span_is_null(given) && !column->takes_json_null;
-    VEC_PUSH(&statement->offsets, null ? SIZE_MAX : statement->values.len);
+    size_t start = statement->values.len;
+    VEC_PUSH(&statement->offsets, null ? SIZE_MAX : start);
     if (*given.at != '"' || (column->takes_json && !text.len))
         buf_add(&statement->values, given.at, given.len);
     else if (!json_span_decode(&statement->values, given))
         fail(statement, "has a malformed string", column->json_name, "save the file as UTF-8");
+
+    bool raw = statement->has_raw_values && !is_ascii(given);
+    if (raw)
+        wrap_raw_value(statement, start);
     buf_add_char(&statement->values, '\0');
 
     buf_add_str(&statement->sql, text.len ? "" : column->before_param);
-    buf_add_char(&statement->sql, '$');
+    buf_add_str(&statement->sql, raw ? "pg_catalog.convert_from($" : "$");
     buf_add_uint(&statement->sql, statement->offsets.count);
+    buf_add_str(&statement->sql, raw ? ", pg_catalog.getdatabaseencoding())" : "");
     buf_add_str(&statement->sql, text.len ? column->cast : column->after_param);
 }
 

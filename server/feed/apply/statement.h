@@ -8,6 +8,7 @@
 
 struct statement {
     const struct target_table *table;
+    bool has_raw_values; /* as in struct target; the caller sets it for each event */
     struct buf sql;
     struct buf values;   /* each ends with a NUL */
     VEC(size_t) offsets; /* in `values`; SIZE_MAX for NULL */

@@ -1,6 +1,7 @@
 #include "feed/apply/target.h"
 
 #include "base/asset.h"
+#include "base/json_writer.h"
 #include "base/log.h"
 #include "base/quote.h"
 #include "db/blocking.h"
@@ -21,7 +22,7 @@ bool target_open(struct target *target, const char *url, const struct settings *
         return false;
     feed_mend_grants(conn, &settings->client_roles);
 
-    return encoding_allow_raw(conn, err) &&
+    return (!encoding_is(conn, "SQL_ASCII") || encoding_stop_converting(conn, err)) &&
            db_run(conn, asset_text("server/feed/apply/sql/session.sql"), err);
 }
 
@@ -37,25 +38,108 @@ void target_close(struct target *target)
     pipeline_fini(&target->pipeline);
     buf_fini(&target->scratch);
     buf_fini(&target->raw_line);
+    arena_fini(&target->raw_arena);
+}
+
+/* The members of `object`, with the values that they have in `raw`. */
+static void add_raw_values(struct buf *out, struct json_span object, struct json_span raw,
+                           bool only_fills)
+{
+    struct json_cursor cursor = json_span_enter(object);
+    struct json_cursor raw_cursor = json_span_enter(raw);
+    json_begin_object(out, NULL);
+    for (struct json_span name, value, raw_name, raw_value;
+         json_cursor_next_member(&cursor, &name, &value) &&
+         json_cursor_next_member(&raw_cursor, &raw_name, &raw_value);) {
+        bool is_value =
+            !only_fills || json_span_is(name, "fill") || json_span_is(name, "fill_text");
+        record_put_member(out, name, is_value ? raw_value : value);
+    }
+    json_end_object(out);
+}
+
+static void use_raw_values(struct target *target, struct json_span *part, struct json_span raw)
+{
+    if (!part->len)
+        return;
+
+    struct buf out = {0};
+    if (*part->at == '{') {
+        add_raw_values(&out, *part, raw, false);
+    } else {
+        struct json_cursor cursor = json_span_enter(*part);
+        struct json_cursor raw_cursor = json_span_enter(raw);
+        json_begin_array(&out, NULL);
+        for (struct json_span column, raw_column; json_cursor_next_item(&cursor, &column) &&
+                                                  json_cursor_next_item(&raw_cursor, &raw_column);)
+            add_raw_values(&out, column, raw_column, true);
+        json_end_array(&out);
+    }
+    *part = json_span_of(arena_take(&target->raw_arena, &out));
+}
+
+/* Names stay UTF-8, as the connection is. Only values become the source's own bytes. */
+static bool parse_raw_values(struct target *target, struct record *record, struct error *err)
+{
+    struct record raw = *record;
+    if (!record_parse_raw(&raw, &target->raw_line, err))
+        return false;
+
+    arena_fini(&target->raw_arena);
+    use_raw_values(target, &record->key, raw.key);
+    use_raw_values(target, &record->before, raw.before);
+    use_raw_values(target, &record->after, raw.after);
+    use_raw_values(target, &record->before_text, raw.before_text);
+    use_raw_values(target, &record->after_text, raw.after_text);
+    use_raw_values(target, &record->moved_from, raw.moved_from);
+    use_raw_values(target, &record->moved_to, raw.moved_to);
+    use_raw_values(target, &record->columns, raw.columns);
+    return target->has_raw_values = true;
 }
 
 bool target_parse(struct target *target, struct record *record, const char *line, size_t len,
                   struct error *err)
 {
+    target->has_raw_values = false;
     if (!record_parse(record, line, len, err))
         return false;
-    if (!record->raw.len)
+    if (!record->raw.len || record->op == OP_COMMIT)
         return true;
-    if (encoding_is_raw(target->pipeline.conn))
-        return record_parse_raw(record, &target->raw_line, err);
+
+    PGconn *conn = target->pipeline.conn;
+    if (json_span_is(record->encoding, PQparameterStatus(conn, "server_encoding")))
+        return encoding_is(conn, "SQL_ASCII") ? record_parse_raw(record, &target->raw_line, err)
+                                              : parse_raw_values(target, record, err);
 
     struct buf position = {0};
     position_add(&position, &record->position);
-    log_warning("the event at %s has bytes that are not UTF-8, which only a SQL_ASCII target can "
-                "hold; they become U+FFFD",
+    log_warning("the event at %s has text that is not UTF-8, which only a target in the source's "
+                "encoding holds exactly; what Unicode lacks becomes U+FFFD",
                 position.data);
     buf_fini(&position);
     return true;
+}
+
+bool target_adopt_money(struct target *target, const struct record *schema, struct error *err)
+{
+    if (schema->op != OP_SCHEMA || !schema->money.len)
+        return true;
+
+    struct buf facts = {0};
+    json_begin_object(&facts, NULL);
+    json_put_raw_len(&facts, "schema", schema->schema.at, schema->schema.len);
+    json_put_raw_len(&facts, "table", schema->table.at, schema->table.len);
+    json_put_raw_len(&facts, "money", schema->money.at, schema->money.len);
+    json_end_object(&facts);
+    PGresult *row = target_query(target, asset_text("server/feed/apply/sql/adopt_money.sql"),
+                                 PARAMS(facts.data), err);
+    buf_fini(&facts);
+
+    bool adopted =
+        !PQntuples(row) || error_set(err, ERR_FAILED, "install that locale on the target's machine",
+                                     "%s holds money, which the source spells in locale %s",
+                                     PQgetvalue(row, 0, 0), PQgetvalue(row, 0, 1));
+    return db_ok(row) && adopted;
 }
 
 PGresult *target_query(struct target *target, const char *sql, int param_count,

@@ -37,7 +37,11 @@ struct target {
     struct target_table *tables; /* by their names as events spell them */
     struct arena arena;
     struct buf scratch;
-    struct buf raw_line; /* of the latest event that had one */
+
+    /* About the line that was parsed last: see encoding.h. */
+    bool has_raw_values; /* its values are in the database's encoding, and its names in UTF-8 */
+    struct buf raw_line;
+    struct arena raw_arena;
 };
 
 /* Close it after a failure too. */
@@ -48,6 +52,10 @@ void target_close(struct target *target);
 /* Parses a line, with the source's own bytes if they are not UTF-8 and the target can hold them. */
 MUST_CHECK bool target_parse(struct target *target, struct record *record, const char *line,
                              size_t len, struct error *err);
+
+/* Has the session read `money` as the source spelled it. Ignores all but schema events. */
+MUST_CHECK bool target_adopt_money(struct target *target, const struct record *schema,
+                                   struct error *err);
 
 /* Fails for a table that is missing, or that would not end up as the events say. */
 MUST_CHECK struct target_table *target_table(struct target *target, const struct record *record,
@@ -61,7 +69,7 @@ struct target_column *target_column(const struct target_table *table, struct jso
                                     const struct target_column *previous);
 
 /*
- * An ordinary query, after all that was sent, and with session.h's search path. What is sent
+ * An ordinary query, after all that was sent, and with a pinned search path. What is sent
  * through the pipeline has the login's, which the table's own checks may need. The caller clears
  * the result.
  */

@@ -194,7 +194,11 @@ static bool open_file(struct sink *sink, struct error *err)
               record_parse(&commit, buf_str(&tail.commit), tail.commit.len, err);
     if (ok)
         sink->held = commit.position;
-    if (ok && commit.snapshot.len)
+    if (ok && commit.snapshot.len && commit.raw.len)
+        record_add_progress(&sink->held_snapshot,
+                            (uint32_t)json_span_size(json_span_member(commit.snapshot, "oid")),
+                            PROGRESS_UNKNOWN);
+    else if (ok && commit.snapshot.len)
         buf_add(&sink->held_snapshot, commit.snapshot.at, commit.snapshot.len);
     buf_fini(&tail.commit);
     return ok;

@@ -93,13 +93,11 @@ static bool hold_snapshot_row(struct nats *nats, const struct buf *line, struct 
         if (strcmp(table->schema, nats->table.data) != 0 || strcmp(table->name, name) != 0)
             continue;
 
-        /* A key that may not be UTF-8 cannot be passed on. An empty one starts the table again. */
-        buf_printf(&sink->held_snapshot, "{\"oid\":%" PRIu32 ",\"after\":", table->oid);
-        if (row.raw.len)
-            buf_add_str(&sink->held_snapshot, "{}");
-        else
-            record_add_exact_key(&sink->held_snapshot, row.key, row.after_text);
-        buf_add_char(&sink->held_snapshot, '}');
+        struct buf key = {0};
+        record_add_exact_key(&key, row.key, row.after_text);
+        record_add_progress(&sink->held_snapshot, table->oid,
+                            row.raw.len ? PROGRESS_UNKNOWN : key.data);
+        buf_fini(&key);
     }
     return true;
 }

@@ -4,48 +4,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
-#include <strings.h>
-#include <sys/stat.h>
 #include <xxhash.h>
-
-const struct sink_kind *sink_kind_for_url(const char *url, const struct settings *settings,
-                                          struct error *err)
-{
-    static const struct {
-        const char *scheme;
-        const struct sink_kind *kind;
-    } known[] = {
-        {"http://", &webhook_sink},
-        {"https://", &webhook_sink},
-        {"kafka://", &kafka_sink},
-        {"nats://", &nats_sink},
-        {"tls://", &nats_sink},
-        {"postgres://", &postgres_sink},
-        {"postgresql://", &postgres_sink},
-    };
-    for (size_t i = 0; i < COUNT_OF(known); i++) {
-        if (strncasecmp(url, known[i].scheme, strlen(known[i].scheme)) != 0)
-            continue;
-        if (known[i].kind != &webhook_sink || settings->webhook_secret)
-            return known[i].kind;
-
-        error_fill(err, ERR_BAD_SETTING, "make one with: echo whsec_$(openssl rand -base64 32)",
-                   "a webhook needs ROWCAST_WEBHOOK_SECRET");
-        return NULL;
-    }
-
-    error_fill(err, ERR_BAD_SETTING, "for a file, use --out",
-               "--to takes a URL that starts with http://, https://, kafka://, nats:// or "
-               "postgres://");
-    return NULL;
-}
-
-const struct sink_kind *sink_kind_for_path(const char *path)
-{
-    struct stat status;
-    bool is_stream = !path || (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
-    return is_stream ? &pipe_sink : &file_sink;
-}
 
 struct sink *sink_open(const struct sink_kind *kind, const struct sink_request *request,
                        struct error *err)

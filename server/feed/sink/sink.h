@@ -77,13 +77,6 @@ struct sink_kind {
 extern const struct sink_kind file_sink, pipe_sink, webhook_sink, kafka_sink, nats_sink,
     postgres_sink;
 
-/* The kind that takes `url`. NULL, with a usage error, if none does or a setting is missing. */
-MUST_CHECK const struct sink_kind *
-sink_kind_for_url(const char *url, const struct settings *settings, struct error *err);
-
-/* The kind for --out's `path`, or for standard output if that is NULL. */
-const struct sink_kind *sink_kind_for_path(const char *path);
-
 MUST_CHECK struct sink *sink_open(const struct sink_kind *kind, const struct sink_request *request,
                                   struct error *err);
 void sink_close(struct sink *sink); /* accepts NULL */

@@ -7,6 +7,7 @@
  */
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/json_writer.h"
 #include "base/text.h"
 #include "feed/sink/sink.h"
 
@@ -148,12 +149,16 @@ static void build_body(struct webhook *webhook, struct json_span batch)
 
     struct buf *body = &webhook->body;
     buf_truncate(body, 0);
-    buf_printf(body, "{\"type\":\"rowcast.changes\",\"timestamp\":\"%s\",\"data\":[", now);
+    json_begin_object(body, NULL);
+    json_put_text(body, "type", "rowcast.changes");
+    json_put_text(body, "timestamp", now);
+    json_begin_array(body, "data");
     while (batch.len) {
         struct json_span line = sink_take_line(&batch);
-        buf_add(body, line.at, line.len);
-        buf_add_str(body, batch.len ? "," : "]}");
+        json_put_raw_len(body, NULL, line.at, line.len);
     }
+    json_end_array(body);
+    json_end_object(body);
 }
 
 static void add_header(struct curl_slist **headers, const char *start, const char *value)

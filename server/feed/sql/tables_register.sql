@@ -35,4 +35,4 @@ ON CONFLICT (consumer, relation) DO UPDATE
 SET (name, capture, partitions, snapshot_due, snapshot_after, storage) = (
     excluded.name, excluded.capture, excluded.partitions, excluded.snapshot_due,
     excluded.snapshot_after, excluded.storage)
-RETURNING relation, snapshot_due, snapshot_after
+RETURNING relation, snapshot_due, convert_to(snapshot_after, getdatabaseencoding())

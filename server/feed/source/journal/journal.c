@@ -6,7 +6,7 @@
 #include "db/migrate.h"
 #include "feed/install.h"
 #include "feed/registry.h"
-#include "feed/table_list.h"
+#include "feed/tables.h"
 
 enum { RETRY_S = 1, MAINTAIN_EVERY_S = 2, UNCONFIGURED_EVERY_S = 60, STOP_PATIENCE_S = 1 };
 

@@ -1,20 +1,189 @@
-/* Reads the journal, in the order that sql/install/6_reading.sql gives its transactions. */
+/*
+ * Reads the journal, in the order that sql/install/6_reading.sql gives its transactions.
+ *
+ * It numbers what has committed, then reads the transactions up to the latest number in batches,
+ * each in a short transaction of its own. The rows' JSON was made when they were written, and is
+ * only copied into events here. Each row names the shape that its table had then.
+ */
 #include "feed/source/source.h"
 #include "base/asset.h"
-#include "feed/source/journal/events.h"
+#include "base/hash.h"
+#include "base/quote.h"
 #include "feed/source/journal/journal.h"
-#include "feed/table_list.h"
+#include "feed/tables.h"
 
+#include <assert.h>
 #include <poll.h>
 
 enum { IDLE_POLL_MS = 50 };
 
 struct journal {
     struct source source;
-    struct position latest; /* the last transaction that is known to be numbered */
-    bool has_barrier;
-    struct journal_events events;
+    struct position latest;  /* the last transaction that is known to be numbered */
+    struct position current; /* of the transaction being written */
+    bool has_barrier;        /* at `latest` */
+
+    struct stored_shape *shapes; /* by id */
+    struct buf shape_ids;        /* as an SQL array */
 };
+
+struct stored_shape {
+    uint64_t id;
+    struct shape shape;
+    UT_hash_handle hh;
+};
+
+static struct stored_shape *find_shape(const struct journal *journal, uint64_t id)
+{
+    struct stored_shape *stored;
+    HASH_FIND(hh, journal->shapes, &id, sizeof id, stored);
+    return stored;
+}
+
+static bool load_new_shapes(struct journal *journal, struct error *err)
+{
+    enum { ID, SCHEMA, TABLE, COLUMNS };
+    if (!journal->shape_ids.len)
+        buf_add_str(&journal->shape_ids, "{}");
+    PGresult *rows = db_query_pinned(
+        journal->source.consumer->rows,
+        "SELECT DISTINCT ON (id) id, schema_name, table_name, columns FROM rowcast.journal_shapes"
+        " WHERE relation = ANY ($1) AND id <> ALL ($2)",
+        PARAMS(journal->source.consumer->table_oids.data, journal->shape_ids.data), err);
+    for (int row = 0; row < PQntuples(rows); row++) {
+        struct stored_shape *stored = mem_alloc(sizeof *stored);
+        stored->id = (uint64_t)db_number(rows, row, ID);
+        shape_init(&stored->shape, PQgetvalue(rows, row, SCHEMA), PQgetvalue(rows, row, TABLE),
+                   PQgetvalue(rows, row, COLUMNS));
+        HASH_ADD(hh, journal->shapes, id, sizeof stored->id, stored);
+        quote_array_append(&journal->shape_ids, PQgetvalue(rows, row, ID));
+    }
+    return db_ok(rows);
+}
+
+/* A trigger sees NULL in a virtual column, which is not its value. */
+static void add_without_virtual(struct buf *out, const struct shape *shape, struct copy_field image)
+{
+    struct json_cursor cursor = json_span_enter((struct json_span){image.data, image.len});
+    json_begin_object(out, NULL);
+    for (struct json_span name, value; json_cursor_next_member(&cursor, &name, &value);) {
+        const struct shape_column *column = shape_find(shape, name);
+        if (column && column->is_virtual)
+            continue;
+        json_put_name(out, NULL);
+        events_add_json(out, name.at, (size_t)(value.at + value.len - name.at));
+    }
+    json_end_object(out);
+}
+
+static void add_image(struct buf *out, const char *member, const struct shape *shape,
+                      struct copy_field image)
+{
+    json_put_name(out, member);
+    if (!image.data)
+        buf_add_str(out, "null");
+    else if (shape->has_virtual)
+        add_without_virtual(out, shape, image);
+    else
+        events_add_json(out, image.data, image.len);
+}
+
+static void list_unavailable(struct buf *out, const struct shape *shape, bool has_image)
+{
+    size_t count = 0;
+    VEC_EACH (column, &shape->columns)
+        if (column->is_virtual || (!has_image && !column->is_key))
+            events_add_unavailable(out, column->name, &count);
+}
+
+/* A row before or after a change. Without its image, `texts` has those of its key alone. */
+struct stored_row {
+    struct copy_field image, texts;
+};
+
+static void write_event(struct events *events, const struct event *event, struct copy_field key,
+                        struct stored_row before, struct stored_row after)
+{
+    if (!event_open(events, event))
+        return;
+
+    add_image(events->out, NULL, event->shape, key);
+    add_image(events->out, "before", event->shape, before.image);
+    add_image(events->out, "after", event->shape, after.image);
+    if (before.texts.data && (before.image.data || event->op == 'd'))
+        json_put_raw_len(events->out, "before_text", before.texts.data, before.texts.len);
+    if (after.texts.data)
+        json_put_raw_len(events->out, "after_text", after.texts.data, after.texts.len);
+
+    bool has_image = (event->op == 'd' ? before : after).image.data != NULL;
+    if (!has_image || event->shape->has_virtual)
+        list_unavailable(events->out, event->shape, has_image);
+    event_close(events, event);
+}
+
+/* An update that changed the key becomes a delete and an insert. */
+static void write_change(struct events *events, struct event event, struct copy_row *row)
+{
+    static const struct stored_row none;
+    struct copy_field key = copy_row_field(row);
+    struct copy_field old_key = copy_row_field(row);
+    struct stored_row before = {.image = copy_row_field(row)};
+    struct stored_row after = {.image = copy_row_field(row)};
+    before.texts = copy_row_field(row);
+    after.texts = copy_row_field(row);
+
+    if (old_key.data) {
+        struct event removal = event;
+        removal.op = 'd';
+        removal.slot = SLOT_OLD_KEY;
+        write_event(events, &removal, old_key, before, none);
+        event.op = 'c';
+        before = none;
+    }
+    write_event(events, &event, key, event.op == 'c' ? none : before,
+                event.op == 'd' ? none : after);
+}
+
+static void enter_transaction(struct journal *journal, struct copy_row *row)
+{
+    struct group group = {.position = journal->current};
+    group.position.transaction = copy_row_number(row);
+    group.position.stamp_us = copy_row_number(row);
+    group.transaction_id = copy_row_number(row);
+    group.lsn = copy_row_number(row);
+    group.time_ms = copy_row_number(row);
+    if (group.position.transaction == journal->current.transaction)
+        return;
+
+    assert(group.position.transaction > journal->current.transaction);
+    journal->current = group.position;
+    events_commit(&journal->source.consumer->events, INDEX_END, NULL);
+    events_begin(&journal->source.consumer->events, &group);
+}
+
+static bool on_row(void *context, struct copy_row *row, struct error *err)
+{
+    struct journal *journal = context;
+    struct consumer *consumer = journal->source.consumer;
+    enter_transaction(journal, row);
+    uint64_t change = copy_row_number(row);
+    struct feed_table *table = consumer_table(consumer, (Oid)copy_row_number(row));
+    const struct stored_shape *stored = find_shape(journal, copy_row_number(row));
+    if (!stored)
+        return consumer_gap(consumer, "rowcast.journal_shapes has lost a row", err);
+    struct event event = {(char)copy_row_number(row), change, SLOT_CHANGE, &stored->shape,
+                          &table->announced};
+    Oid partition = (Oid)copy_row_number(row);
+    if (partition)
+        consumer_saw_partition(table, partition);
+
+    table->truncated |= event.op == 't';
+    if (event.op == 't')
+        events_add_truncate(&consumer->events, &event);
+    else
+        write_change(&consumer->events, event, row);
+    return output_flush_if_full(&consumer->output, err);
+}
 
 static struct journal *journal_of(struct source *source)
 {
@@ -118,7 +287,6 @@ static bool open_journal(struct source *source, struct position *from, struct er
 {
     struct journal *journal = journal_of(source);
     struct consumer *consumer = source->consumer;
-    journal->events.consumer = consumer;
     source->resumed = true;
     if (!number(journal, NULL, err))
         return false;
@@ -151,7 +319,13 @@ static bool write_changes(struct journal *journal, const char *after, const char
     struct buf sql = {0};
     buf_printf(&sql, asset_text("server/feed/sql/journal_changes.sql"), after, through,
                consumer->table_oids.data);
-    bool ok = journal_events_write(&journal->events, journal->latest.history, sql.data, err);
+    journal->current =
+        (struct position){.source = SOURCE_JOURNAL, .history = journal->latest.history};
+
+    bool ok =
+        load_new_shapes(journal, err) && db_copy(consumer->rows, sql.data, on_row, journal, err);
+    if (ok)
+        events_commit(&consumer->events, INDEX_END, NULL);
     buf_fini(&sql);
     return ok;
 }
@@ -160,7 +334,7 @@ static bool write_changes(struct journal *journal, const char *after, const char
 static bool read_batch(struct journal *journal, struct error *err)
 {
     struct source *source = &journal->source;
-    PGconn *db = source->consumer->db;
+    PGconn *db = source->consumer->rows;
     struct number_text after = number_text((int64_t)source->passed);
     if (!db_transaction_begin_with(db, asset_text("server/feed/sql/reader_begin.sql"), err))
         return false;
@@ -200,7 +374,11 @@ static bool step(struct source *source, struct error *err)
 
 static void close_journal(struct source *source)
 {
-    journal_events_fini(&journal_of(source)->events);
+    struct journal *journal = journal_of(source);
+    for (struct stored_shape *stored = journal->shapes; stored; stored = stored->hh.next)
+        shape_fini(&stored->shape);
+    HASH_FREE_ALL(journal->shapes);
+    buf_fini(&journal->shape_ids);
 }
 
 const struct source_kind journal_source = {

@@ -1,7 +1,5 @@
 #include "feed/source/wal/events.h"
 
-#include "base/quote.h"
-#include "base/utf8.h"
 #include "feed/chunks.h"
 
 enum { MOST_UNCONVERTED_BYTES = 1024 * 1024 };
@@ -44,22 +42,18 @@ static void add_row(struct wal_events *events, const char *member,
                     const struct wal_relation *relation, enum side side, enum part part)
 {
     struct buf *out = events->consumer->events.out;
-    char separator = '{';
-    buf_add_str(out, member);
+    json_begin_object(out, member);
     VEC_EACH (column, &relation->columns) {
         const struct pgoutput_value *value = value_of(column, side);
         if (value->kind == PGOUTPUT_UNCHANGED || (part == KEY_ONLY && !column->shape->is_key))
             continue;
-        buf_add_char(out, separator);
-        buf_add(out, column->shape->name.at, column->shape->name.len);
-        buf_add_char(out, ':');
+        json_put_quoted_name(out, column->shape->name.at, column->shape->name.len);
         if (value->kind == PGOUTPUT_NULL)
             buf_add_str(out, "null");
         else
             values_add(&events->values, out, column->type, value->text, value->len);
-        separator = ',';
     }
-    buf_add_str(out, separator == '{' ? "{}" : "}");
+    json_end_object(out);
 }
 
 /* The text forms that the row needs beside its JSON. */
@@ -72,52 +66,35 @@ static void add_texts(struct buf *out, const struct wal_relation *relation, enum
         if (value->kind != PGOUTPUT_TEXT || (part == KEY_ONLY && !column->shape->is_key) ||
             !value_needs_text(column->type, value->text, value->len))
             continue;
-        if (any)
-            buf_add_char(out, ',');
-        else
-            buf_add_str(out, side == OLD ? ",\"before_text\":{" : ",\"after_text\":{");
-        buf_add(out, column->shape->name.at, column->shape->name.len);
-        buf_add_char(out, ':');
-        quote_json(out, value->text, value->len);
+        if (!any)
+            json_begin_object(out, side == OLD ? "before_text" : "after_text");
+        json_put_quoted_name(out, column->shape->name.at, column->shape->name.len);
+        json_put_text_len(out, NULL, value->text, value->len);
         any = true;
     }
     if (any)
-        buf_add_char(out, '}');
+        json_end_object(out);
 }
 
-/* Closing an event mends bytes that are not UTF-8, which must not happen around holes. */
-static bool fill_if_raw(struct wal_events *events, size_t line_at, size_t texts_at,
-                        struct error *err)
-{
-    const struct events *writer = &events->consumer->events;
-    const struct buf *texts = &events->values.texts;
-    return !writer->raw ||
-           (utf8_is_valid(writer->out->data + line_at, writer->out->len - line_at) &&
-            utf8_is_valid(buf_str(texts) + texts_at, texts->len - texts_at)) ||
-           wal_events_finish(events, err);
-}
-
-static bool write_event(struct wal_events *events, const struct row_change *change, char op,
-                        enum event_slot slot, bool with_before, struct error *err)
+static void write_event(struct wal_events *events, const struct row_change *change, char op,
+                        enum event_slot slot, bool with_before)
 {
     const struct wal_relation *relation = change->relation;
     struct events *writer = &events->consumer->events;
     struct event event = {op, events->change, slot, &relation->shape, &change->table->announced};
     enum side side = op == 'd' ? OLD : NEW;
     if (!event_open(writer, &event))
-        return true;
+        return;
 
-    size_t line_at = writer->out->len;
-    size_t texts_at = events->values.texts.len;
-    add_row(events, "", relation, side, KEY_ONLY);
+    add_row(events, NULL, relation, side, KEY_ONLY);
     if (with_before)
-        add_row(events, ",\"before\":", relation, OLD, WHOLE_ROW);
+        add_row(events, "before", relation, OLD, WHOLE_ROW);
     else
-        buf_add_str(writer->out, ",\"before\":null");
+        json_put_raw(writer->out, "before", NULL);
     if (side == NEW)
-        add_row(events, ",\"after\":", relation, NEW, WHOLE_ROW);
+        add_row(events, "after", relation, NEW, WHOLE_ROW);
     else
-        buf_add_str(writer->out, ",\"after\":null");
+        json_put_raw(writer->out, "after", NULL);
 
     if (with_before)
         add_texts(writer->out, relation, OLD, WHOLE_ROW);
@@ -129,13 +106,9 @@ static bool write_event(struct wal_events *events, const struct row_change *chan
         if (value_of(column, side)->kind == PGOUTPUT_UNCHANGED)
             events_add_unavailable(writer->out, column->shape->name, &unavailable);
     if (change->moved_without_toast)
-        add_row(events, side == OLD ? ",\"moved_to\":" : ",\"moved_from\":", relation,
-                side == OLD ? NEW : OLD, KEY_ONLY);
-
-    if (!fill_if_raw(events, line_at, texts_at, err))
-        return false;
+        add_row(events, side == OLD ? "moved_to" : "moved_from", relation, side == OLD ? NEW : OLD,
+                KEY_ONLY);
     event_close(writer, &event);
-    return true;
 }
 
 /* A table whose key is being replaced has the empty key, and gets a snapshot afterwards. */
@@ -169,32 +142,34 @@ static bool lacks_toast(const struct wal_relation *relation)
 static void read_new_row_again(const struct row_change *change)
 {
     struct buf key = {0};
+    json_begin_object(&key, NULL);
     VEC_EACH (column, &change->relation->columns) {
         if (!column->shape->is_key)
             continue;
-        buf_printf(&key, "%c%.*s:", key.len ? ',' : '{', (int)column->shape->name.len,
-                   column->shape->name.at);
+        json_put_quoted_name(&key, column->shape->name.at, column->shape->name.len);
         if (column->type.spelling == SPELLING_JSON)
             buf_add(&key, column->new_value.text, column->new_value.len);
         else
-            quote_json(&key, column->new_value.text, column->new_value.len);
+            json_put_text_len(&key, NULL, column->new_value.text, column->new_value.len);
     }
-    buf_add_char(&key, '}');
+    json_end_object(&key);
     chunks_read_again(change->table, key.data);
     buf_fini(&key);
 }
 
-static bool write_update(struct wal_events *events, struct row_change *change,
-                         enum pgoutput_old old, struct error *err)
+static void write_update(struct wal_events *events, struct row_change *change,
+                         enum pgoutput_old old)
 {
-    if (old == PGOUTPUT_OLD_NONE || !key_changed(change->relation))
-        return write_event(events, change, 'u', SLOT_CHANGE, old == PGOUTPUT_OLD_ROW, err);
+    if (old == PGOUTPUT_OLD_NONE || !key_changed(change->relation)) {
+        write_event(events, change, 'u', SLOT_CHANGE, old == PGOUTPUT_OLD_ROW);
+        return;
+    }
 
     change->moved_without_toast = lacks_toast(change->relation);
     if (change->moved_without_toast)
         read_new_row_again(change);
-    return write_event(events, change, 'd', SLOT_OLD_KEY, true, err) &&
-           write_event(events, change, 'c', SLOT_CHANGE, false, err);
+    write_event(events, change, 'd', SLOT_OLD_KEY, true);
+    write_event(events, change, 'c', SLOT_CHANGE, false);
 }
 
 static bool write_change(struct wal_events *events, const struct pgoutput_message *message,
@@ -218,10 +193,12 @@ static bool write_change(struct wal_events *events, const struct pgoutput_messag
                             err);
 
     struct row_change change = {.table = table, .relation = relation};
-    if (message->kind == PGOUTPUT_UPDATE)
-        return write_update(events, &change, wal_relation_old(relation, &message->change), err);
     bool deletes = message->kind == PGOUTPUT_DELETE;
-    return write_event(events, &change, deletes ? 'd' : 'c', SLOT_CHANGE, deletes, err);
+    if (message->kind == PGOUTPUT_UPDATE)
+        write_update(events, &change, wal_relation_old(relation, &message->change));
+    else
+        write_event(events, &change, deletes ? 'd' : 'c', SLOT_CHANGE, deletes);
+    return true;
 }
 
 static void write_truncate(struct wal_events *events, struct pgoutput_list oids)
@@ -247,7 +224,7 @@ static bool take_relation(struct wal_events *events, const struct pgoutput_relat
         wal_relation_note_partition(events->described, described);
     events->partition = is_partition ? described->oid : InvalidOid;
     events->described = table ? relation_of(events, table) : NULL;
-    return !table || wal_relation_load(events->described, events->consumer->db, &events->values,
+    return !table || wal_relation_load(events->described, events->consumer->rows, &events->values,
                                        described, err);
 }
 
@@ -281,5 +258,5 @@ bool wal_events_write(struct wal_events *events, const struct pgoutput_message *
 bool wal_events_finish(struct wal_events *events, struct error *err)
 {
     struct consumer *consumer = events->consumer;
-    return values_fill(&events->values, consumer->db, &consumer->output.text, err);
+    return values_fill(&events->values, consumer->rows, &consumer->output.text, err);
 }

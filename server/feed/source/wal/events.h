@@ -1,5 +1,6 @@
 /*
  * Turns pgoutput's changes into events. Beginning and committing their group is the caller's job.
+ * Events may have holes (values.h) until wal_events_finish(), and must not be flushed before it.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "feed/source/wal/relation.h"
 
 #include "base/asset.h"
+#include "base/json_writer.h"
 #include "base/quote.h"
 #include "db/blocking.h"
 
@@ -35,10 +36,10 @@ static void take_shape(struct shape *shape, const struct pgoutput_relation *desc
                        const PGresult *rows)
 {
     struct buf json = {0};
-    buf_add_char(&json, '[');
+    json_begin_array(&json, NULL);
     for (int row = 0; row < PQntuples(rows); row++)
-        buf_printf(&json, "%s%s", row ? "," : "", PQgetvalue(rows, row, JSON));
-    buf_add_char(&json, ']');
+        json_put_raw(&json, NULL, PQgetvalue(rows, row, JSON));
+    json_end_array(&json);
     shape_init(shape, described->schema, described->name, json.data);
     buf_fini(&json);
 }

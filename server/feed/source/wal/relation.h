@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cdc/wal/pgoutput.h"
-#include "feed/shape.h"
+#include "feed/events.h"
 #include "feed/source/wal/values.h"
 
 struct wal_column {

@@ -4,7 +4,14 @@
 #include "cdc/provision/inventory.h"
 #include "cdc/provision/provision.h"
 #include "db/migrate.h"
-#include "db/replication.h"
+
+#include <poll.h>
+
+enum {
+    ASK_AFTER_MS = 2000,
+    GOODBYE_MS = 500,
+    GATHER_MS = 1, /* waking for each message would cost the sender more than the message */
+};
 
 #define OWN_SLOT "FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()"
 
@@ -109,7 +116,7 @@ static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t 
                " (proto_version '1', publication_names '%s', messages 'true')",
                consumer->slot, LSN_PARTS(start), consumer->slot);
     PGresult *settings = db_query_pinned(
-        consumer->db, asset_text("server/feed/sql/stream_settings.sql"), NO_PARAMS, err);
+        consumer->rows, asset_text("server/feed/sql/stream_settings.sql"), NO_PARAMS, err);
     bool ok = settings && db_run(stream, PQgetvalue(settings, 0, 0), err) &&
               (!db_has_transaction_timeout(stream) ||
                db_run(stream, "SET transaction_timeout = 0", err)) &&
@@ -120,15 +127,70 @@ static bool start_streaming(struct consumer *consumer, PGconn *stream, uint64_t 
     return ok;
 }
 
-PGconn *slot_connect(struct consumer *consumer, const struct settings *settings, uint64_t start,
-                     struct error *err)
+bool slot_stream_open(struct slot_stream *stream, struct consumer *consumer,
+                      const struct settings *settings, uint64_t start, struct error *err)
 {
-    PGconn *stream =
+    PGconn *conn =
         db_connect(settings->database_direct_url, "rowcast feed", DB_LINK_REPLICATION, err);
-    if (!stream || start_streaming(consumer, stream, start, err))
-        return stream;
-    PQfinish(stream);
-    return NULL;
+    if (!conn || !start_streaming(consumer, conn, start, err)) {
+        PQfinish(conn);
+        return false;
+    }
+
+    *stream = (struct slot_stream){.link.conn = conn, .tie = link_tie(conn, consumer->direct)};
+    return true;
+}
+
+bool slot_stream_next(struct slot_stream *stream, struct replication_frame *frame, bool *got,
+                      struct error *err)
+{
+    if (!replication_next(&stream->link, frame, got, err))
+        return false;
+    if (*got)
+        return true;
+
+    PGconn *conn = stream->link.conn;
+    if (!PQconsumeInput(conn))
+        return db_error(err, conn, NULL);
+    if (!replication_next(&stream->link, frame, got, err))
+        return false;
+    if (*got)
+        link_wait_fini(&stream->wait);
+    return true;
+}
+
+/* A stream that is quiet is asked for a reply, and must then give one. */
+bool slot_stream_wait(struct slot_stream *stream, struct error *err)
+{
+    poll(NULL, 0, GATHER_MS);
+    return link_wait(&stream->wait, stream->link.conn) || stream->wait.silent_ms != ASK_AFTER_MS ||
+           replication_send_status(&stream->link, 0, true, err);
+}
+
+static void end_copy(struct slot_stream *stream)
+{
+    if (PQputCopyEnd(stream->link.conn, NULL) != 1)
+        return;
+
+    struct replication_frame frame;
+    struct error ended;
+    link_wait_fini(&stream->wait);
+    for (bool got;
+         stream->wait.silent_ms < GOODBYE_MS && slot_stream_next(stream, &frame, &got, &ended);)
+        if (!got)
+            link_wait(&stream->wait, stream->link.conn);
+}
+
+void slot_stream_close(struct slot_stream *stream, bool gently)
+{
+    if (!stream->link.conn)
+        return;
+    if (gently)
+        end_copy(stream);
+
+    link_wait_fini(&stream->wait);
+    link_untie(stream->tie);
+    replication_fini(&stream->link);
 }
 
 bool slot_drop(struct consumer *consumer, struct error *err)

@@ -11,12 +11,12 @@
 #include "db/snapshot.h"
 #include "feed/source/wal/events.h"
 #include "feed/source/wal/slot.h"
-#include "feed/source/wal/stream.h"
 
 enum { MESSAGES_PER_STEP = 20000, MOST_HELD_BYTES = 32 * 1024 * 1024 };
 
 static const char watermark_prefix[] = "rowcast_feed";
 
+/* Where source_kind's `set_barrier` has the stream stop. */
 struct barrier {
     bool active, limited; /* limited: by `snapshot` */
     struct number_text watermark;
@@ -106,13 +106,8 @@ static bool open_wal(struct source *source, struct position *from, struct error 
     PGresult *xid = db_query_pinned(consumer->db, "SELECT pg_snapshot_xmax(pg_current_snapshot())",
                                     NO_PARAMS, err);
     wal->latest_xid = xid ? (uint64_t)db_number(xid, 0, 0) : 0;
-    if (!db_ok(xid))
-        return false;
-
-    PGconn *conn = slot_connect(consumer, source->settings, source->passed, err);
-    if (conn)
-        slot_stream_init(&wal->stream, conn, consumer->direct);
-    return conn != NULL;
+    return db_ok(xid) &&
+           slot_stream_open(&wal->stream, consumer, source->settings, source->passed, err);
 }
 
 static bool begin(struct wal *wal, const struct pgoutput_begin *message, struct error *err)
@@ -136,7 +131,7 @@ static bool begin(struct wal *wal, const struct pgoutput_begin *message, struct 
 
 static void commit(struct wal *wal, const struct pgoutput_commit *message)
 {
-    events_commit(&wal->source.consumer->events, INDEX_END, "");
+    events_commit(&wal->source.consumer->events, INDEX_END, NULL);
     wal->in_transaction = false;
     wal->source.passed = message->end_lsn;
     wal->source.resumed |= message->commit_lsn == wal->resumed_from.transaction;

@@ -10,6 +10,9 @@
 #include <assert.h>
 #include <ctype.h>
 
+/* It stands for the value, so that a comma follows it. */
+enum { HOLE = '?' };
+
 /* A jsonb value's text has no line breaks or outer spaces, so the rule for json serves it too. */
 static enum spelling spelling_named(const char *name)
 {
@@ -80,6 +83,7 @@ void values_add(struct values *values, struct buf *out, struct value_type type, 
     if (type.conversion >= 0) {
         VEC_PUSH(&values->holes, (struct hole){out->len, values->texts.len, type.conversion,
                                                type.spelling == SPELLING_OPAQUE});
+        buf_add_char(out, HOLE);
         buf_add(&values->texts, text, len);
         buf_add_char(&values->texts, '\0');
         return;
@@ -190,10 +194,10 @@ static void splice(struct values *values, const struct buf *json, struct buf *ou
     size_t copied = 0;
     buf_truncate(&filled, 0);
     VEC_EACH (hole, &values->holes) {
-        assert(copied <= hole->at && hole->at <= out->len); /* nothing was flushed meanwhile */
+        assert(hole->at < out->len && out->data[hole->at] == HOLE); /* nothing was flushed */
         buf_add(&filled, out->data + copied, hole->at - copied);
         buf_add_str(&filled, buf_str(json) + hole->text_at);
-        copied = hole->at;
+        copied = hole->at + 1;
     }
     buf_add(&filled, out->data + copied, out->len - copied);
     values->filled = *out;

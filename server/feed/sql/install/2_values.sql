@@ -130,5 +130,64 @@ BEGIN
 END
 $$;
 
-GRANT EXECUTE ON FUNCTION rowcast.feed_pin_spelling, rowcast.feed_spelling, rowcast.feed_json,
+-- A character of the database's encoding in UTF-8, if Unicode has it, and whether that converts back.
+CREATE OR REPLACE FUNCTION rowcast.feed_to_utf8(bytes bytea, OUT utf8 bytea, OUT exact boolean)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    utf8 := convert(bytes, getdatabaseencoding(), 'UTF8');
+    exact := convert(utf8, 'UTF8', getdatabaseencoding()) = bytes;
+EXCEPTION WHEN data_exception THEN
+    exact := false;
+END
+$$;
+
+-- A schema event's "money": how this session spells that type. The text depends on lc_monetary, and
+-- so does the amount that is stored for it. NULL if the locale does not suit the database's encoding.
+CREATE OR REPLACE FUNCTION rowcast.feed_money() RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT to_json(spelling.*) FROM (
+        SELECT current_setting('lc_monetary') AS locale, (-1234.5)::money AS sample) spelling);
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;
+END
+$$;
+
+-- If the table holds money, however deeply, has this session read it as feed_money() gave `spelling`.
+-- Any locale that spells the sample alike will do. Says whether there was one.
+CREATE OR REPLACE FUNCTION rowcast.feed_adopt_money(root oid, spelling json) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = on AS $$
+DECLARE
+    locale text;
+BEGIN
+    IF rowcast.feed_money() ->> 'sample' = spelling ->> 'sample' OR NOT EXISTS (
+        WITH RECURSIVE held (type) AS (
+            SELECT reltype FROM pg_class WHERE oid = root
+            UNION
+            SELECT part FROM held JOIN pg_type t ON t.oid = type, LATERAL (
+                VALUES (t.typbasetype), (t.typelem)
+                UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid
+                UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+            ) parts (part))
+        SELECT FROM held WHERE type = 'money'::regtype)
+    THEN
+        RETURN true;
+    END IF;
+
+    FOREACH locale IN ARRAY ARRAY[spelling ->> 'locale', 'C'] LOOP
+        BEGIN
+            PERFORM set_config('lc_monetary', locale, false);
+            IF rowcast.feed_money() ->> 'sample' = spelling ->> 'sample' THEN
+                RETURN true;
+            END IF;
+        EXCEPTION WHEN invalid_parameter_value THEN
+            NULL; -- this machine has no such locale
+        END;
+    END LOOP;
+    RETURN false;
+END
+$$;
+
+GRANT EXECUTE ON FUNCTION rowcast.feed_to_utf8, rowcast.feed_money, rowcast.feed_adopt_money,
+    rowcast.feed_pin_spelling, rowcast.feed_spelling, rowcast.feed_json,
     rowcast.feed_needs_text_sql, rowcast.feed_fill, rowcast.feed_row_sql TO PUBLIC;
