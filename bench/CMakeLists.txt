@@ -2,6 +2,7 @@
 
 add_library(bench_common OBJECT load/link.c load/tally.c load/talk.c)
 target_link_libraries(bench_common PUBLIC rowcast_core)
+target_compile_options(bench_common PUBLIC -Werror=implicit-function-declaration)
 
 add_executable(live_load load/live_load.c load/audience.c load/floor.c load/news.c load/writer.c)
 add_executable(rest_load load/rest_load.c)

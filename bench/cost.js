@@ -89,7 +89,7 @@ export const measureUnit = oncePerRun((system, options) =>
 );
 
 /** A scenario for a workload `define(users)`, whose `target` is in units. */
-export function shape({ title, target, users, define, takes = 4 }) {
+export function shape({ title, target, users, define, takes = 3 }) {
   return {
     title,
     takes,

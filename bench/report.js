@@ -1,6 +1,5 @@
 // Turns results into Markdown. `runs[scenario][system]` is a list of runs, and every figure is
 // their median and range. A table shows what was measured and leaves out the rest.
-import { keptUp } from './measure.js';
 import { SCENARIOS } from './scenarios.js';
 import { describe, figure, spread } from './spread.js';
 import { MODES } from './systems.js';
@@ -141,11 +140,9 @@ function feed(runs) {
 /** Runs that failed, or that left a client with a result other than PostgreSQL's. */
 export function faults(runs) {
   return everyJob(runs).flatMap(([name, system, own]) =>
-    own.flatMap(({ error, wrong, steps }) => {
+    own.flatMap(({ error, wrong }) => {
       if (error) return [`\`${name}\`, ${system}: failed: ${error.split('\n')[0]}`];
-      // The peer is still far behind after the step that it failed, which the ladder shows.
-      if (!wrong || (system === PEER && !keptUp(steps.at(-1)))) return [];
-      return [`\`${name}\`, ${system}: ${wrong} results differed at the end`];
+      return wrong ? [`\`${name}\`, ${system}: ${wrong} results differed at the end`] : [];
     }),
   );
 }

@@ -188,6 +188,8 @@ if (options.help) {
     const own = jobs.filter(([name]) => SCENARIOS[name].group === group);
     console.log(`${group.padEnd(14)}${expectedTime(own, options)}`);
   }
+  const onPage = jobs.filter(([name]) => SCENARIOS[name].isOnPage);
+  console.log(`${'the page'.padEnd(14)}${expectedTime(onPage, options)}`);
   console.log(`${'in all'.padEnd(14)}${expectedTime(jobs, options)}`);
 } else {
   const jobs = plan(options);

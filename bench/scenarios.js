@@ -17,16 +17,19 @@
 // bound may be given by mode, as `{ trigger: 1, wal: 2 }`.
 import fs from 'node:fs';
 
-/** What the page leads with comes first, so that a run that is cut short has it. */
+/** Scenarios run in the page's order and then the rest, so that a run can be cut short. */
 const FIRST = ['ladders', 'shapes', 'trips', 'rest', 'app', 'renewals', 'other-shapes', 'feed'];
 
 const folder = new URL('scenarios/', import.meta.url);
 const files = fs.readdirSync(folder).map((file) => file.replace(/\.js$/, ''));
 
-export const SCENARIOS = {};
+const all = [];
 for (const group of new Set([...FIRST.filter((name) => files.includes(name)), ...files])) {
   const { default: scenarios } = await import(new URL(`${group}.js`, folder));
   for (const [name, scenario] of Object.entries(scenarios)) {
-    SCENARIOS[name] = { systems: ['trigger'], takes: 10, targets: [], ...scenario, group };
+    const isOnPage = FIRST.includes(group) || scenario.targets?.length > 0;
+    all.push([name, { systems: ['trigger'], takes: 10, targets: [], ...scenario, group, isOnPage }]);
   }
 }
+
+export const SCENARIOS = Object.fromEntries(all.sort(([, a], [, b]) => b.isOnPage - a.isOnPage));

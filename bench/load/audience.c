@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "db/libpq.h"
+#include "db/blocking.h"
 #include "talk.h"
 
 enum { CONNECTING_AT_ONCE = 200, SUBSCRIBE_PATIENCE_US = 60000000 };

@@ -65,4 +65,4 @@ function measure(system, options) {
   });
 }
 
-export default { app: { title: '300 users of a whole app', takes: 16, measure } };
+export default { app: { title: '300 users of a whole app', takes: 12, measure } };

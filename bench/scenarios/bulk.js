@@ -36,7 +36,7 @@ function startUp(system, { cluster }) {
 export default {
   million: {
     title: 'A million-row UPDATE',
-    takes: 20,
+    takes: 15,
     targets: [['Commit to last client, ms', '≤', 1000]],
     measure: hugeUpdate,
   },

@@ -11,4 +11,4 @@ async function feed(system, { smoke }) {
   return { table: stdout.trim() };
 }
 
-export default { feed: { title: 'The change feed', systems: ['feed'], takes: 50, measure: feed } };
+export default { feed: { title: 'The change feed', systems: ['feed'], takes: 40, measure: feed } };

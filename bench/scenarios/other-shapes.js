@@ -106,6 +106,7 @@ export default {
       FROM items GROUP BY owner_id;
       GRANT SELECT ON leaders TO authenticated`,
     tables: 'leaders',
+    write: 'INSERT INTO items (owner_id, room_id) VALUES (user_id($1 % 10), 0)',
     query: () => 'leaders?order=place,owner_id&limit=10',
     oracle: () => 'SELECT * FROM leaders ORDER BY place, owner_id LIMIT 10',
   })),

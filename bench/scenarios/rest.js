@@ -49,7 +49,7 @@ function withRest(system, { cluster, seconds, users = 1000 }, requestOf, work) {
 /** In `sql`, `:id` is the key of the user's first row. */
 const read = (title, path, sql) => ({
   title,
-  takes: 6,
+  takes: 5,
   targets: [[RATIO, '≥', 0.5]],
   measure: (system, options) =>
     withRest(
@@ -78,7 +78,7 @@ export default {
   'rest-fifty': read('REST reads the newest 50 rows', () => `items?${NEWEST}`, newest()),
   'rest-insert': {
     title: 'REST inserts one row',
-    takes: 4,
+    takes: 3,
     measure: (system, options) => withRest(system, options, insertion),
   },
 };

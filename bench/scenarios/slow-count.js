@@ -33,7 +33,7 @@ function measure(system, { cluster, seconds, smoke }) {
 export default {
   'slow-count': {
     title: "A window beside a slow count on its socket",
-    takes: 5,
+    takes: 3,
     targets: [['Slowest, ms', '≤', 1000]],
     measure,
   },

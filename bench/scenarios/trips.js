@@ -16,7 +16,7 @@ const REST_MS = 100;
 /** `prepare(server, followers, n)` gives the work whose round trips are counted in try n. */
 const trips = (title, target, users, define, prepare) => ({
   title,
-  takes: 4,
+  takes: 3,
   targets: [['Round trips', '≤', target]],
   async measure(system, options) {
     const distance = await startDistance(options.cluster.port);

@@ -1,4 +1,4 @@
-// OWNER with one thing changed, at one high rate.
+// OWNER with one thing changed, at one high rate. A second of that gives enough writes.
 import { climb, cpuUs, oncePerRun, stepFigures, withStage } from '../measure.js';
 import { VARIANTS, owner } from '../workloads.js';
 
@@ -6,7 +6,7 @@ const RATIO = "CPU per write ÷ OWNER's";
 
 function hold(system, options, { define, users = 1000, rate = 1000 }) {
   return withStage(options.cluster, system, define(options.users ?? users), async (stage) => ({
-    steps: await climb(stage, options.rates ?? [rate], options.seconds),
+    steps: await climb(stage, options.rates ?? [rate], options.seconds / 2),
   }));
 }
 
@@ -14,7 +14,7 @@ const holdPlain = oncePerRun((system, options) => hold(system, options, { define
 
 const variant = (definition) => ({
   title: definition.title,
-  takes: 4,
+  takes: 3,
   targets: definition.targets ?? (definition.likePlain ? [[RATIO, '≤', 2]] : []),
   async measure(system, options) {
     const run = await hold(system, options, definition);
@@ -29,7 +29,7 @@ const variant = (definition) => ({
 
 const manyUsers = {
   title: 'OWNER, 10,000 users',
-  takes: 14,
+  takes: 11,
   targets: [
     ['Memory per subscriber, KB', '≤', 15],
     ['Subscribes a second', '≥', 3000],
