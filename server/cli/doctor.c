@@ -6,15 +6,19 @@
 struct request {
     struct row_question question;
     const char *table, *filter;
-    bool wants_sql;
+    bool wants_sql, wants_all;
 };
 
 static bool read_options(struct request *request, int argc, char **argv, struct error *err)
 {
     static const struct option options[] = {
-        {"token", required_argument, NULL, 'j'}, {"table", required_argument, NULL, 't'},
-        {"key", required_argument, NULL, 'k'},   {"filter", required_argument, NULL, 'f'},
-        {"sql", no_argument, NULL, 's'},         {0},
+        {"token", required_argument, NULL, 'j'},
+        {"table", required_argument, NULL, 't'},
+        {"key", required_argument, NULL, 'k'},
+        {"filter", required_argument, NULL, 'f'},
+        {"sql", no_argument, NULL, 's'},
+        {"all", no_argument, NULL, 'a'},
+        {0},
     };
     struct row_question *question = &request->question;
     for (int option; (option = command_next_option(argc, argv, options, err)) != OPTIONS_END;) {
@@ -22,6 +26,8 @@ static bool read_options(struct request *request, int argc, char **argv, struct 
             return false;
         if (option == 's')
             request->wants_sql = true;
+        else if (option == 'a')
+            request->wants_all = true;
         else
             *(option == 'j'   ? &question->token
               : option == 't' ? &request->table
@@ -29,7 +35,7 @@ static bool read_options(struct request *request, int argc, char **argv, struct 
                               : &request->filter) = optarg;
     }
     bool asks = question->token || request->table || question->key || request->filter;
-    if (asks && request->wants_sql)
+    if ((asks || request->wants_all) && request->wants_sql)
         return error_set(err, ERR_BAD_SETTING, "run it by itself",
                          "--sql goes with no other option");
     if (asks && (!request->table || !question->key))
@@ -52,7 +58,7 @@ static bool load_catalog(struct doctor *doctor, struct error *err)
     return doctor->catalog;
 }
 
-static int examine(struct doctor *doctor)
+static int examine(struct doctor *doctor, bool wants_all)
 {
     struct error err;
     examine_sign_in(doctor);
@@ -61,12 +67,16 @@ static int examine(struct doctor *doctor)
     if (doctor->conn && load_catalog(doctor, &err)) {
         examine_tables(doctor);
         examine_capture(doctor);
+        examine_move(doctor);
     } else {
         report_error(doctor, VERDICT_PROBLEM, "database", &err);
     }
+
+    bool has_folded = report_write(doctor, !wants_all);
     int problems = doctor->counts[VERDICT_PROBLEM], warnings = doctor->counts[VERDICT_WARNING];
-    buf_printf(&doctor->report, "\n%d problem%s, %d warning%s.\n", problems,
-               problems == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
+    buf_printf(&doctor->report, "\n%d problem%s, %d warning%s.%s\n", problems,
+               problems == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s",
+               has_folded ? " `rowcast doctor --all` gives each with its fix." : "");
     int status = command_print(doctor->report.data);
     return problems ? EXIT_FAILURE : status;
 }
@@ -107,9 +117,10 @@ static int run(const struct settings *settings, int argc, char **argv)
     struct doctor doctor = {.settings = settings};
     int status = request.wants_sql ? print_script(&doctor)
                  : request.table   ? answer(&doctor, &request)
-                                   : examine(&doctor);
+                                   : examine(&doctor, request.wants_all);
     catalog_unref(doctor.catalog);
     PQfinish(doctor.conn);
+    VEC_FINI(&doctor.findings);
     buf_fini(&doctor.report);
     arena_fini(&doctor.arena);
     return status;
@@ -119,13 +130,14 @@ const struct command doctor_command = {
     .name = "doctor",
     .summary = "Check the set-up, or explain why a user does not see a row",
     .usage =
-        "rowcast doctor\n"
+        "rowcast doctor [--all]\n"
         "       rowcast doctor [--token JWT] --table TABLE --key KEY [--filter FILTER]\n"
         "       rowcast doctor --sql\n"
         "\n"
-        "With no option, checks the settings, the database, the tables and their policies,\n"
+        "By default, checks the settings, the database, the tables and their policies,\n"
         "and exits with 1 if it finds a problem. It changes nothing.\n"
         "\n"
+        "  --all            Give every finding in full, also where many are alike\n"
         "  --token JWT      The user to explain a row for (default: an anonymous one)\n"
         "  --table TABLE    The row's table\n"
         "  --key KEY        Its primary key; for several columns, a JSON array\n"

@@ -59,7 +59,7 @@ describe('rowcast doctor', () => {
 
   /** Checks the exit status, and that the report has each of `findings`. */
   async function assertFinds(env, code, ...findings) {
-    const result = await doctor([], env);
+    const result = await doctor(['--all'], env);
     for (const finding of findings) assert.match(result.stdout, finding);
     assert.equal(result.code, code, result.stdout + result.stderr);
   }
@@ -92,14 +92,14 @@ describe('rowcast doctor', () => {
       /warning.*public.folded\(\) is IMMUTABLE.*\n.*ALTER FUNCTION public.folded\(\) STABLE/,
       /note.*no client role may read public.ungranted/,
       /note.*no policy lets role authenticated see a row of public.closed/,
-      /note.*public.timed depends on the clock/,
+      /note.*public.timed is read again every few seconds: policy main on it uses now\(\)/,
     );
   });
 
   test('no fix opens what is closed', async () => {
     const env = { ROWCAST_TABLES: 'public.*', ROWCAST_ANON_ROLE: 'anon' };
     const token = ['--token', signToken(alice), '--key', '1', '--table'];
-    for (const args of [[], [...token, 'closed'], [...token, 'ungranted']]) {
+    for (const args of [['--all'], [...token, 'closed'], [...token, 'ungranted']]) {
       const { stdout } = await doctor(args, env);
       assert.match(stdout, /closed|ungranted/);
       assert.doesNotMatch(stdout, /fix:.*(grant |create (a perm|policy)|no force|bypassrls|name it in)/i);
@@ -120,7 +120,7 @@ describe('rowcast doctor', () => {
         CREATE INDEX ON orders (slug(id))`,
     });
     t.after(() => shop.close());
-    const { stdout } = await doctor([], { DATABASE_URL: shop.url, ROWCAST_TABLES: 'public.*' });
+    const { stdout } = await doctor(['--all'], { DATABASE_URL: shop.url, ROWCAST_TABLES: 'public.*' });
     assert.match(stdout, /note.*public.label\(integer\) is IMMUTABLE.*may need it to stay/);
     assert.match(stdout, /fix: ALTER FUNCTION public.me\(\) STABLE/);
     assert.match(stdout, /fix: CREATE INDEX CONCURRENTLY/);

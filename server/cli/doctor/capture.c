@@ -44,11 +44,11 @@ static bool examine_coverage(struct doctor *doctor, const struct coverage *cover
             continue;
         bool may_install = may_install_on(doctor, covered->relation);
         to_install += may_install;
+        const char *name = report_name(doctor, covered->relation);
         if (!may_install)
-            report(doctor, VERDICT_PROBLEM, "capture",
-                   "have the tables' owner run what `rowcast doctor --sql` prints",
-                   "writes to %s are not captured, and this login may not set that up",
-                   report_name(doctor, covered->relation));
+            report_on(doctor, name, VERDICT_PROBLEM, "capture",
+                      "have the tables' owner run what `rowcast doctor --sql` prints",
+                      "writes to %s are not captured, and this login may not set that up", name);
     }
     if (counts[COVER_TRIGGERS])
         report(doctor, VERDICT_OK, "capture", NULL, "triggers announce writes to %s",

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/vec.h"
 #include "cdc/coverage.h"
 #include "db/blocking.h"
 #include "query/reach.h"
@@ -21,11 +22,19 @@ enum verdict {
     VERDICT_COUNT,
 };
 
+/* Private to report.c. All but `line` may be NULL. */
+struct finding {
+    const char *line, *fix, *subject;
+    const char *likeness; /* the line without its subject */
+    bool is_folded;
+};
+
 struct doctor {
     const struct settings *settings;
     PGconn *conn;
     struct catalog *catalog;
     struct arena arena;
+    VEC(struct finding) findings;
     struct buf report;
     int counts[VERDICT_COUNT];
 };
@@ -34,13 +43,20 @@ struct doctor {
 PRINTF_LIKE(5)
 void report(struct doctor *doctor, enum verdict verdict, const char *topic, const char *fix,
             const char *format, ...);
+/* For what may be found of many things. `subject` is the part of the text that names this one. */
+PRINTF_LIKE(6)
+void report_on(struct doctor *doctor, const char *subject, enum verdict verdict, const char *topic,
+               const char *fix, const char *format, ...);
 void report_error(struct doctor *doctor, enum verdict verdict, const char *topic,
                   const struct error *err);
+
+/* Adds the findings to the report. With `folds`, returns whether it has shortened them. */
+bool report_write(struct doctor *doctor, bool folds);
 
 /* The error's hint as a fix; NULL where it would advise to let a client in. */
 const char *report_safe_hint(const struct error *err);
 
-/* Runs a query whose rows are findings: the verdict's name, the topic, the text and the fix. */
+/* Each row is a finding: the verdict's name, the topic, the text, the fix and perhaps a subject. */
 void report_rows(struct doctor *doctor, const char *sql, int param_count,
                  const char *const *params);
 
@@ -61,6 +77,9 @@ bool examine_capture_for(struct doctor *doctor, const struct reach *reach);
 
 /* tables.c */
 void examine_tables(struct doctor *doctor);
+
+/* moving.c */
+void examine_move(struct doctor *doctor);
 
 /* script.c. Puts it in the report. Without a catalog it leaves out live capture. */
 MUST_CHECK bool write_script(struct doctor *doctor, struct error *err);

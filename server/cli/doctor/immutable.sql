@@ -7,7 +7,8 @@ select case when is_needed then 'note' else 'warning' end, 'policy',
        format('%s is IMMUTABLE but may read claims, tables or the clock, so statements that reach '
               'it are planned anew for each user%s', signature,
               case when is_needed then '; other objects may need it to stay IMMUTABLE' end),
-       case when not is_needed then format('ALTER FUNCTION %s STABLE', signature) end
+       case when not is_needed then format('ALTER FUNCTION %s STABLE', signature) end,
+       signature::text
 from (select $1::oid::regprocedure as signature,
              exists (select from pg_depend
                      where (refclassid, refobjid) = ('pg_proc'::regclass, $1::oid)

@@ -6,7 +6,8 @@ select 'warning', 'index',
             then 'index that column on each partition, CONCURRENTLY, and then on the parent'
             else format('CREATE INDEX CONCURRENTLY ON %s %s(%I)', $1::oid::regclass,
                         case when typcategory = 'A' then 'USING gin ' end, attname)
-       end
+       end,
+       format('%s by %I', $1::oid::regclass, attname)
 from pg_attribute
 join pg_class on pg_class.oid = attrelid
 join pg_type on pg_type.oid = atttypid

@@ -1,42 +1,125 @@
-/* Writes findings, one a line with its fix below, and counts them. */
+/*
+ * Collects findings, and writes each on a line with its fix below.
+ *
+ * Findings are *alike* if they differ only in their subject, as when 130 tables lack the same
+ * thing. Of those, only the first is written in full, and the others' subjects are listed under it.
+ */
 #include "cli/doctor/doctor.h"
 
 #include "base/quote.h"
 
 #include <ctype.h>
 
+enum {
+    INDENT = 19,
+    FEWEST_TO_FOLD = 3,
+    MAX_LIST_LEN = 100,
+};
+
 static const char *const verdict_names[VERDICT_COUNT] = {"ok", "note", "warning", "problem"};
 
 /* Names come from the database, and must not drive the terminal or forge a line. */
-static void end_line(struct buf *text, size_t start)
+static const char *printable(struct doctor *doctor, const char *text)
 {
-    for (size_t i = start; i < text->len; i++)
-        if (iscntrl((unsigned char)text->data[i]))
-            text->data[i] = ' ';
-    buf_add_char(text, '\n');
+    if (!text || !*text)
+        return NULL;
+    struct buf copy = {0};
+    for (; *text; text++)
+        buf_add_char(&copy, (char)(iscntrl((unsigned char)*text) ? ' ' : *text));
+    return arena_take(&doctor->arena, &copy);
+}
+
+/* The text with a gap wherever its subject stands. */
+static const char *without_subject(struct doctor *doctor, const char *text, const char *subject)
+{
+    struct buf rest = {0};
+    for (const char *at; (at = strstr(text, subject)); text = at + strlen(subject))
+        buf_printf(&rest, "%.*s\n", (int)(at - text), text);
+    buf_add_str(&rest, text);
+    return arena_take(&doctor->arena, &rest);
+}
+
+static void add_finding(struct doctor *doctor, const char *subject, enum verdict verdict,
+                        const char *topic, const char *fix, const char *format, va_list arguments)
+{
+    struct buf line = {0};
+    buf_printf(&line, "%-8s %-9s ", verdict_names[verdict], topic);
+    buf_vprintf(&line, format, arguments);
+    struct finding finding = {.line = printable(doctor, line.data),
+                              .fix = printable(doctor, fix),
+                              .subject = printable(doctor, subject)};
+    buf_fini(&line);
+
+    VEC_EACH (earlier, &doctor->findings)
+        if (strcmp(earlier->line, finding.line) == 0)
+            return;
+    if (finding.subject)
+        finding.likeness = without_subject(doctor, finding.line, finding.subject);
+    VEC_PUSH(&doctor->findings, finding);
+    doctor->counts[verdict]++;
 }
 
 void report(struct doctor *doctor, enum verdict verdict, const char *topic, const char *fix,
             const char *format, ...)
 {
-    struct buf finding = {0};
-    buf_printf(&finding, "%-8s %-9s ", verdict_names[verdict], topic);
-    int indent = (int)finding.len;
     va_list arguments;
     va_start(arguments, format);
-    buf_vprintf(&finding, format, arguments);
+    add_finding(doctor, NULL, verdict, topic, fix, format, arguments);
     va_end(arguments);
-    end_line(&finding, 0);
-    if (fix && *fix) {
-        size_t start = finding.len;
-        buf_printf(&finding, "%*sfix: %s", indent, "", fix);
-        end_line(&finding, start);
+}
+
+void report_on(struct doctor *doctor, const char *subject, enum verdict verdict, const char *topic,
+               const char *fix, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    add_finding(doctor, subject, verdict, topic, fix, format, arguments);
+    va_end(arguments);
+}
+
+static bool are_alike(const struct finding *a, const struct finding *b)
+{
+    return a->likeness && b->likeness && strcmp(a->likeness, b->likeness) == 0;
+}
+
+/* Lists the later findings that are like `first`, if there are enough. Returns whether it did. */
+static bool fold_alike(struct doctor *doctor, struct finding *first)
+{
+    struct finding *end = doctor->findings.items + doctor->findings.count;
+    int others = 0;
+    for (const struct finding *other = first + 1; other < end; other++)
+        others += are_alike(first, other);
+    if (1 + others < FEWEST_TO_FOLD)
+        return false;
+
+    struct buf list = {0};
+    int listed = 0;
+    for (struct finding *other = first + 1; other < end; other++) {
+        if (!are_alike(first, other))
+            continue;
+        other->is_folded = true;
+        if (!listed || list.len + strlen(other->subject) < MAX_LIST_LEN)
+            buf_printf(&list, "%s%s", listed++ ? ", " : "", other->subject);
     }
-    if (!strstr(buf_str(&doctor->report), finding.data)) {
-        buf_add_str(&doctor->report, finding.data);
-        doctor->counts[verdict]++;
+    buf_printf(&doctor->report, "%*slikewise %d more: %s%s\n", INDENT, "", others, list.data,
+               listed < others ? ", ..." : "");
+    buf_fini(&list);
+    return true;
+}
+
+bool report_write(struct doctor *doctor, bool folds)
+{
+    bool has_folded = false;
+    VEC_EACH (finding, &doctor->findings) {
+        if (finding->is_folded)
+            continue;
+        buf_printf(&doctor->report, "%s\n", finding->line);
+        if (finding->fix)
+            buf_printf(&doctor->report, "%*sfix: %s\n", INDENT, "", finding->fix);
+        if (folds)
+            has_folded |= fold_alike(doctor, finding);
     }
-    buf_fini(&finding);
+    return has_folded;
 }
 
 const char *report_safe_hint(const struct error *err)
@@ -62,8 +145,9 @@ void report_rows(struct doctor *doctor, const char *sql, int param_count, const 
         while (verdict < VERDICT_PROBLEM &&
                strcmp(verdict_names[verdict], PQgetvalue(rows, row, 0)) != 0)
             verdict++;
-        report(doctor, verdict, PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 3), "%s",
-               PQgetvalue(rows, row, 2));
+        const char *subject = PQnfields(rows) > 4 ? PQgetvalue(rows, row, 4) : NULL;
+        report_on(doctor, subject, verdict, PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 3),
+                  "%s", PQgetvalue(rows, row, 2));
     }
     PQclear(rows);
 }
@@ -91,8 +175,13 @@ void report_catalog_notes(struct doctor *doctor, enum note_topic topic)
         /* What a wildcard leaves out may be closed on purpose, and its remedy would open it. */
         bool is_fault = note->level != LEVEL_INFO;
         enum verdict verdict = is_fault ? VERDICT_WARNING : VERDICT_NOTE;
-        report(doctor, note->blocks_clients ? VERDICT_PROBLEM : verdict,
-               topic == NOTE_ON_ROLE ? "role" : "table", is_fault ? note->fix : NULL, "%s",
-               note->text);
+        /* Notes on tables start with their subject: "public.logs is left out". */
+        const char *verb = topic == NOTE_ON_ROLE ? NULL : strstr(note->text, " is ");
+        const char *subject =
+            verb ? arena_printf(&doctor->arena, "%.*s", (int)(verb - note->text), note->text)
+                 : NULL;
+        report_on(doctor, subject, note->blocks_clients ? VERDICT_PROBLEM : verdict,
+                  topic == NOTE_ON_ROLE ? "role" : "table", is_fault ? note->fix : NULL, "%s",
+                  note->text);
     }
 }

@@ -240,10 +240,13 @@ static bool check_filter(struct inquiry *inquiry)
 static void conclude(struct inquiry *inquiry)
 {
     struct doctor *doctor = inquiry->doctor;
+    bool is_heard = !inquiry->obstacle && examine_capture_for(doctor, reach_of(inquiry->plan));
+    report_write(doctor, false);
+
     if (inquiry->obstacle)
         buf_printf(&doctor->report, "\nThe row does not reach this user. The cause: %s.\n",
                    inquiry->obstacle);
-    else if (examine_capture_for(doctor, reach_of(inquiry->plan)))
+    else if (is_heard)
         buf_add_str(&doctor->report, "\nThis user sees the row, and changes to it arrive.\n");
     else
         buf_add_str(&doctor->report, "\nThis user can read the row, but changes to it may not "

@@ -2,6 +2,7 @@
 #include "base/asset.h"
 #include "base/url.h"
 #include "cli/doctor/doctor.h"
+#include "query/policy/causes.h"
 
 /* One listed table, as one role reads it. */
 struct subject {
@@ -48,16 +49,16 @@ static void examine_exposure(const struct subject *subject)
     struct doctor *doctor = subject->doctor;
     const struct table *table = subject->table;
     if (table->kind == TABLE_VIEW && !table->security_invoker)
-        report(doctor, VERDICT_WARNING, "exposure", advise_on_view(subject),
-               "view %s reads with its owner's rights, past row-level security", subject->name);
+        report_on(doctor, subject->name, VERDICT_WARNING, "exposure", advise_on_view(subject),
+                  "view %s reads with its owner's rights, past row-level security", subject->name);
     else if (table->kind != TABLE_VIEW && !table->row_security)
-        report(doctor, VERDICT_WARNING, "exposure", advise_on_open_table(subject),
-               "%s has no row-level security: role %s sees every row", subject->name,
-               subject->role);
+        report_on(doctor, subject->name, VERDICT_WARNING, "exposure", advise_on_open_table(subject),
+                  "%s has no row-level security: role %s sees every row", subject->name,
+                  subject->role);
     else if (table->row_security && !role_set_has(table->bypassed_by, subject->role_index) &&
              !has_select_policy(table, subject->role_index))
-        report(doctor, VERDICT_NOTE, "policy", NULL, "no policy lets role %s see a row of %s",
-               subject->role, subject->name);
+        report_on(doctor, subject->name, VERDICT_NOTE, "policy", NULL,
+                  "no policy lets role %s see a row of %s", subject->role, subject->name);
 }
 
 static void examine_indexes(struct doctor *doctor, const struct table *table,
@@ -80,42 +81,56 @@ static void examine_watch(const struct subject *subject, const struct watch *wat
     const char *watched = report_name(doctor, watch->table);
     examine_indexes(doctor, watch->table, watch->route);
     if (watch->route->kind != ROUTE_ALWAYS && !watch->table->sees_every_row)
-        report(doctor, VERDICT_WARNING, "routing", NULL,
-               "the login cannot read every row of %s%s, so every subscriber is asked about every "
-               "write",
-               watched,
-               watch->table->force_row_security ? ", which forces row-level security" : "");
+        report_on(
+            doctor, watched, VERDICT_WARNING, "routing", NULL,
+            "the login cannot read every row of %s%s, so every subscriber is asked about every "
+            "write",
+            watched, watch->table->force_row_security ? ", which forces row-level security" : "");
     if (watch->kind == WATCH_RESULT && watch->route->kind == ROUTE_ALWAYS &&
         subject->table->kind != TABLE_VIEW && watch->table != table_partition_root(subject->table))
-        report(doctor, VERDICT_NOTE, "routing",
-               "if it is written often, have the policy select its rows by the user's claims",
-               "any write to %s makes every subscription to %s read all its rows again", watched,
-               subject->name);
+        report_on(doctor, subject->name, VERDICT_NOTE, "routing",
+                  "if it is written often, have the policy select its rows by the user's claims",
+                  "any write to %s makes every subscription to %s read all its rows again", watched,
+                  subject->name);
+}
+
+static void examine_routes(const struct subject *subject)
+{
+    struct doctor *doctor = subject->doctor;
+    const struct unrouted_policy *unrouted =
+        causes_of_no_route(&doctor->arena, doctor->catalog, subject->table, subject->role_index);
+    for (; unrouted; unrouted = unrouted->next) {
+        const char *name =
+            arena_printf(&doctor->arena, "%s on %s", unrouted->policy->name, subject->name);
+        report_on(
+            doctor, name, VERDICT_WARNING, "routing",
+            "compare a column with a value from the claims, or filter subscriptions by equality",
+            "policy %s cannot be routed, so every subscriber is asked about every write: %s", name,
+            unrouted->cause);
+    }
+}
+
+static void examine_recheck(const struct subject *subject, enum recheck recheck)
+{
+    if (recheck == RECHECK_NEVER)
+        return;
+
+    struct doctor *doctor = subject->doctor;
+    bool is_often = recheck == RECHECK_OFTEN;
+    const char *cause = cause_of_recheck(&doctor->arena, doctor->catalog, subject->table,
+                                         subject->role_index, recheck);
+    report_on(doctor, subject->name, VERDICT_NOTE, "recheck",
+              is_often ? NULL : "write its helpers in SQL, or in PL/pgSQL without loops",
+              "each subscription to %s is read again %s: %s", subject->name,
+              is_often ? "every few seconds" : "now and then", cause);
 }
 
 static void examine_reach(const struct subject *subject, const struct reach *reach)
 {
-    struct doctor *doctor = subject->doctor;
-    const struct policy *unrouted =
-        reach_unrouted_policy(doctor->catalog, subject->table, subject->role_index);
-    if (unrouted)
-        report(doctor, VERDICT_WARNING, "routing",
-               "compare a column with a value from the claims, or filter subscriptions by equality",
-               "policy %s on %s cannot be routed: every subscriber is asked about every write",
-               unrouted->name, subject->name);
+    examine_routes(subject);
     for (size_t i = 0; i < reach->watch_count; i++)
         examine_watch(subject, &reach->watches[i]);
-    if (reach->recheck == RECHECK_OFTEN)
-        report(doctor, VERDICT_NOTE, "recheck", NULL,
-               "%s depends on the clock or on something that cannot be captured, so each "
-               "subscription is read again every few seconds",
-               subject->name);
-    if (reach->recheck == RECHECK_SELDOM)
-        report(doctor, VERDICT_NOTE, "recheck",
-               "write its helpers in SQL, or in PL/pgSQL without loops",
-               "%s runs code that Rowcast cannot follow, so each subscription is read again now "
-               "and then",
-               subject->name);
+    examine_recheck(subject, reach->recheck);
 }
 
 /* A query for the least that a subscriber could ask for. The caller frees it. */
@@ -142,8 +157,8 @@ static void examine_subject(const struct subject *subject)
                                      PLAN_RESULT, &err);
     free(query);
     if (!plan) {
-        report(doctor, VERDICT_PROBLEM, "grant", report_safe_hint(&err),
-               "role %s cannot subscribe to %s: %s", subject->role, subject->name, err.message);
+        report_on(doctor, subject->name, VERDICT_PROBLEM, "grant", report_safe_hint(&err),
+                  "role %s cannot subscribe to %s: %s", subject->role, subject->name, err.message);
         return;
     }
     examine_reach(subject, reach_of(plan));
@@ -165,9 +180,9 @@ static void examine_table(struct doctor *doctor, const struct table *table)
         }
     }
 
+    const char *name = report_name(doctor, table);
     if (has_usable_role && !granted)
-        report(doctor, VERDICT_NOTE, "grant", NULL, "no client role may read %s",
-               report_name(doctor, table));
+        report_on(doctor, name, VERDICT_NOTE, "grant", NULL, "no client role may read %s", name);
 }
 
 void examine_tables(struct doctor *doctor)
