@@ -6,8 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_FILE_BYTES = 16 * 1024 * 1024 };
-
 char *web_root_resolve(const char *folder, struct error *err)
 {
     struct buf inside = {0};
@@ -62,30 +60,31 @@ static char *locate(const char *root, const char *path)
     return NULL;
 }
 
-static bool read_file(const char *path, struct buf *contents)
+/* NULL unless it is a regular file. Opening a named pipe must not block. */
+static FILE *open_file(const char *path, size_t *len)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0)
-        return false;
+        return NULL;
+
     struct stat about;
-    ssize_t len = -1;
-    if (fstat(fd, &about) == 0 && S_ISREG(about.st_mode) && about.st_size <= MAX_FILE_BYTES)
-        len = read(fd, buf_reserve(contents, (size_t)about.st_size), (size_t)about.st_size);
-    close(fd);
-    buf_truncate(contents, len < 0 ? 0 : (size_t)len);
-    return len >= 0;
+    FILE *file = fstat(fd, &about) == 0 && S_ISREG(about.st_mode) ? fdopen(fd, "r") : NULL;
+    if (file)
+        *len = (size_t)about.st_size;
+    else
+        close(fd);
+    return file;
 }
 
 bool web_root_serve(const char *root, struct http_exchange *exchange)
 {
     char *path = locate(root, http_request(exchange)->path);
-    struct buf contents = {0};
-    bool found = path && read_file(path, &contents);
-    if (found) {
+    size_t len = 0;
+    FILE *file = path ? open_file(path, &len) : NULL;
+    if (file) {
         http_add_header(exchange, "Cache-Control", "no-cache");
-        http_respond(exchange, 200, content_type(path), contents.data, contents.len);
+        http_respond_file(exchange, content_type(path), file, len);
     }
-    buf_fini(&contents);
     free(path);
-    return found;
+    return file != NULL;
 }

@@ -154,25 +154,61 @@ static void exchange_free(struct http_exchange *exchange)
     free(exchange);
 }
 
-void http_respond(struct http_exchange *exchange, int status, const char *content_type,
-                  const char *body, size_t len)
+/* A file that is being sent takes a descriptor too. */
+static void count_descriptors(struct http_connection *http)
+{
+    int descriptors = http->response.file ? 2 : 1;
+    http->base.set->descriptors += descriptors - http->base.descriptors;
+    http->base.descriptors = descriptors;
+}
+
+static void respond(struct http_exchange *exchange, struct response_parts parts)
 {
     struct http_connection *http = exchange->connection;
     if (!http || http->base.doomed) {
+        if (parts.file)
+            (void)fclose(parts.file);
         exchange_free(exchange);
         return;
     }
 
     http->cut_short = http->state != HANDLING;
     http->closes = !request_parser_keeps_alive(&exchange->parser) || http->base.set->draining;
-    struct response_parts parts = {
-        status, buf_str(&exchange->response_headers), content_type, body, len, http->closes};
+    parts.headers = buf_str(&exchange->response_headers);
+    parts.closes = http->closes;
     response_init(&http->response, http_request(exchange), &parts);
     exchange_free(exchange);
 
     enter(http, WRITING);
     connection_flush_soon(&http->base);
+    count_descriptors(http);
     count_memory(http);
+}
+
+void http_respond(struct http_exchange *exchange, int status, const char *content_type,
+                  const char *body, size_t len)
+{
+    respond(exchange,
+            (struct response_parts){
+                .status = status, .content_type = content_type, .body = body, .body_len = len});
+}
+
+void http_respond_file(struct http_exchange *exchange, const char *content_type, FILE *file,
+                       size_t len)
+{
+    const struct connection_set *set = exchange->connection ? exchange->connection->base.set : NULL;
+    if (!set || set->descriptors < set->max_descriptors) {
+        respond(exchange,
+                (struct response_parts){
+                    .status = 200, .content_type = content_type, .file = file, .body_len = len});
+        return;
+    }
+
+    struct error err;
+    error_fill(&err, ERR_TOO_MANY_CONNECTIONS, "try again later",
+               "the server is at its limit of open files");
+    (void)fclose(file);
+    http_refuse(exchange, 503, NULL, &err);
 }
 
 /* A message may quote a header, which can hold any bytes. */
@@ -272,6 +308,11 @@ static void read_request(struct http_connection *http, const char **data, const 
             fmin(connection_now(&http->base) + BODY_PAUSE_SECONDS, http->entered_at + BODY_SECONDS);
 }
 
+static void read_unless_backed_up(struct http_connection *http)
+{
+    stream_set_reading(http->stream, http->backlog.len < MAX_BACKLOG_BYTES);
+}
+
 static void take_input(struct http_connection *http, const char *data, size_t len)
 {
     const char *end = data + len;
@@ -281,7 +322,7 @@ static void take_input(struct http_connection *http, const char *data, size_t le
 
     if (data < end && !http->cut_short && http->state != LINGERING)
         buf_add(&http->backlog, data, (size_t)(end - data));
-    stream_set_reading(http->stream, http->backlog.len < MAX_BACKLOG_BYTES);
+    read_unless_backed_up(http);
 
     /* The handler comes last, as it may take the stream. Eviction leaves this request to it. */
     bool is_ready = parses && http->state == HANDLING;
@@ -322,14 +363,16 @@ static void on_readable(void *owner)
 static void finish_response(struct http_connection *http)
 {
     response_fini(&http->response);
-    stream_set_reading(http->stream, true);
+    count_descriptors(http);
     if (!http->closes && !http->base.set->draining) {
         enter(http, IDLE);
+        read_unless_backed_up(http);
         if (http->backlog.len)
             stream_await_drain(http->stream);
     } else if (http->cut_short || http->backlog.len) {
         enter(http, LINGERING);
         buf_fini(&http->backlog);
+        read_unless_backed_up(http);
         stream_end_output(http->stream);
     } else {
         connection_drop_soon(&http->base);
@@ -344,7 +387,7 @@ static void write_response(struct http_connection *http)
     if (response_has_more(&http->response))
         piece = response_take(&http->response, http->endpoint->compressor,
                               ev_iteration(http->base.set->loop), &len);
-    if (!stream_write(http->stream, piece, len)) {
+    if (!piece || !stream_write(http->stream, piece, len)) {
         connection_drop_soon(&http->base);
         return;
     }

@@ -9,6 +9,8 @@
 
 #include "net/request.h"
 
+#include <stdio.h>
+
 struct http_exchange;
 
 const struct http_request *http_request(const struct http_exchange *exchange);
@@ -38,6 +40,10 @@ void http_add_header(struct http_exchange *exchange, const char *name, const cha
 /* Ends the exchange. It copies `body`, gzips it if that pays, and leaves it out for HEAD. */
 void http_respond(struct http_exchange *exchange, int status, const char *content_type,
                   const char *body, size_t len);
+
+/* Responds with the next `len` bytes of `file`, read as the client takes them, and closes it. */
+void http_respond_file(struct http_exchange *exchange, const char *content_type, FILE *file,
+                       size_t len);
 
 /* Responds with `err` in PostgREST's shape, and counts it. A NULL `code` means Rowcast's own. */
 void http_refuse(struct http_exchange *exchange, int status, const char *code,

@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <strings.h>
+#include <sys/param.h>
 
 enum {
     MAX_TARGET_BYTES = 256 * 1024,
@@ -71,12 +72,20 @@ static int on_value_end(llhttp_t *llhttp)
 static int on_head_end(llhttp_t *llhttp)
 {
     parser_of(llhttp)->position = IN_BODY;
+    parser_of(llhttp)->data_left = llhttp->content_length;
     return HPE_PAUSED;
+}
+
+static int on_chunk_start(llhttp_t *llhttp)
+{
+    parser_of(llhttp)->data_left = llhttp->content_length;
+    return HPE_OK;
 }
 
 static int on_body(llhttp_t *llhttp, const char *at, size_t len)
 {
     buf_add(&parser_of(llhttp)->body, at, len);
+    parser_of(llhttp)->data_left -= len;
     return HPE_OK;
 }
 
@@ -96,6 +105,7 @@ void request_parser_init(struct request_parser *parser, size_t max_body_bytes)
         .on_header_value = on_field_text,
         .on_header_value_complete = on_value_end,
         .on_headers_complete = on_head_end,
+        .on_chunk_header = on_chunk_start,
         .on_body = on_body,
         .on_message_complete = on_request_end,
     };
@@ -328,24 +338,38 @@ static enum parse_step feed_head(struct request_parser *parser, const char **dat
     return parser->position == IN_BODY ? check_head(parser, err) : PARSE_MORE;
 }
 
+/* What frames the chunks, trailers included, is held to the same rules for lines as the head. */
+static enum parse_step feed_body(struct request_parser *parser, const char **data, const char *end,
+                                 struct error *err)
+{
+    do {
+        bool in_framing = parser->llhttp.flags & F_CHUNKED && !parser->data_left;
+        const char *sound_end = in_framing ? scan_line(parser, *data, end)
+                                           : *data + MIN(parser->data_left, (size_t)(end - *data));
+        if (in_framing && sound_end == *data && *data < end)
+            return refuse(parser, 400,
+                          "the request's body is malformed: a line is broken or folded",
+                          "end each chunk, chunk size and trailer with CR LF", err);
+
+        bool parsed = execute(parser, data, sound_end);
+        if (parser->body.len > parser->max_body_bytes)
+            return refuse_long_body(parser, err);
+        if (!parsed)
+            return refuse_syntax(parser, err);
+    } while (*data < end && parser->position != AT_END);
+
+    if (parser->position != AT_END)
+        return PARSE_MORE;
+    parser->request.body = buf_str(&parser->body);
+    parser->request.body_len = parser->body.len;
+    return PARSE_DONE;
+}
+
 enum parse_step request_parser_feed(struct request_parser *parser, const char **data,
                                     const char *end, struct error *err)
 {
     assert(!parser->refusal && parser->position != AT_END);
-    if (parser->position < IN_BODY)
-        return feed_head(parser, data, end, err);
-
-    bool parsed = execute(parser, data, end);
-    if (parser->body.len > parser->max_body_bytes)
-        return refuse_long_body(parser, err);
-    if (!parsed)
-        return refuse_syntax(parser, err);
-    if (parser->position != AT_END)
-        return PARSE_MORE;
-
-    parser->request.body = buf_str(&parser->body);
-    parser->request.body_len = parser->body.len;
-    return PARSE_DONE;
+    return (parser->position < IN_BODY ? feed_head : feed_body)(parser, data, end, err);
 }
 
 bool request_parser_keeps_alive(const struct request_parser *parser)

@@ -28,6 +28,7 @@ struct request_parser {
     enum { IN_REQUEST_LINE, IN_HEADERS, IN_BODY, AT_END } position;
     struct buf target, fields, body;
     size_t field_start, field_count, head_bytes, max_body_bytes;
+    uint64_t data_left; /* of the body, or of its current chunk */
     char last_byte;
     bool target_too_long, fields_too_long;
     struct http_headers *headers;

@@ -9,6 +9,7 @@
 
 enum {
     PLAIN_PIECE_BYTES = 256 * 1024,
+    FILE_PIECE_BYTES = 64 * 1024,
     /* A smaller body fits into TCP's first window, so compressing it would save no round trip. */
     MIN_GZIP_BYTES = 8 * 1024,
     GZIP_PIECE_BYTES = UINT16_MAX, /* the most that a stored block holds */
@@ -95,7 +96,8 @@ void response_init(struct response *response, const struct http_request *request
     bool has_content = parts->status != 204;
     size_t sent_len = has_content && !is_head ? parts->body_len : 0;
     struct buf *out = &response->bytes;
-    buf_reserve(out, USUAL_HEAD_BYTES + sent_len);
+    size_t copied_len = parts->file ? 0 : sent_len;
+    buf_reserve(out, USUAL_HEAD_BYTES + copied_len);
 
     buf_printf(out, "HTTP/1.1 %d %s\r\n%s%s%s", parts->status, reason_phrase(parts->status),
                date_header(), parts->headers, parts->closes ? "Connection: close\r\n" : "");
@@ -115,14 +117,34 @@ void response_init(struct response *response, const struct http_request *request
     buf_add_str(out, "\r\n");
 
     response->head_len = out->len;
+    response->len = out->len + sent_len;
     response->gzipped &= !is_head;
-    buf_add(out, parts->body, sent_len);
+    response->file = parts->file;
+    if (copied_len)
+        buf_add(out, parts->body, copied_len);
 }
 
 void response_fini(struct response *response)
 {
     buf_fini(&response->bytes);
+    if (response->file)
+        (void)fclose(response->file);
     *response = (struct response){0};
+}
+
+/* Takes up to `most` bytes, as they are before compression. NULL if the file fails. */
+static const char *take_bytes(struct response *response, struct buf *room, size_t most, size_t *len)
+{
+    size_t start = response->taken;
+    bool in_memory = start < response->bytes.len;
+    *len = in_memory ? MIN(response->bytes.len - start, most)
+                     : MIN(response->len - start, MIN(most, FILE_PIECE_BYTES));
+    response->taken += *len;
+    if (in_memory)
+        return response->bytes.data + start;
+
+    char *into = buf_reserve(room, *len);
+    return fread(into, 1, *len, response->file) == *len ? into : NULL;
 }
 
 /* gzip (RFC 1952) around deflate blocks (RFC 1951) */
@@ -132,6 +154,7 @@ void compressor_fini(struct compressor *compressor)
     if (compressor->zlib.state)
         deflateEnd(&compressor->zlib);
     buf_fini(&compressor->chunk);
+    buf_fini(&compressor->read);
 }
 
 static void add_little_endian(struct buf *out, size_t number, int bytes)
@@ -175,16 +198,17 @@ static bool take_budget(struct compressor *compressor, unsigned turn)
     return compressor->pieces_in_turn++ < GZIP_PIECES_PER_TURN;
 }
 
-static void add_gzip_piece(struct response *response, struct compressor *compressor, unsigned turn)
+static bool add_gzip_piece(struct response *response, struct compressor *compressor, unsigned turn)
 {
     static const unsigned char gzip_header[10] = {0x1F, 0x8B, Z_DEFLATED, [9] = 0xFF};
     struct buf *out = &compressor->chunk;
     if (response->taken == response->head_len)
         buf_add(out, gzip_header, sizeof gzip_header);
 
-    const char *data = response->bytes.data + response->taken;
-    size_t len = MIN(response->bytes.len - response->taken, GZIP_PIECE_BYTES);
-    response->taken += len;
+    size_t len;
+    const char *data = take_bytes(response, &compressor->read, GZIP_PIECE_BYTES, &len);
+    if (!data)
+        return false;
     response->crc = (uint32_t)crc32(response->crc, (const Bytef *)data, (uInt)len);
     if (take_budget(compressor, turn))
         add_deflated_blocks(out, &compressor->zlib, data, len);
@@ -194,19 +218,17 @@ static void add_gzip_piece(struct response *response, struct compressor *compres
     if (!response_has_more(response)) {
         add_stored_block(out, "", 0, true);
         add_little_endian(out, response->crc, 4);
-        add_little_endian(out, response->bytes.len - response->head_len, 4);
+        add_little_endian(out, response->len - response->head_len, 4);
     }
+    return true;
 }
 
 const char *response_take(struct response *response, struct compressor *compressor, unsigned turn,
                           size_t *len)
 {
     assert(response_has_more(response));
-    if (!response->gzipped) {
-        *len = MIN(response->bytes.len - response->taken, PLAIN_PIECE_BYTES);
-        response->taken += *len;
-        return response->bytes.data + response->taken - *len;
-    }
+    if (!response->gzipped)
+        return take_bytes(response, &compressor->read, PLAIN_PIECE_BYTES, len);
 
     struct buf *out = &compressor->chunk;
     buf_truncate(out, 0);
@@ -219,7 +241,8 @@ const char *response_take(struct response *response, struct compressor *compress
     char size_line[] = "00000\r\n";
     buf_add_str(out, size_line);
     size_t start = out->len;
-    add_gzip_piece(response, compressor, turn);
+    if (!add_gzip_piece(response, compressor, turn))
+        return NULL;
     (void)snprintf(size_line, sizeof size_line, "%05zx\r\n", (out->len - start) & 0xFFFFF);
     memcpy(out->data + start - strlen(size_line), size_line, sizeof size_line - 1);
     buf_add_str(out, response_has_more(response) ? "\r\n" : "\r\n0\r\n\r\n");

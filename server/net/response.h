@@ -1,5 +1,6 @@
 /*
- * An HTTP response as bytes, handed out in pieces of bounded size. It does no I/O.
+ * An HTTP response as bytes, handed out in pieces of bounded size. Its body is in memory, or
+ * is read from a file one piece at a time.
  *
  * A large body is gzipped piece by piece as the client takes it, and so goes out in chunks. Each
  * piece is compressed on its own, which lets one compressor serve all responses. That compressor
@@ -10,12 +11,14 @@
 
 #include "net/request.h"
 
+#include <stdio.h>
 #include <zlib.h>
 
 /* A zeroed one is ready. */
 struct compressor {
     z_stream zlib;
     struct buf chunk; /* the latest piece */
+    struct buf read;  /* the latest part of a file */
     unsigned turn, pieces_in_turn;
 };
 
@@ -23,8 +26,9 @@ void compressor_fini(struct compressor *compressor);
 
 /* A zeroed one has nothing to send. */
 struct response {
-    struct buf bytes; /* the head, then the body before compression */
-    size_t head_len, taken;
+    struct buf bytes;            /* the head, then the body before compression */
+    FILE *file;                  /* has the body instead, unless it is NULL */
+    size_t head_len, len, taken; /* the last two count head and body */
     bool gzipped;
     uint32_t crc; /* of the body so far */
 };
@@ -34,6 +38,7 @@ struct response_parts {
     const char *headers;      /* whole lines */
     const char *content_type; /* may be NULL */
     const char *body;
+    FILE *file; /* instead of `body`; the response closes it */
     size_t body_len;
     bool closes; /* no other response follows on the connection */
 };
@@ -45,9 +50,12 @@ void response_fini(struct response *response);
 
 static inline bool response_has_more(const struct response *response)
 {
-    return response->taken < response->bytes.len;
+    return response->taken < response->len;
 }
 
-/* The next piece, valid until the next call for any response. `turn` counts the loop's turns. */
+/*
+ * The next piece, valid until the next call for any response; NULL if the file has become shorter
+ * or cannot be read. `turn` counts the loop's turns.
+ */
 const char *response_take(struct response *response, struct compressor *compressor, unsigned turn,
                           size_t *len);

@@ -6,7 +6,6 @@
 #include "net/listener.h"
 
 #include <assert.h>
-#include <openssl/ssl.h>
 #include <unistd.h>
 
 enum { MAX_SITES = 2 };
@@ -14,14 +13,14 @@ enum { MAX_SITES = 2 };
 struct bound_site {
     struct http_endpoint endpoint;
     struct listener *listener;
-    SSL_CTX *tls; /* the server's, or NULL */
+    struct tls_context *tls; /* the server's, or NULL */
 };
 
 struct http_server {
     struct connection_set connections;
     struct compressor compressor;
     struct ip_ranges trusted_proxies;
-    SSL_CTX *tls;
+    struct tls_context *tls;
     struct bound_site sites[MAX_SITES];
     size_t site_count;
     ev_timer drain_deadline;
@@ -95,7 +94,7 @@ void http_server_free(struct http_server *server)
     connection_set_fini(&server->connections);
     compressor_fini(&server->compressor);
     free(server->trusted_proxies.items);
-    SSL_CTX_free(server->tls);
+    tls_context_free(server->tls);
     free(server);
 }
 

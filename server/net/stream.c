@@ -1,6 +1,7 @@
 #include "net/stream.h"
 
 #include "base/buf.h"
+#include "base/clock.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -9,10 +10,19 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+enum { HANDSHAKE_US_PER_TURN = 5000 };
+
+struct tls_context {
+    SSL_CTX *openssl;
+    unsigned turn;        /* of the loop, when a handshake last ran */
+    int64_t handshake_us; /* spent in that turn */
+};
+
 struct stream {
     struct ev_loop *loop;
     ev_io reader, writer;
     SSL *tls;
+    struct tls_context *tls_context;
     struct buf unsent; /* not yet encrypted */
     bool failed;
     bool read_awaits_room; /* OpenSSL has to write, as in a handshake, before it can read on */
@@ -20,7 +30,8 @@ struct stream {
     void *owner;
 };
 
-static SSL_CTX *fail_tls(SSL_CTX *tls, const char *problem, const char *path, struct error *err)
+static struct tls_context *fail_tls(SSL_CTX *tls, const char *problem, const char *path,
+                                    struct error *err)
 {
     unsigned long cause = ERR_peek_error();
     const char *reason =
@@ -33,7 +44,7 @@ static SSL_CTX *fail_tls(SSL_CTX *tls, const char *problem, const char *path, st
     return NULL;
 }
 
-SSL_CTX *tls_context_new(const char *cert_path, const char *key_path, struct error *err)
+struct tls_context *tls_context_new(const char *cert_path, const char *key_path, struct error *err)
 {
     SSL_CTX *tls = SSL_CTX_new(TLS_server_method());
     SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
@@ -49,7 +60,17 @@ SSL_CTX *tls_context_new(const char *cert_path, const char *key_path, struct err
     if (SSL_CTX_use_PrivateKey_file(tls, key_path, SSL_FILETYPE_PEM) != 1 ||
         SSL_CTX_check_private_key(tls) != 1)
         return fail_tls(tls, "ROWCAST_TLS_KEY: no key for the certificate", key_path, err);
-    return tls;
+
+    struct tls_context *context = mem_alloc(sizeof *context);
+    context->openssl = tls;
+    return context;
+}
+
+void tls_context_free(struct tls_context *tls)
+{
+    if (tls)
+        SSL_CTX_free(tls->openssl);
+    free(tls);
 }
 
 /* Turns what recv() or send() returned into a count, 0 for "not now", or STREAM_ENDED. */
@@ -118,14 +139,15 @@ static void on_writable(struct ev_loop *loop, ev_io *writer, int events)
     stream->events->drained(stream->owner);
 }
 
-struct stream *stream_new(struct ev_loop *loop, int fd, SSL_CTX *tls)
+struct stream *stream_new(struct ev_loop *loop, int fd, struct tls_context *tls)
 {
     struct stream *stream = mem_alloc(sizeof *stream);
     stream->loop = loop;
     ev_io_init(&stream->reader, on_readable, fd, EV_READ);
     ev_io_init(&stream->writer, on_writable, fd, EV_WRITE);
     if (tls) {
-        stream->tls = SSL_new(tls);
+        stream->tls_context = tls;
+        stream->tls = SSL_new(tls->openssl);
         if (!stream->tls || !SSL_set_fd(stream->tls, fd))
             abort(); /* out of memory */
         SSL_set_accept_state(stream->tls);
@@ -180,6 +202,33 @@ bool stream_has_tls(const struct stream *stream)
     return stream->tls != NULL;
 }
 
+static ssize_t read_tls(struct stream *stream, char *into, size_t room)
+{
+    ERR_clear_error();
+    ssize_t count = tls_outcome(stream, SSL_read(stream->tls, into, (int)room));
+    stream->read_awaits_room = count == 0 && SSL_want_write(stream->tls);
+    if (stream->read_awaits_room)
+        stream_await_drain(stream);
+    return count;
+}
+
+static ssize_t read_in_handshake(struct stream *stream, char *into, size_t room)
+{
+    struct tls_context *context = stream->tls_context;
+    if (context->turn != ev_iteration(stream->loop))
+        context->handshake_us = 0;
+    context->turn = ev_iteration(stream->loop);
+
+    /* Unread bytes bring it back in the next turn. One that has only to write has no such bytes. */
+    if (context->handshake_us >= HANDSHAKE_US_PER_TURN && !SSL_want_write(stream->tls))
+        return 0;
+
+    int64_t start_us = clock_us();
+    ssize_t count = read_tls(stream, into, room);
+    context->handshake_us += clock_us() - start_us;
+    return count;
+}
+
 ssize_t stream_read(struct stream *stream, char *into, size_t room)
 {
     assert(room >= STREAM_MIN_READ_BYTES);
@@ -187,13 +236,7 @@ ssize_t stream_read(struct stream *stream, char *into, size_t room)
         return socket_outcome(recv(stream->reader.fd, into, room, 0));
     if (stream->failed)
         return STREAM_ENDED;
-
-    ERR_clear_error();
-    ssize_t count = tls_outcome(stream, SSL_read(stream->tls, into, (int)room));
-    stream->read_awaits_room = count == 0 && SSL_want_write(stream->tls);
-    if (stream->read_awaits_room)
-        stream_await_drain(stream);
-    return count;
+    return (SSL_in_init(stream->tls) ? read_in_handshake : read_tls)(stream, into, room);
 }
 
 bool stream_write(struct stream *stream, const void *data, size_t len)

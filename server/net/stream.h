@@ -4,19 +4,23 @@
  * A write is always taken whole. What the kernel has no room for waits here, so the owner writes a
  * bounded amount, and writes more when it is told that the stream has drained. An idle stream holds
  * no buffer. The TLS handshake happens during the first reads.
+ *
+ * A handshake takes a millisecond or more, and after a restart all clients come at once. So the
+ * handshakes of one context share a budget for each turn of the loop, and the rest wait for the
+ * next.
  */
 #pragma once
 
 #include "base/error.h"
 
 #include <ev.h>
-#include <openssl/types.h>
 #include <sys/types.h>
 
 /* A read needs room for a whole TLS record, because the loop cannot see what OpenSSL holds back. */
 enum { STREAM_MIN_READ_BYTES = 16 * 1024, STREAM_ENDED = -1 };
 
 struct stream;
+struct tls_context;
 
 /* Both come straight from the loop, and may free the stream. */
 struct stream_events {
@@ -25,11 +29,13 @@ struct stream_events {
     void (*drained)(void *owner);
 };
 
-/* Loads a PEM certificate chain and its key. Release the result with SSL_CTX_free(). */
-MUST_CHECK SSL_CTX *tls_context_new(const char *cert_path, const char *key_path, struct error *err);
+/* Loads a PEM certificate chain and its key. The result must outlive its streams. */
+MUST_CHECK struct tls_context *tls_context_new(const char *cert_path, const char *key_path,
+                                               struct error *err);
+void tls_context_free(struct tls_context *tls); /* accepts NULL */
 
 /* Takes `fd`, which is non-blocking. `tls` may be NULL. Give the stream an owner next. */
-NEVER_NULL struct stream *stream_new(struct ev_loop *loop, int fd, SSL_CTX *tls);
+NEVER_NULL struct stream *stream_new(struct ev_loop *loop, int fd, struct tls_context *tls);
 
 /* Closes the socket, and drops what waits. Accepts NULL. */
 void stream_free(struct stream *stream);

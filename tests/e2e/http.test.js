@@ -256,6 +256,10 @@ withServer('HTTP', { schema, env }, (app) => {
       [400, post(chunked).replace('1.1', '1.0')],
       [400, `${post(chunked)}2\n{}\r\n0\r\n\r\n`],
       [400, `${post(chunked)}2\r\n{}XX0\r\n\r\n`],
+      [400, `${post(chunked)}2;a\n{}\r\n0\r\n\r\n`],
+      [400, `${post(chunked)}2\r\n{}\r\n0\r\n\n`],
+      [400, `${post(chunked)}2\r\n{}\r\n0\r\nA: b\r\n\n`],
+      [400, `${post(chunked)}2\r\n{}\r\n0\r\nA:\n\r\n`],
       [400, post('Content-Length: -1')],
       [400, post('Content-Length: 2', 'Content-Length: 3')],
       [400, post('Content-Length : 2')],
@@ -375,6 +379,21 @@ withServer('HTTP', { schema, env }, (app) => {
       await until(() => socket.closed);
       assert.doesNotMatch(socket.text, /secret/, path);
     }
+  });
+
+  test('a large file is read as the client takes it', async (t) => {
+    const path = `${folder}/site/film.bin`;
+    const content = randomBytes(20_000_000);
+    fs.writeFileSync(path, content);
+    assert.ok(content.equals(Buffer.from(await (await fetch(`${app.server.url}/film.bin`)).arrayBuffer())));
+
+    const [stalled] = await once(http.get(`${app.server.url}/film.bin`), 'response');
+    t.after(() => stalled.destroy());
+    assert.ok((await app.server.metrics()).queued_bytes < 1_000_000);
+
+    fs.truncateSync(path);
+    await assert.rejects(stalled.toArray(), /aborted/);
+    assert.equal(await (await fetch(`${app.server.url}/film.bin`)).text(), '');
   });
 
   test('with TLS and a list of origins', async (t) => {

@@ -1,8 +1,12 @@
 /* What handlers and protocols can rely on, from a real server on loopback. */
 #include "api/monitoring.h"
+#include "base/metrics.h"
 #include "net/socket.h"
+#include "net/stream.h"
 
 #include <arpa/inet.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
 #include <setjmp.h>
 #include <unistd.h>
 
@@ -116,6 +120,95 @@ static void any_command_can_serve_health_and_metrics(void **state)
     await_answer(*state, "own_total 7\n# HELP");
 }
 
+static void pipelined_requests_are_read_no_faster_than_they_are_served(void **state)
+{
+    enum { TURNS = 200, REQUESTS = 4000, MOST_HELD_BYTES = 200000 };
+    struct rig *rig = *state;
+    struct buf requests = {0};
+    for (int i = 0; i < REQUESTS; i++)
+        buf_add_str(&requests, "GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n");
+
+    for (size_t turn = 0, sent = 0; turn < TURNS; turn++) {
+        ssize_t len = send(rig->client, requests.data + sent, requests.len - sent, MSG_DONTWAIT);
+        sent = (sent + (len > 0 ? (size_t)len : 0)) % requests.len;
+        ev_run(rig->loop, EVRUN_NOWAIT);
+        assert_in_range(metric_get(METRIC_QUEUED_BYTES), 0, MOST_HELD_BYTES);
+    }
+    await_answer(rig, "ok\n");
+    buf_fini(&requests);
+}
+
+static struct tls_context *self_signed_context(void)
+{
+    EVP_PKEY *key = EVP_EC_gen("P-256");
+    X509 *cert = X509_new();
+    X509_gmtime_adj(X509_getm_notBefore(cert), 0);
+    X509_gmtime_adj(X509_getm_notAfter(cert), 0);
+    assert_true(X509_set_pubkey(cert, key) && X509_sign(cert, key, EVP_sha256()));
+
+    char path[] = "/tmp/rowcast-cert-XXXXXX";
+    FILE *file = fdopen(mkstemp(path), "w");
+    assert_true(PEM_write_X509(file, cert) &&
+                PEM_write_PrivateKey(file, key, NULL, NULL, 0, NULL, NULL));
+    assert_int_equal(fclose(file), 0);
+    X509_free(cert);
+    EVP_PKEY_free(key);
+
+    struct tls_context *tls = tls_context_new(path, path, &(struct error){0});
+    assert_non_null(tls);
+    unlink(path);
+    return tls;
+}
+
+static void read_handshake(void *stream)
+{
+    char data[STREAM_MIN_READ_BYTES];
+    assert_int_equal(stream_read(stream, data, sizeof data), 0);
+}
+
+static int count_answered(SSL **clients, int count)
+{
+    int answered = 0;
+    for (int i = 0; i < count; i++)
+        answered += recv(SSL_get_fd(clients[i]), &(char){0}, 1, MSG_PEEK) == 1;
+    return answered;
+}
+
+static void a_burst_of_handshakes_is_spread_over_turns(void **state)
+{
+    (void)state;
+    enum { CLIENTS = 300 };
+    static const struct stream_events events = {.readable = read_handshake};
+    struct ev_loop *loop = ev_loop_new(EVFLAG_NOENV | EVBACKEND_POLL); /* it reports all at once */
+    struct tls_context *tls = self_signed_context();
+    SSL_CTX *client_tls = SSL_CTX_new(TLS_client_method());
+    struct stream *streams[CLIENTS];
+    SSL *clients[CLIENTS];
+    for (int i = 0; i < CLIENTS; i++) {
+        int ends[2];
+        assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+        streams[i] = stream_new(loop, ends[0], tls);
+        stream_set_owner(streams[i], &events, streams[i]);
+        clients[i] = SSL_new(client_tls);
+        SSL_set_fd(clients[i], ends[1]);
+        assert_int_equal(SSL_connect(clients[i]), -1);
+    }
+
+    ev_run(loop, EVRUN_ONCE);
+    assert_in_range(count_answered(clients, CLIENTS), 1, CLIENTS - 1);
+    while (count_answered(clients, CLIENTS) < CLIENTS)
+        ev_run(loop, EVRUN_ONCE);
+
+    for (int i = 0; i < CLIENTS; i++) {
+        stream_free(streams[i]);
+        close(SSL_get_fd(clients[i]));
+        SSL_free(clients[i]);
+    }
+    SSL_CTX_free(client_tls);
+    tls_context_free(tls);
+    ev_loop_destroy(loop);
+}
+
 static void on_abandoned(void *context)
 {
     struct rig *rig = context;
@@ -210,6 +303,9 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_handler_learns_that_its_client_has_left, start, stop),
         cmocka_unit_test_setup_teardown(a_socket_has_its_address_and_headers_and_carries_binary,
                                         start, stop),
+        cmocka_unit_test_setup_teardown(pipelined_requests_are_read_no_faster_than_they_are_served,
+                                        start, stop),
+        cmocka_unit_test(a_burst_of_handshakes_is_spread_over_turns),
         cmocka_unit_test(a_client_is_the_last_hop_that_is_not_trusted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
