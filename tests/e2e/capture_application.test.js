@@ -135,6 +135,20 @@ describe('the application keeps working (triggers)', { concurrency: true }, () =
     await rows.becomes([{ id: 1 }]);
   });
 
+  test("a table that takes another's name counts its own rows, and can take it as a partition", async (t) => {
+    const partitioned = openTable('t', 'id int PRIMARY KEY', 'PARTITION BY RANGE (id)');
+    const schema = `${partitioned} CREATE TABLE first PARTITION OF t DEFAULT`;
+    const { db, serve } = await ownDatabase(t, { schema });
+    await (await serve({ ROWCAST_TABLES: 't' })).stop();
+    await db.query(`ALTER TABLE t RENAME TO archive; ${partitioned}
+                    CREATE TABLE second PARTITION OF t FOR VALUES FROM (0) TO (1)`);
+
+    const rows = await watch(await serve({ ROWCAST_TABLES: 't, archive' }), 't?id=eq.0');
+    await db.query('INSERT INTO archive SELECT generate_series(1, 10001); INSERT INTO t VALUES (0)');
+    await rows.becomes([{ id: 0 }]);
+    await db.query('ALTER TABLE t ATTACH PARTITION archive DEFAULT');
+  });
+
   test('prepared transactions arrive after a stop or a crash, and nothing piles up', async (t) => {
     const cluster = await startCluster({ max_prepared_transactions: 4 });
     const { db, serve } = await ownDatabase(t, { schema: table, cluster });

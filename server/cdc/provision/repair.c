@@ -43,7 +43,7 @@ static bool has_triggers(const struct repair_plan *plan, const struct installed 
 {
     struct trigger_set set;
     init_triggers(&set, plan, installed, listed);
-    bool has = trigger_set_is_installed(&set, installed->triggers);
+    bool has = trigger_set_is_installed(&set, installed);
     trigger_set_fini(&set);
     return has;
 }
@@ -94,7 +94,7 @@ static void install_triggers(struct buf *sql, struct repair_plan *plan,
                   (!plan->tidy && has_triggers(plan, installed, true));
     struct trigger_set set;
     init_triggers(&set, plan, installed, listed);
-    if (!trigger_set_is_installed(&set, installed->triggers)) {
+    if (!trigger_set_is_installed(&set, installed)) {
         /* Replacing a sound function would invalidate the other tables that use it. */
         struct buf word = {0};
         buf_printf(&word, " %s", set.function.data);

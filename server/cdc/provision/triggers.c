@@ -64,13 +64,34 @@ void trigger_set_fini(struct trigger_set *set)
     buf_fini(&set->function);
 }
 
-bool trigger_set_is_installed(const struct trigger_set *set, const char *installed)
+/*
+ * No two tables' row triggers may share a name. It names their count of rows, and attaching a
+ * partition fails if it has a trigger named like its new parent's.
+ */
+static void add_name(struct buf *names, const struct trigger_set *set,
+                     const struct trigger_kind *kind)
 {
-    struct buf expected = {0};
+    char digest[DIGEST_DIGITS + 1];
+    write_digest(digest, set->relation->sql_name);
+    buf_printf(names, "rowcast_live_%s", kind->name);
+    if (kind == row_kinds)
+        buf_printf(names, "_%.8s", digest);
+    buf_add_char(names, ' ');
+}
+
+/* A renamed table's row trigger has the name that is due to whichever table takes its place. */
+bool trigger_set_is_installed(const struct trigger_set *set, const struct installed *installed)
+{
+    struct buf expected = {0}, name = {0};
     for (const struct trigger_kind *kind = kinds_of(set); kind->name; kind++)
         buf_printf(&expected, "%d %s ", kind->type, set->function.data);
-    bool same = strcmp(buf_str(&expected), installed) == 0;
+    if (set->shape.per_row)
+        add_name(&name, set, row_kinds);
+
+    bool same = strcmp(buf_str(&expected), installed->triggers) == 0 &&
+                strstr(installed->trigger_names, buf_str(&name));
     buf_fini(&expected);
+    buf_fini(&name);
     return same;
 }
 
@@ -97,18 +118,6 @@ void trigger_set_add_function_sql(struct buf *sql, const struct trigger_set *set
         quote_literal(sql, function);
         buf_add_str(sql, ");\n");
     }
-}
-
-/* Attaching a partition fails if it has a trigger named like its new parent's row trigger. */
-static void add_name(struct buf *names, const struct trigger_set *set,
-                     const struct trigger_kind *kind)
-{
-    char digest[DIGEST_DIGITS + 1];
-    write_digest(digest, set->relation->sql_name);
-    buf_printf(names, "rowcast_live_%s", kind->name);
-    if (kind == row_kinds)
-        buf_printf(names, "_%.8s", digest);
-    buf_add_char(names, ' ');
 }
 
 static size_t add_drops(struct buf *sql, const char *relation_sql, const char *existing,

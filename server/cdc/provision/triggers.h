@@ -30,8 +30,8 @@ void trigger_set_init(struct trigger_set *set, const struct table *relation,
                       const struct installed *installed, bool listed);
 void trigger_set_fini(struct trigger_set *set);
 
-/* Whether `installed`, a relation's triggers as sql/inventory.sql sums them up, is this set. */
-bool trigger_set_is_installed(const struct trigger_set *set, const char *installed);
+/* Whether the relation's triggers are this set. */
+bool trigger_set_is_installed(const struct trigger_set *set, const struct installed *installed);
 
 void trigger_set_add_function_sql(struct buf *sql, const struct trigger_set *set);
 
