@@ -11,6 +11,7 @@
 static const char see_help[] = "see rowcast apply --help";
 
 struct arguments {
+    struct arena *arena;
     const char *url;
     const char *path;
     bool revert;
@@ -21,7 +22,7 @@ static bool take_option(int option, struct arguments *arguments, struct error *e
 {
     switch (option) {
     case 't':
-        arguments->url = optarg;
+        arguments->url = command_take_url(arguments->arena);
         return true;
     case 'r':
         return arguments->revert = true;
@@ -60,9 +61,9 @@ static bool parse(int argc, char **argv, struct arguments *arguments, struct err
            error_set(err, ERR_BAD_SETTING, see_help, "apply needs --to URL");
 }
 
-static int run(const struct settings *settings, int argc, char **argv)
+static int apply(const struct settings *settings, struct arena *arena, int argc, char **argv)
 {
-    struct arguments arguments = {0};
+    struct arguments arguments = {.arena = arena};
     struct error err;
     if (!parse(argc, argv, &arguments, &err))
         return command_fail(&err);
@@ -74,13 +75,19 @@ static int run(const struct settings *settings, int argc, char **argv)
         return command_fail(&err);
     }
 
-    struct arena arena = {0};
-    const char *url = database_url_normalise(&arena, arguments.url, "--to", &err);
+    const char *url = database_url_normalise(arena, arguments.url, "--to", &err);
     bool ok = url && (arguments.revert ? apply_revert(url, settings, input, &arguments.range, &err)
                                        : apply_replay(url, settings, input, &err));
-    arena_fini(&arena);
     close(input);
     return ok ? EXIT_SUCCESS : command_fail(&err);
+}
+
+static int run(const struct settings *settings, int argc, char **argv)
+{
+    struct arena arena = {0};
+    int status = apply(settings, &arena, argc, argv);
+    arena_fini(&arena);
+    return status;
 }
 
 const struct command apply_command = {

@@ -55,6 +55,14 @@ int command_next_option(int argc, char **argv, const struct option *options, str
     return OPTION_BAD;
 }
 
+const char *command_take_url(struct arena *arena)
+{
+    const char *url = arena_strdup(arena, optarg);
+    char *rest = optarg + strcspn(optarg, ":=");
+    memset(rest, '\0', strlen(rest));
+    return url;
+}
+
 bool command_check_operands(int argc, char **argv, int least, int most, const char *what,
                             struct error *err)
 {

@@ -29,6 +29,11 @@ enum { OPTIONS_END = -1, OPTION_BAD = '?' };
  */
 int command_next_option(int argc, char **argv, const struct option *options, struct error *err);
 
+/*
+ * Copies `optarg`, a URL that may hold a secret, and blanks all but its scheme in the process list.
+ */
+const char *command_take_url(struct arena *arena);
+
 /* After OPTIONS_END: fails unless `least` to `most` operands are left. `what` names them. */
 MUST_CHECK bool command_check_operands(int argc, char **argv, int least, int most, const char *what,
                                        struct error *err);

@@ -78,7 +78,7 @@ static bool take_option(int option, struct arguments *arguments, struct error *e
         request->out_path = strcmp(optarg, "-") == 0 ? NULL : optarg;
         return true;
     case 'T':
-        request->to_url = optarg;
+        request->to_url = command_take_url(arena);
         return true;
     case 'r':
         return take_skipped_row(&request->skipped_rows, err);

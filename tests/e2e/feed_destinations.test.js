@@ -352,6 +352,17 @@ test('serve reports a stopped consumer that holds WAL', async () => {
   await server.stop();
 });
 
+test("a destination's URL leaves the process list", async (t) => {
+  const [, feed] = await follow();
+  const url = db.url.replace('@', ':hunter2@').replace(/:\d+\//, `:${await freePort()}/`);
+  const running = feed.start('--to', url);
+  t.after(() => running.kill('SIGKILL'));
+  await running.logged(/will try again/);
+  const listed = fs.readFileSync(`/proc/${running.pid}/cmdline`, 'utf8');
+  assert.match(listed, /--to\0postgres/);
+  assert.doesNotMatch(listed, /hunter2/);
+});
+
 test('a wrong destination is a usage error', async () => {
   const [, feed] = await follow();
   for (const [options, message, env] of [
@@ -362,6 +373,9 @@ test('a wrong destination is a usage error', async () => {
     [['--to', 'kafka://localhost/shop', '--out', 'file'], /cannot be combined/],
     [['--to', 'nats://me:hunter2@localhost'], /needs the form nats:\/\/HOST:PORT\/PREFIX/],
     [['--to', 'kafka://localhost/a b'], /needs the form kafka:/],
+    [['--to', 'postgres://me:hunter2%@localhost/shop'], /needs percent-encoding/],
+    [['--to', 'postgres://me:hunter2/x@localhost/shop'], /needs percent-encoding/],
+    [['--to', 'kafka://localhost/shop'], /line 1 of/, { ROWCAST_KAFKA_PROPERTIES: 'sasl.password: hunter2==' }],
     [['--to', 'http://localhost/'], /needs ROWCAST_WEBHOOK_SECRET/],
     [['--to', 'http://localhost/'], /not whsec_/, { ROWCAST_WEBHOOK_SECRET: 'hunter2'.repeat(6) }],
   ]) {

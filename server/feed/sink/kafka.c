@@ -134,9 +134,10 @@ static bool set_user_properties(struct sink *sink, rd_kafka_conf_t *conf, struct
             continue;
 
         char *name = text_trim(strsep(&value, "="));
-        if (!value)
+        /* librdkafka quotes an unknown name, which in `name: secret=` would hold the secret. */
+        if (!value || strpbrk(name, ": \t"))
             return error_set(err, ERR_BAD_SETTING, "write one name=value on each line",
-                             "line %d of ROWCAST_KAFKA_PROPERTIES has no =", number);
+                             "line %d of ROWCAST_KAFKA_PROPERTIES is not name=value", number);
         if (!set_property(conf, (struct property){name, text_trim(value)}, err))
             return false;
     }

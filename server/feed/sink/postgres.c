@@ -2,6 +2,7 @@
  * Applies events to another database, as `rowcast apply` does. The target stores how far it has got
  * in the same transactions as the rows, and passes over repeats, so delivery is exactly once.
  */
+#include "base/database_url.h"
 #include "base/url.h"
 #include "feed/apply/apply.h"
 #include "feed/sink/sink.h"
@@ -22,11 +23,11 @@ static bool blame_target(const struct sink *sink, struct error *err)
     return error_set(err, err->code, err->hint, "%s: %s", sink->name, err->message);
 }
 
-static const char *url_with_password(struct sink *sink)
+static const char *url_with_password(struct sink *sink, const char *target)
 {
     const char *password = sink->request.settings->target_password;
     struct buf url = {0};
-    buf_add_str(&url, sink->request.target);
+    buf_add_str(&url, target);
     if (password) {
         buf_add_str(&url, strchr(url.data, '?') ? "&password=" : "?password=");
         url_encode(&url, password, "");
@@ -47,8 +48,12 @@ static bool check_not_source(struct sink *sink, struct error *err)
 static bool open_postgres(struct sink *sink, struct error *err)
 {
     sink->name = "the target database";
+    const char *target = database_url_normalise(&sink->arena, sink->request.target, "--to", err);
+    if (!target)
+        return false;
+
     CONTAINER_OF(sink, struct postgres, sink)->replay =
-        replay_open(url_with_password(sink), sink->request.settings, err);
+        replay_open(url_with_password(sink, target), sink->request.settings, err);
     return (replay_of(sink) && check_not_source(sink, err)) || blame_target(sink, err);
 }
 
