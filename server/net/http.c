@@ -196,8 +196,8 @@ void http_respond(struct http_exchange *exchange, int status, const char *conten
 void http_respond_file(struct http_exchange *exchange, const char *content_type, FILE *file,
                        size_t len)
 {
-    const struct connection_set *set = exchange->connection ? exchange->connection->base.set : NULL;
-    if (!set || set->descriptors < set->max_descriptors) {
+    const struct http_connection *http = exchange->connection;
+    if (!http || http->base.set->descriptors < http->base.set->max_descriptors) {
         respond(exchange,
                 (struct response_parts){
                     .status = 200, .content_type = content_type, .file = file, .body_len = len});

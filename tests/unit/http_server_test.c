@@ -147,10 +147,10 @@ static struct tls_context *self_signed_context(void)
     assert_true(X509_set_pubkey(cert, key) && X509_sign(cert, key, EVP_sha256()));
 
     char path[] = "/tmp/rowcast-cert-XXXXXX";
-    FILE *file = fdopen(mkstemp(path), "w");
-    assert_true(PEM_write_X509(file, cert) &&
-                PEM_write_PrivateKey(file, key, NULL, NULL, 0, NULL, NULL));
-    assert_int_equal(fclose(file), 0);
+    BIO *file = BIO_new_fd(mkstemp(path), BIO_CLOSE);
+    assert_true(PEM_write_bio_X509(file, cert) &&
+                PEM_write_bio_PrivateKey(file, key, NULL, NULL, 0, NULL, NULL));
+    BIO_free(file);
     X509_free(cert);
     EVP_PKEY_free(key);
 
