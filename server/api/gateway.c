@@ -5,6 +5,7 @@
 #include "api/live/live.h"
 #include "api/monitoring.h"
 #include "api/rest/rest.h"
+#include "api/supabase/broadcast_api.h"
 #include "api/supabase/supabase.h"
 #include "api/web_root.h"
 #include "base/log.h"
@@ -19,6 +20,7 @@ struct gateway {
     struct socket_server *sockets;
     struct admin *admin;
     struct rest rest;
+    struct broadcast_api *broadcast_api;
     char *web_root;
     ev_timer catalog_poll;
     struct catalog *catalog; /* the latest that sockets were told of */
@@ -38,18 +40,15 @@ static const struct socket_protocol *protocol_for(const struct http_request *req
 static bool is_ready(const struct services *services)
 {
     return hub_status(services->hub).live &&
-           journal_maintenance_is_ready(services->journal_maintenance);
+           journal_maintenance_is_ready(services->journal_maintenance) &&
+           channels_are_ready(services->channels);
 }
 
 static void refuse_path(struct http_exchange *exchange)
 {
     struct error err;
-    if (text_starts_with(http_request(exchange)->path, "/realtime/v1/api/"))
-        error_fill(&err, ERR_UNSUPPORTED, "write to a table, and listen for postgres_changes",
-                   "broadcast is not supported");
-    else
-        error_fill(&err, ERR_UNSUPPORTED, "tables are at /rest/v1/TABLE, live queries at /live/v1",
-                   "nothing is served at this path");
+    error_fill(&err, ERR_UNSUPPORTED, "tables are at /rest/v1/TABLE, live queries at /live/v1",
+               "nothing is served at this path");
     http_refuse(exchange, 404, NULL, &err);
 }
 
@@ -77,7 +76,8 @@ static void on_request(void *context, struct http_exchange *exchange)
         monitoring_respond(exchange, is_ready(gateway->services), "");
     else if (text_starts_with(request->path, rest_prefix))
         rest_handle(&gateway->rest, exchange, request->path + strlen(rest_prefix));
-    else if (!serve_file(gateway, exchange))
+    else if (!broadcast_api_handle(gateway->broadcast_api, exchange) &&
+             !serve_file(gateway, exchange))
         refuse_path(exchange);
 }
 
@@ -154,6 +154,7 @@ void gateway_start(struct gateway *gateway)
                                   .pool = services->pool,
                                   .hub = services->hub};
     rest_start(&gateway->rest, services->loop);
+    gateway->broadcast_api = broadcast_api_new(services);
     if (services->settings->admin_listen)
         gateway->admin = admin_new(services->loop, services->hub);
     ev_timer_start(services->loop, &gateway->catalog_poll);
@@ -163,6 +164,7 @@ void gateway_close(struct gateway *gateway)
 {
     close_servers(gateway);
     rest_stop(&gateway->rest);
+    broadcast_api_free(gateway->broadcast_api);
     ev_timer_stop(gateway->services->loop, &gateway->catalog_poll);
 }
 

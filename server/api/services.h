@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/auth/auth.h"
+#include "channels/channels.h"
 #include "feed/source/journal/journal.h"
 #include "realtime/hub.h"
 
@@ -11,5 +12,6 @@ struct services {
     struct auth *auth;
     struct db_pool *pool;
     struct hub *hub;
+    struct channels *channels;
     struct journal_maintenance *journal_maintenance;
 };

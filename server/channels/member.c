@@ -222,7 +222,10 @@ static void on_polled(void *context, const replayed_messages *replayed, const st
         member->events->hears.broadcast(member->receiver.context, broadcast, &encodings);
         encodings_clear(&encodings);
     }
+
     tune(member);
+    if (member->options.wants_presence && !member->receiver.hears_presence)
+        receiver_clear_presence(&member->receiver);
 }
 
 static void await_poll(struct member *member)

@@ -81,7 +81,7 @@ static void send_state(struct room *room, const struct receiver *receiver)
     receiver->events->presence(receiver->context, &room->state, true, &room->state_encodings);
 }
 
-static void send_empty_state(const struct receiver *receiver)
+void receiver_clear_presence(const struct receiver *receiver)
 {
     struct encodings encodings = {0};
     receiver->events->presence(receiver->context, &(presence_changes){0}, true, &encodings);
@@ -139,7 +139,7 @@ void room_tune(struct room *room, struct receiver *receiver, bool broadcasts, bo
     if (presence && !receiver->hears_presence)
         send_state(room, receiver);
     else if (!presence && receiver->hears_presence)
-        send_empty_state(receiver);
+        receiver_clear_presence(receiver);
     receiver->hears_broadcasts = broadcasts;
     receiver->hears_presence = presence;
 }

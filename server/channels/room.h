@@ -77,6 +77,9 @@ void room_unref(struct room *room);
  */
 void room_tune(struct room *room, struct receiver *receiver, bool broadcasts, bool presence);
 
+/* Tells it that nobody is there. */
+void receiver_clear_presence(const struct receiver *receiver);
+
 /* It gets no further call. */
 void room_remove(struct room *room, struct receiver *receiver);
 

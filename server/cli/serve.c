@@ -61,11 +61,17 @@ static int serve(struct server *server)
                                  settings->query_timeout_ms + EXTRA_PATIENCE_MS);
     services->hub = hub_new(services->loop, settings, services->pool, &events, server);
     services->journal_maintenance = journal_maintenance_start(settings);
+    struct error err;
+    services->channels = channels_new(services->loop, settings, services->hub, &err);
     gateway_start(server->gateway);
 
-    ev_run(services->loop, 0);
+    if (services->channels)
+        ev_run(services->loop, 0);
+    else
+        server->exit_status = command_fail(&err);
 
     gateway_close(server->gateway);
+    channels_free(services->channels);
     journal_maintenance_stop(services->journal_maintenance);
     hub_stop(services->hub);
     db_pool_free(services->pool);
@@ -81,7 +87,7 @@ static int run(const struct settings *settings, int argc, char **argv)
     if (command_next_option(argc, argv, no_options, &err) != OPTIONS_END ||
         !command_check_operands(argc, argv, 0, 0, NULL, &err) ||
         !settings_require(settings, "DATABASE_URL", &err) ||
-        !settings_require(settings, "ROWCAST_TABLES", &err))
+        (settings->channels == CHANNELS_OFF && !settings_require(settings, "ROWCAST_TABLES", &err)))
         return command_fail(&err);
 
     struct ev_loop *loop = ev_loop_new(EVFLAG_NOENV);

@@ -151,6 +151,7 @@ static bool uninstall(struct uninstaller *self)
     feed_add_sql(&self->script);
     return warn_of_each(self, asset_text("server/cli/uninstall/instances.sql")) &&
            remove_each(self, asset_text("server/cli/uninstall/triggers.sql")) &&
+           remove_each(self, asset_text("server/cli/uninstall/channels.sql")) &&
            decide_on_feed(self, version) && remove_replication(self) && remove_routines(self) &&
            remove_tables(self) && remove_each(self, asset_text("server/cli/uninstall/schema.sql"));
 }

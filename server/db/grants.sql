@@ -3,6 +3,10 @@
 DO $$
 DECLARE
     own oid := to_regnamespace('rowcast');
+    -- Messages to rooms, if Rowcast stores them.
+    messages oid[] := ARRAY(
+        SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+        WHERE relname = 'rowcast_messages' AND relnamespace = to_regnamespace('realtime'));
     sources oid[];
     readers oid[];
     change record;
@@ -34,7 +38,7 @@ BEGIN
     IF sources = '{}' THEN
         sources := ARRAY(SELECT oid FROM pg_class
                          WHERE oid >= 16384 AND relkind IN ('r', 'p') AND relpersistence <> 't'
-                           AND relnamespace <> own);
+                           AND relnamespace <> own AND oid <> ALL (messages));
     END IF;
 
     readers := ARRAY(
@@ -51,7 +55,9 @@ BEGIN
 
     FOR change IN
         DELETE FROM rowcast.dump_grants WHERE role NOT IN (SELECT pg_get_userbyid(unnest(readers)))
-        RETURNING to_regrole(quote_ident(role)) AS role, to_regclass(format('rowcast.%I', relation)) AS relation
+        RETURNING to_regrole(quote_ident(role)) AS role,
+                  (SELECT oid::regclass FROM pg_class
+                   WHERE relname = relation AND (relnamespace = own OR oid = ANY (messages)) LIMIT 1) AS relation
     LOOP
         CONTINUE WHEN change.role IS NULL OR change.relation IS NULL;
         EXECUTE format('REVOKE SELECT ON %s FROM %s', change.relation, change.role);
@@ -61,9 +67,10 @@ BEGIN
     FOR change IN
         SELECT reader, c.oid AS relation, relname
         FROM unnest(readers) reader, pg_class c
-        WHERE relnamespace = own AND relkind IN ('r', 'S')
+        WHERE (relnamespace = own AND relkind IN ('r', 'S')
+               AND relname ~ '^(journal|spill|channel|instances$|consumer|applied$|dump_grants$)'
+               OR c.oid = ANY (messages))
           AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'rowcast.dump_grants'::regclass)
-          AND relname ~ '^(journal|spill|instances$|consumer|applied$|dump_grants$)'
         ORDER BY (SELECT count(*) FROM unnest(readers) other WHERE pg_has_role(reader, other, 'USAGE'))
     LOOP
         CONTINUE WHEN has_table_privilege(change.reader, change.relation, 'SELECT');

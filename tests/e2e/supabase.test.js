@@ -291,22 +291,23 @@ withServer('Supabase joins, keys and tokens', { schema, env }, (app) => {
     );
   });
 
-  test('broadcast and presence are refused by name', async (t) => {
+  test('broadcast and presence are refused by name, and install nothing', async (t) => {
     const client = await supabaseAs(t, app.server, alice);
-    assert.match(await new Listening(client, []).failure(), /broadcast.*not supported/);
+    assert.match(await new Listening(client, []).failure(), /ROWCAST_CHANNELS/);
     const present = new Listening(client, { table: 'notes' }, { presence: { enabled: true } });
-    assert.match(await present.failure(), /presence is not supported/);
+    assert.match(await present.failure(), /ROWCAST_CHANNELS/);
 
-    const config = { broadcast: { ack: true }, private: true };
-    const { channel, system } = await listen(client, { table: 'notes' }, config);
-    assert.equal(await channel.send({ type: 'broadcast', event: 'ping', payload: {} }), 'error');
-    assert.match(system.at(-1).message, /broadcast is not supported/);
-    assert.equal(await channel.track({ seat: 4 }), 'error');
-    assert.match(system.at(-1).message, /presence is not supported/);
-    const { error } = await client.rpc('anything');
-    assert.match(error.message, /not supported/);
+    const ping = { type: 'broadcast', event: 'ping', payload: {} };
+    const acked = await listen(client, { table: 'notes' }, { broadcast: { ack: true }, private: true });
+    assert.equal(await acked.channel.send(ping), 'error');
+    assert.equal(await acked.channel.track({ seat: 4 }), 'error');
+    const { channel, system } = await listen(client, { table: 'notes' });
+    await channel.send(ping);
+    await until(() => /ROWCAST_CHANNELS/.test(system.at(-1).message));
+
     const posted = await fetch(`${app.server.url}/realtime/v1/api/broadcast`, { method: 'POST' });
-    assert.match((await posted.json()).message, /broadcast is not supported/);
+    assert.match((await posted.json()).error, /ROWCAST_CHANNELS/);
+    assert.equal(await app.db.value(`SELECT to_regnamespace('realtime')`), null);
   });
 
   const keys = {

@@ -1,6 +1,7 @@
 /* A Supabase client's message, and the bindings and filters in it. */
 #include "api/supabase/binding.h"
 #include "api/supabase/phoenix.h"
+#include "base/json_writer.h"
 #include "base/utf8.h"
 #include "fuzz.h"
 
@@ -10,7 +11,7 @@ static void check_reply_is_json(const struct phoenix_message *message, enum phoe
 {
     struct buf reply = {0};
     phoenix_begin(&reply, version, &message->address, message->event);
-    buf_add_str(&reply, "{}");
+    json_put_raw(&reply, NULL, "{}");
     phoenix_end(&reply, version);
     json_t *json = json_loadb(reply.data, reply.len, JSON_ALLOW_NUL, NULL);
     assert(json);

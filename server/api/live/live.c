@@ -6,6 +6,7 @@
 #include "api/live/live.h"
 
 #include "api/live/request.h"
+#include "api/live/rooms.h"
 #include "api/services.h"
 #include "api/socket_token.h"
 #include "base/metrics.h"
@@ -19,6 +20,7 @@ struct live {
     struct socket *socket;
     struct socket_token_wait token_wait;
     struct session *session;
+    struct live_rooms rooms;
     struct auth_lease lease;
     struct hub_status told; /* what the client believes */
     bool is_held;
@@ -96,12 +98,18 @@ static void on_lease_ended(struct auth_lease *lease, const struct error *why)
     session_pause(live->session);
     socket_set_identified(live->socket, false);
     report(live, NULL, why);
+    live_rooms_identify(&live->rooms, NULL, why);
 }
 
 static void become(struct live *live, struct identity *identity)
 {
     socket_set_identified(live->socket, identity != NULL);
     session_identify(live->session, identity);
+
+    struct error signed_out;
+    error_fill(&signed_out, ERR_UNAUTHENTICATED, "authenticate, and join again",
+               "a room needs a valid token");
+    live_rooms_identify(&live->rooms, identity, &signed_out);
 }
 
 static void refuse_token(struct live *live, const struct error *err)
@@ -142,6 +150,13 @@ static void start_sync(struct live *live, const char *id)
     socket_refuse(live->socket, &err);
 }
 
+/* An id names one subscription or one room. */
+static void end(struct live *live, const char *id)
+{
+    session_unsubscribe(live->session, id);
+    live_rooms_leave(&live->rooms, id);
+}
+
 static void obey(struct live *live, const struct live_request *request)
 {
     switch (request->type) {
@@ -149,10 +164,11 @@ static void obey(struct live *live, const struct live_request *request)
         authenticate(live, request->token);
         break;
     case LIVE_SUBSCRIBE:
+        live_rooms_leave(&live->rooms, request->id);
         session_subscribe(live->session, request->id, request->query);
         break;
     case LIVE_UNSUBSCRIBE:
-        session_unsubscribe(live->session, request->id);
+        end(live, request->id);
         finish(live, begin(live, "unsubscribed", request->id));
         break;
     case LIVE_SYNC:
@@ -160,6 +176,14 @@ static void obey(struct live *live, const struct live_request *request)
         break;
     case LIVE_PING:
         finish(live, begin(live, "pong", NULL));
+        break;
+    case LIVE_JOIN:
+        session_unsubscribe(live->session, request->id);
+        live_rooms_obey(&live->rooms, request);
+        break;
+    case LIVE_BROADCAST:
+    case LIVE_TRACK:
+        live_rooms_obey(&live->rooms, request);
         break;
     case LIVE_UNKNOWN:
         break;
@@ -173,8 +197,10 @@ static void refuse(struct live *live, const struct live_request *request, const 
         refuse_token(live, err);
         return;
     }
+    if (live_rooms_refuse(&live->rooms, request, err))
+        return;
     if (request->id)
-        session_unsubscribe(live->session, request->id);
+        end(live, request->id);
     report(live, request->id, err);
 }
 
@@ -236,6 +262,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
     struct live *live = mem_alloc(sizeof *live);
     *live = (struct live){.services = services,
                           .socket = socket,
+                          .rooms = {services, .socket = socket},
                           .lease.on_ended = on_lease_ended,
                           .session = session_new(services->hub, &events, live),
                           .told = {.live = true, .mode = CAPTURE_TRIGGER}};
@@ -254,6 +281,7 @@ static void on_closed(void *state)
     struct live *live = state;
     auth_lease_release(&live->lease);
     socket_token_cancel(&live->token_wait);
+    live_rooms_fini(&live->rooms);
     session_free(live->session);
     free(live);
 }

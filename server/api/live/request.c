@@ -1,14 +1,15 @@
 #include "api/live/request.h"
 
-#include "base/json_span.h"
-
 static enum live_type type_named(const char *name)
 {
     static const char *const names[] = {[LIVE_AUTH] = "auth",
                                         [LIVE_SUBSCRIBE] = "subscribe",
                                         [LIVE_UNSUBSCRIBE] = "unsubscribe",
                                         [LIVE_SYNC] = "sync",
-                                        [LIVE_PING] = "ping"};
+                                        [LIVE_PING] = "ping",
+                                        [LIVE_JOIN] = "join",
+                                        [LIVE_BROADCAST] = "broadcast",
+                                        [LIVE_TRACK] = "track"};
     for (enum live_type type = LIVE_AUTH; name && type < COUNT_OF(names); type++)
         if (strcmp(name, names[type]) == 0)
             return type;
@@ -44,20 +45,19 @@ static bool parse_query(struct live_request *request, struct error *err)
 }
 
 /* Valid JSON can be refused whole for its token: one with \u0000, 1e999 or deep nesting. */
-static bool looks_like_auth(const char *text, size_t len)
+static bool looks_like_auth(struct json_span message)
 {
-    struct json_cursor cursor = {text, text + len};
-    struct json_span message;
-    return json_cursor_next_item(&cursor, &message) && *message.at == '{' &&
+    return message.len && *message.at == '{' &&
            json_span_is(json_span_member(message, "type"), "auth");
 }
 
 bool live_request_parse(struct live_request *request, const char *text, size_t len,
                         long max_nesting, struct error *err)
 {
-    *request = (struct live_request){.json = message_parse(text, len, max_nesting, err)};
+    *request = (struct live_request){.json = message_parse(text, len, max_nesting, err),
+                                     .raw = message_span(text, len)};
     if (!request->json) {
-        request->type = looks_like_auth(text, len) ? LIVE_AUTH : LIVE_UNKNOWN;
+        request->type = looks_like_auth(request->raw) ? LIVE_AUTH : LIVE_UNKNOWN;
         return false;
     }
     request->type = type_named(message_text(request->json, "type"));
@@ -68,11 +68,15 @@ bool live_request_parse(struct live_request *request, const char *text, size_t l
         return parse_id(request, err) && parse_query(request, err);
     case LIVE_UNSUBSCRIBE:
     case LIVE_SYNC:
+    case LIVE_JOIN:
+    case LIVE_BROADCAST:
+    case LIVE_TRACK:
         return parse_id(request, err);
     case LIVE_PING:
         return true;
     default:
-        return error_set(err, ERR_BAD_MESSAGE, "use auth, subscribe, unsubscribe, sync or ping",
+        return error_set(err, ERR_BAD_MESSAGE,
+                         "use auth, subscribe, unsubscribe, sync, ping, join, broadcast or track",
                          "the message is not an object with a known \"type\"");
     }
 }

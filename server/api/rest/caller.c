@@ -1,8 +1,7 @@
 /* Finds who sent a request. One whose token needs a key that is being fetched waits for it. */
-#include "api/auth/api_key.h"
+#include "api/http_token.h"
 #include "api/rest/call.h"
 
-#include <strings.h>
 #include <utlist.h>
 
 struct waiting_request {
@@ -14,29 +13,13 @@ struct waiting_request {
     struct waiting_request *prev, *next;
 };
 
-static bool find_token(const struct http_exchange *exchange, const char **token, struct error *err)
-{
-    static const char scheme[] = "Bearer ";
-    const char *bearer = http_header(exchange, "authorization");
-    if (bearer) {
-        if (strncasecmp(bearer, scheme, strlen(scheme)) != 0)
-            return error_set(err, ERR_INVALID_TOKEN, "send Authorization: Bearer JWT",
-                             "the Authorization header holds no bearer token");
-        bearer += strlen(scheme);
-        bearer += strspn(bearer, " ");
-    }
-    return api_key_choose_token(bearer, http_header(exchange, "apikey"), token, err);
-}
-
 /* False if the request has to wait for keys. */
 static bool try_request(const struct waiting_request *request, struct auth_waiter *waiter)
 {
-    const char *token = NULL;
     struct auth_grant grant;
     struct error err;
-    enum auth_outcome outcome = AUTH_REFUSED;
-    if (find_token(request->exchange, &token, &err))
-        outcome = auth_check(request->rest->auth, token, waiter, &grant, &err);
+    enum auth_outcome outcome =
+        http_token_check(request->rest->auth, request->exchange, waiter, &grant, &err);
     if (outcome == AUTH_REFUSED)
         rest_refuse(request->exchange, &err);
     if (outcome == AUTH_GRANTED) {

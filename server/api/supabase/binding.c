@@ -1,6 +1,7 @@
 #include "api/supabase/binding.h"
 
 #include "api/supabase/filter.h"
+#include "base/hash.h"
 
 #include <strings.h>
 
@@ -70,34 +71,47 @@ static bool parse_binding(struct binding *binding, struct arena *arena, const js
     return parsed;
 }
 
-/*
- * Listeners for broadcasts do not show in a join, but a channel with no bindings has no other use.
- */
-static bool check_features(const json_t *config, size_t binding_count, struct error *err)
+struct twins {
+    struct binding *last;
+    UT_hash_handle hh;
+};
+
+static void link_twins(struct bindings *bindings)
 {
-    static const char hint[] = "Rowcast delivers postgres_changes only";
-    if (json_is_true(json_object_get(json_object_get(config, "presence"), "enabled")))
-        return error_set(err, ERR_UNSUPPORTED, hint, "presence is not supported");
-    if (!message_lacks(json_object_get(config, "broadcast"), "replay"))
-        return error_set(err, ERR_UNSUPPORTED, hint, "broadcast replay is not supported");
-    return binding_count ||
-           error_set(err, ERR_UNSUPPORTED, hint,
-                     "the channel has no postgres_changes binding, and broadcast and presence are "
-                     "not supported");
+    struct arena scratch = {0};
+    struct twins *by_query = NULL;
+    for (struct binding *binding = bindings->items; binding < bindings->items + bindings->count;
+         binding++) {
+        struct buf text = {0};
+        binding_add_query(&text, binding, binding->schema ? binding->schema : "*",
+                          binding->table ? binding->table : "*");
+        const char *query = arena_take(&scratch, &text);
+
+        struct twins *twins;
+        HASH_FIND_STR(by_query, query, twins);
+        if (twins) {
+            twins->last->next_twin = binding;
+            binding->is_later_twin = true;
+        } else {
+            twins = ARENA_NEW(&scratch, struct twins, 1);
+            HASH_ADD_KEYPTR(hh, by_query, query, strlen(query), twins);
+        }
+        twins->last = binding;
+    }
+    HASH_CLEAR(hh, by_query);
+    arena_fini(&scratch);
 }
 
 bool bindings_parse(struct bindings *bindings, struct arena *arena, const json_t *config,
                     struct error *err)
 {
     const json_t *list = json_object_get(config, "postgres_changes");
-    *bindings = (struct bindings){0};
-    if (!check_features(config, json_array_size(list), err))
-        return false;
-    bindings->items = ARENA_NEW(arena, struct binding, json_array_size(list));
+    *bindings = (struct bindings){.items = ARENA_NEW(arena, struct binding, json_array_size(list))};
     for (; bindings->count < json_array_size(list); bindings->count++)
         if (!parse_binding(&bindings->items[bindings->count], arena,
                            json_array_get(list, bindings->count), err))
             return false;
+    link_twins(bindings);
     return true;
 }
 

@@ -8,6 +8,13 @@ struct binding {
     unsigned kinds;             /* a bit for each enum change_kind that it wants */
     const char *schema, *table; /* NULL matches any */
     const char *arguments;      /* the query string */
+
+    /*
+     * Twins differ only in `kinds`. The first listens for them all, so that an event is one message
+     * with all their ids: some clients would run a callback once for each message.
+     */
+    const struct binding *next_twin;
+    bool is_later_twin;
 };
 
 struct bindings {
@@ -15,7 +22,7 @@ struct bindings {
     size_t count;
 };
 
-/* Reads a join's `config`, and refuses what Rowcast does not offer. */
+/* Reads a join's `config`. */
 MUST_CHECK bool bindings_parse(struct bindings *bindings, struct arena *arena, const json_t *config,
                                struct error *err);
 

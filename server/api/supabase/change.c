@@ -1,75 +1,86 @@
 #include "api/supabase/change.h"
 
-#include "api/message.h"
 #include "base/json_span.h"
-#include "base/quote.h"
+#include "base/json_writer.h"
 #include "query/lookup.h"
 
+#include <stdio.h>
 #include <time.h>
 
-static void add_timestamp(struct buf *out, double now)
+static void put_timestamp(struct buf *out, double now)
 {
     time_t seconds = (time_t)now;
     struct tm utc;
-    char text[sizeof "2000-01-01T00:00:00"];
-    (void)strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &utc));
-    buf_printf(out, "\"%s.%03dZ\"", text, (int)((now - (double)seconds) * 1000));
+    char text[sizeof "2000-01-01T00:00:00.000Z"];
+    size_t len = strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &utc));
+    snprintf(text + len, sizeof text - len, ".%03dZ", (int)((now - (double)seconds) * 1000));
+    json_put_text(out, "commit_timestamp", text);
 }
 
-static void add_columns(struct buf *out, const struct column_list *columns)
+static void put_columns(struct buf *out, const struct column_list *columns)
 {
-    buf_add_char(out, '[');
+    json_begin_array(out, "columns");
     for (size_t i = 0; i < columns->count; i++) {
-        buf_add_str(out, i ? ",{\"name\":" : "{\"name\":");
-        quote_json_str(out, columns->items[i]->name);
-        message_add_text(out, "type", columns->items[i]->type_name);
-        buf_add_char(out, '}');
+        json_begin_object(out, NULL);
+        json_put_text(out, "name", columns->items[i]->name);
+        json_put_text(out, "type", columns->items[i]->type_name);
+        json_end_object(out);
     }
-    buf_add_char(out, ']');
+    json_end_array(out);
 }
 
 /* The row's members come in the order of the event's columns. */
-static void add_key_members(struct buf *out, const struct row_event *event)
+static void put_old_key(struct buf *out, const struct row_event *event)
 {
-    struct json_cursor row = json_span_enter((struct json_span){event->row, strlen(event->row)});
-    struct json_span name;
-    struct json_span value;
-    const char *separator = "";
-    buf_add_char(out, '{');
+    struct json_cursor row = json_span_enter(json_span_of(event->row));
+    struct json_span name, value;
+    json_begin_object(out, "old_record");
     for (size_t i = 0; i < event->columns->count && json_cursor_next_member(&row, &name, &value);
          i++) {
-        if (!column_list_has(&event->table->key, event->columns->items[i]))
-            continue;
-        buf_printf(out, "%s%.*s:%.*s", separator, (int)name.len, name.at, (int)value.len, value.at);
-        separator = ",";
+        const struct column *column = event->columns->items[i];
+        if (column_list_has(&event->table->key, column))
+            json_put_raw_len(out, column->name, value.at, value.len);
     }
-    buf_add_char(out, '}');
+    json_end_object(out);
 }
 
-void change_encode(struct buf *out, long binding_id, const struct row_event *event, double now)
+static void put_data(struct buf *out, const struct row_event *event, double now)
 {
     static const char *const types[] = {
         [CHANGE_INSERT] = "INSERT", [CHANGE_UPDATE] = "UPDATE", [CHANGE_DELETE] = "DELETE"};
-    buf_add_str(out, "{\"ids\":[");
-    buf_add_uint(out, (uint64_t)binding_id);
-    buf_add_str(out, "],\"data\":{\"errors\":null");
-    message_add_text(out, "schema", event->table->schema);
-    message_add_text(out, "table", event->table->name);
-    message_add_text(out, "type", types[event->kind]);
-    buf_add_str(out, ",\"commit_timestamp\":");
-    add_timestamp(out, now);
-    buf_add_str(out, ",\"columns\":");
-    add_columns(out, event->columns);
-    if (event->row) {
-        buf_add_str(out, ",\"record\":");
-        buf_add_str(out, event->row);
+    json_begin_object(out, "data");
+    json_put_raw(out, "errors", NULL);
+    json_put_text(out, "schema", event->table->schema);
+    json_put_text(out, "table", event->table->name);
+    json_put_text(out, "type", types[event->kind]);
+    put_timestamp(out, now);
+    put_columns(out, event->columns);
+
+    if (event->row)
+        json_put_raw(out, "record", event->row);
+    if (event->kind != CHANGE_INSERT && event->old_row)
+        json_put_raw(out, "old_record", event->old_row);
+    else if (event->kind != CHANGE_INSERT && event->row)
+        put_old_key(out, event);
+    json_end_object(out);
+}
+
+bool change_encode(struct buf *out, const struct bindings *bindings, const struct binding *binding,
+                   long first_id, const struct row_event *event, double now)
+{
+    bool is_wanted = false;
+    json_begin_object(out, NULL);
+    json_begin_array(out, "ids");
+    for (; binding; binding = binding->next_twin) {
+        if (binding->kinds >> event->kind & 1) {
+            json_put_int(out, NULL, first_id + (binding - bindings->items));
+            is_wanted = true;
+        }
     }
-    if (event->kind != CHANGE_INSERT) {
-        buf_add_str(out, ",\"old_record\":");
-        if (event->old_row)
-            buf_add_str(out, event->old_row);
-        else if (event->row)
-            add_key_members(out, event);
-    }
-    buf_add_str(out, "}}");
+    json_end_array(out);
+
+    if (is_wanted)
+        put_data(out, event, now);
+    json_end_object(out);
+    return is_wanted;
 }

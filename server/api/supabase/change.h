@@ -1,6 +1,10 @@
+/* A row event as the payload of `postgres_changes`. No I/O. */
 #pragma once
 
+#include "api/supabase/binding.h"
 #include "realtime/session.h"
 
-/* Appends the payload of a `postgres_changes` message. `now` is Unix time in seconds. */
-void change_encode(struct buf *out, long binding_id, const struct row_event *event, double now);
+/* Puts it for `binding` and its twins. Their ids count from `first_id`. False if none wants it. */
+MUST_CHECK bool change_encode(struct buf *out, const struct bindings *bindings,
+                              const struct binding *binding, long first_id,
+                              const struct row_event *event, double now);

@@ -6,7 +6,7 @@
  * Not every client repeats a refused join, so this goes by the marks of supabase-js: it adds
  * `version` along with the token, always configures presence, and gives a join two equal refs.
  */
-static bool is_early(const struct peer *peer, const struct phoenix_message *join)
+bool join_is_early(const struct peer *peer, const struct phoenix_message *join)
 {
     return peer->api_key && message_lacks(join->payload, "access_token") &&
            message_lacks(join->payload, "version") &&
@@ -32,25 +32,24 @@ static bool may_show_users_more(const struct catalog *catalog, const struct bind
 }
 
 static bool token_matters(const struct services *services, const struct bindings *bindings,
-                          int role_index)
+                          bool has_private_room, int role_index)
 {
     if (!services->settings->jwt_secret && !services->settings->jwks.count)
         return false;
     for (size_t i = 0; i < bindings->count; i++)
         if (may_show_users_more(hub_catalog(services->hub), &bindings->items[i], role_index))
             return true;
-    return false;
+    return has_private_room;
 }
 
-bool early_join_check(struct peer *peer, const struct phoenix_message *join,
-                      const struct bindings *bindings, const struct identity *identity,
-                      struct error *err)
+bool early_join_check(struct peer *peer, const char *topic, const struct bindings *bindings,
+                      bool has_private_room, const struct identity *identity, struct error *err)
 {
-    if (!is_early(peer, join) || !token_matters(peer->services, bindings, identity->role_index) ||
+    if (!token_matters(peer->services, bindings, has_private_room, identity->role_index) ||
         peer->early_topics.count >= (size_t)peer->services->settings->max_subscriptions)
         return true;
 
-    uint64_t topic_hash = hash_str(join->address.topic);
+    uint64_t topic_hash = hash_str(topic);
     VEC_EACH (refused, &peer->early_topics)
         if (*refused == topic_hash)
             return true;

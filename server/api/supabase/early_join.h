@@ -9,7 +9,10 @@
 #include "api/supabase/binding.h"
 #include "api/supabase/peer.h"
 
-/* Fails if the client is to join once more. `identity` is what the join would run as. */
-MUST_CHECK bool early_join_check(struct peer *peer, const struct phoenix_message *join,
-                                 const struct bindings *bindings, const struct identity *identity,
-                                 struct error *err);
+bool join_is_early(const struct peer *peer, const struct phoenix_message *join);
+
+/* For an early join. Fails if the client is to join once more. `identity` is what it would run as.
+ */
+MUST_CHECK bool early_join_check(struct peer *peer, const char *topic,
+                                 const struct bindings *bindings, bool has_private_room,
+                                 const struct identity *identity, struct error *err);

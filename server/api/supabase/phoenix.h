@@ -14,7 +14,14 @@ struct phoenix_address {
 struct phoenix_message {
     struct phoenix_address address;
     const char *event;
-    const json_t *payload; /* NULL for a binary push, which is always a broadcast */
+    const json_t *payload;        /* NULL for a binary push, which is always a broadcast */
+    struct json_span raw_payload; /* as it was sent; it points into the message */
+    /* Only in a binary push. Its body has not been checked. */
+    struct {
+        const char *event;
+        struct json_span meta;
+        bool is_json;
+    } binary;
     json_t *json;
     struct arena arena;
 };
@@ -24,7 +31,10 @@ MUST_CHECK bool phoenix_parse(struct phoenix_message *message, const char *data,
                               bool binary, long max_nesting, struct error *err);
 void phoenix_message_fini(struct phoenix_message *message);
 
-/* Append the payload, a JSON object, between the two calls. */
+/* The topic without the prefix that clients give a channel's name, or else the topic itself. */
+const char *phoenix_channel_name(const char *topic);
+
+/* Put the payload, a JSON object with no name, between the two calls. */
 void phoenix_begin(struct buf *out, enum phoenix_version version,
                    const struct phoenix_address *address, const char *event);
 void phoenix_end(struct buf *out, enum phoenix_version version);

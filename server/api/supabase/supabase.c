@@ -5,6 +5,7 @@
 #include "api/supabase/supabase.h"
 
 #include "api/auth/api_key.h"
+#include "api/supabase/rejoin.h"
 #include "api/supabase/topic.h"
 #include "base/metrics.h"
 
@@ -26,10 +27,12 @@ static enum auth_outcome check_token(struct peer *peer, const struct phoenix_mes
                               err);
 }
 
-static void join(struct peer *peer, struct topic *earlier, const struct phoenix_message *message)
+static void join(struct peer *peer, struct topic *earlier, struct phoenix_message *message)
 {
     if (earlier)
         topic_forget(earlier);
+    rejoin_note_answer(peer, message->address.topic);
+
     struct auth_grant grant;
     struct error err;
     enum auth_outcome outcome = check_token(peer, message, &grant, &err);
@@ -57,17 +60,18 @@ static void change_token(struct peer *peer, struct topic *topic,
     identity_unref(grant.identity);
 }
 
-/* Clients ignore the reply to a broadcast unless they asked for one, so they are told twice. */
-static void refuse_event(struct peer *peer, const struct phoenix_message *message)
+static void refuse_push(struct peer *peer, const struct topic *topic,
+                        const struct phoenix_message *message)
 {
     struct error err;
-    error_fill(&err, ERR_UNSUPPORTED, "Rowcast delivers postgres_changes only",
-               "%s is not supported", message->event);
-    peer_tell_error(peer, &message->address, &err);
+    if (topic)
+        error_fill(&err, ERR_UNSUPPORTED, NULL, "%s is not supported", message->event);
+    else
+        error_fill(&err, ERR_BAD_MESSAGE, "join the channel first", "unmatched topic");
     refuse(peer, message, &err);
 }
 
-static void obey(struct peer *peer, const struct phoenix_message *message)
+static void obey(struct peer *peer, struct phoenix_message *message)
 {
     struct topic *topic = topic_find(peer, message->address.topic);
     if (strcmp(message->event, "heartbeat") == 0) {
@@ -76,12 +80,17 @@ static void obey(struct peer *peer, const struct phoenix_message *message)
         join(peer, topic, message);
     } else if (strcmp(message->event, "phx_leave") == 0) {
         peer_reply_ok(peer, &message->address, "{}");
+        rejoin_note_answer(peer, message->address.topic);
         if (topic && topic_is_sender(topic, &message->address))
             topic_close(topic);
-    } else if (strcmp(message->event, "access_token") != 0) {
-        refuse_event(peer, message);
-    } else if (topic) {
-        change_token(peer, topic, message);
+    } else if (strcmp(message->event, "access_token") == 0) {
+        if (topic)
+            change_token(peer, topic, message);
+    } else if (topic && (strcmp(message->event, "broadcast") == 0 ||
+                         strcmp(message->event, "presence") == 0)) {
+        topic_push(topic, message);
+    } else {
+        refuse_push(peer, topic, message);
     }
 }
 
@@ -113,6 +122,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
                           .api_key = api_key ? mem_strdup(api_key) : NULL};
     socket_set_identified(socket, auth_anonymous(peer->services->auth) != NULL);
     topics_init(peer);
+    rejoin_init(peer);
     return peer;
 }
 
@@ -131,6 +141,7 @@ static void on_closed(void *state)
     struct peer *peer = state;
     socket_token_cancel(&peer->token_wait);
     topics_fini(peer);
+    rejoin_fini(peer);
     VEC_FINI(&peer->early_topics);
     free(peer->api_key);
     free(peer);
@@ -140,4 +151,5 @@ const struct socket_protocol supabase_protocol = {.opened = on_opened,
                                                   .received = on_received,
                                                   .server_changed = on_server_changed,
                                                   .refusing = on_refusing,
-                                                  .closed = on_closed};
+                                                  .closed = on_closed,
+                                                  .needs_restart_code = true};

@@ -1,9 +1,13 @@
 /*
- * A joined topic, which clients call a channel: one session, with a listener for each binding and
- * table.
+ * A joined topic, which clients call a channel. It may have row changes (topic_changes.h), a room
+ * (topic_room.h) or both, under a token of its own.
  *
- * The join is answered only once every listener hears commits. From then on the channel delivers
- * every event or fails as a whole, which makes the client join again; it never falls silent.
+ * The join is answered only once both parts hear all that happens. From then on the channel
+ * delivers every event or fails as a whole, which makes the client join again; it never falls
+ * silent.
+ *
+ * Some clients never repeat a join that was refused. So a join waits for a server that is not live,
+ * and a failure that may pass is a `phx_error`, which they do retry.
  */
 #pragma once
 
@@ -12,10 +16,13 @@
 struct topic *topic_find(const struct peer *peer, const char *name);
 
 /* Answers the join, now or later. Its topic must not be in use. */
-void topic_join(struct peer *peer, const struct phoenix_message *join,
-                const struct auth_grant *grant);
+void topic_join(struct peer *peer, struct phoenix_message *join, const struct auth_grant *grant);
 
 void topic_identify(struct topic *topic, const struct auth_grant *grant);
+
+/* Obeys a `broadcast` or `presence` message. It postpones one that comes before the join's answer.
+ */
+void topic_push(struct topic *topic, const struct phoenix_message *push);
 
 /* Whether a message came from this channel, and not from an earlier one on its topic. */
 bool topic_is_sender(const struct topic *topic, const struct phoenix_address *address);
@@ -25,7 +32,7 @@ void topic_fail(struct topic *topic, const struct error *err);
 void topic_close(struct topic *topic); /* with `phx_close`: the client stays away */
 void topic_forget(struct topic *topic);
 
-/* Fails the channels that the hub's latest status or catalog would leave short of events. */
+/* Acts on the server's latest status and catalog. It does not call the engine. */
 void topics_check(struct peer *peer);
 
 /* Tells every channel why the socket is about to close. */

@@ -94,4 +94,4 @@ BEGIN
     GRANT EXECUTE ON FUNCTION realtime.topic, realtime.send, realtime.send_binary,
                               realtime.broadcast_changes TO PUBLIC;
 END
-$install$
+$install$;
