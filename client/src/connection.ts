@@ -194,7 +194,7 @@ export class Connection {
     }
     const decoder = (this.#decoder = new Decoder(
       (message) => this.#receive(message),
-      () => this.#lose(this.#disconnected('brought a message that is not JSON')),
+      () => this.#lose(this.#disconnected('brought a message that cannot be read')),
     ));
     this.#expectAnswer();
     socket.binaryType = 'arraybuffer';

@@ -1,6 +1,7 @@
 // Turns one socket's data into messages, in the order of arrival. Inflating is asynchronous, so
 // whatever follows a compressed message waits for it. Otherwise nothing waits.
 
+import { reportLater } from './error.js';
 import { parseExactly, partsAt } from './json.js';
 import type { KeyedRow, ServerMessage } from './protocol.js';
 
@@ -49,7 +50,14 @@ export class Decoder {
     } catch {
       return this.failed();
     }
-    this.received(message);
+
+    // A message that was not applied would leave results behind, so a new socket must catch up.
+    try {
+      this.received(message);
+    } catch (error) {
+      reportLater(error);
+      this.failed();
+    }
   }
 }
 

@@ -12,6 +12,8 @@ export type Guess<Row> = (rows: readonly Row[]) => readonly Row[];
 
 /** Writes that keep overlapping would hold the base for ever. After this long, new ones wait. */
 const MAX_HOLD_MS = 1000;
+/** A result that a write has held for this long is no longer called live. */
+const STALE_MS = 3000;
 
 interface Write {
   guess: Guess<unknown>;
@@ -32,7 +34,8 @@ export class Guesses {
   /** `current` with the guesses in it. */
   over(current: Result<unknown>): Result<unknown> {
     const { status, error } = current;
-    if (!this.#writes.some(({ state }) => state === 'sent')) {
+    const isHeld = this.#writes.some(({ state }) => state === 'sent');
+    if (!isHeld) {
       this.#writes = this.#writes.filter(({ state }) => state === 'waiting');
       this.#base = current;
     }
@@ -46,7 +49,8 @@ export class Guesses {
       rows = write.memo[1];
     }
     const count = base.count == null ? {} : { count: base.count + rows.length - base.rows.length };
-    return { ...base, ...count, rows, status, error, pending: true };
+    const isBehind = isHeld && Date.now() - this.#heldSince >= STALE_MS;
+    return { ...base, ...count, rows, status: isBehind ? 'stale' : status, error, pending: true };
   }
 
   clear(): void {
@@ -72,6 +76,7 @@ export class Guesses {
   }
 
   async #send(write: Write, send: () => PromiseLike<unknown>, sync: () => Promise<void>) {
+    const ticker = setInterval(this.changed, MAX_HOLD_MS);
     write.state = 'sent';
     try {
       const answer = await send();
@@ -80,6 +85,7 @@ export class Guesses {
       if (!error && ok !== false) await sync().then(() => (write.state = 'confirmed'), ignore);
       return answer;
     } finally {
+      clearInterval(ticker);
       if (write.state === 'sent') this.#writes = this.#writes.filter((other) => other !== write);
       this.changed();
     }

@@ -40,8 +40,15 @@ export function liveQueries(rowcast: Rowcast, queryClient: QueryClient): LiveQue
     }
   }
 
-  const stopWatching = queryClient.getQueryCache().subscribe(({ type, query }) => {
-    if (type !== 'updated') follow(query, type !== 'removed' && query.isActive());
+  const stopWatching = queryClient.getQueryCache().subscribe((event) => {
+    const { type, query } = event;
+    if (type !== 'updated') return follow(query, type !== 'removed' && query.isActive());
+
+    // What `queryFn` gave is stored a moment later, perhaps over a newer result.
+    const { action } = event;
+    const wasFetched = action.type === 'error' || (action.type === 'success' && !action.manual);
+    if (wasFetched && following.has(query))
+      show(query, rowcast.result(query.meta!.rowcast as QuerySpec));
   });
   const { detach } = rowcast.attach({
     userChanged: () => void queryClient.resetQueries({ queryKey: ['rowcast'] }),

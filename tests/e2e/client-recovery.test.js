@@ -75,6 +75,23 @@ withServer('the client recovers', { schema, env: { ROWCAST_ANON_ROLE: 'anon' } }
     assert.match(todos.history.find(({ status }) => status === 'stale').error.message, /silent/);
   });
 
+  test('at once when the network or the tab comes back', async (t) => {
+    const page = new EventTarget();
+    globalThis.addEventListener = page.addEventListener.bind(page);
+    t.after(() => delete globalThis.addEventListener);
+    const { client, todos } = await live({ heartbeatMs: 2 ** 30 });
+
+    // With such a heartbeat, only these events can end the silence and the stalled attempt.
+    proxy.silence();
+    proxy.stall();
+    page.dispatchEvent(new Event('visibilitychange'));
+    await until(() => client.sockets.length === 2);
+    page.dispatchEvent(new Event('online'));
+    await until(() => client.sockets.length === 3);
+    proxy.resume();
+    await todos.becomes('live', ONE);
+  });
+
   test('from a handshake that never ends', async () => {
     proxy.stall();
     const client = open(address(), { token: signToken(alice), heartbeatMs: 200 });

@@ -279,6 +279,24 @@ withServer('the client library', { schema, env }, (app) => {
     await todos.becomes('live', []);
   });
 
+  test('a result that a hanging write holds back becomes stale', async (t) => {
+    const client = connect();
+    const todos = follow(client, 'todos');
+    await todos.becomes('live');
+    let answer;
+    const write = client.optimistic(
+      'todos',
+      () => ['guess'],
+      () => new Promise((resolve) => (answer = resolve)),
+    );
+    const now = Date.now;
+    t.mock.method(Date, 'now', () => now() + 3000);
+    await todos.becomes('stale', ['guess']);
+    answer();
+    await write;
+    assert.deepEqual(todos.now, { rows: [], status: 'live', error: null });
+  });
+
   test('a snapshot shows at once, but never to another user', async () => {
     await insert(`VALUES (1, 'a', 1)`);
     const query = 'todos?select=id';

@@ -10,6 +10,8 @@ const MESSAGES = upTo(40);
 const TAGS = upTo(4);
 const WORDS = ['apple', 'Apple', 'Zebra', 'éclair', 'eclair', 'a, (b)', "it's", '日本', null];
 const SCORES = [-2, 0, 1, 5, 9, 10, null];
+/** It makes a row wide enough to be patched by columns. */
+const WIDE = `{"kind": "a", "text": "${'], \\\\'.repeat(120)}"}`;
 const FLAGS = [true, false, null];
 
 export const IDENTITIES = [
@@ -38,7 +40,7 @@ export const TABLES = {
       score: SCORES,
       price: ['1', '1.0', '12.30', '-0.5', '999.99', null],
       pinned: FLAGS,
-      labels: ['{}', '{a}', '{a,b}', '{b,c}', null],
+      labels: ['{}', '{a}', '{a,b}', '{b,c}', `{a,${'c'.repeat(600)}}`, null],
       sent: ['1999-12-31T23:00:00Z', '2024-05-01T12:00:00.5Z', '2024-05-01T14:00:00+02', null],
     },
   },
@@ -52,7 +54,7 @@ export const TABLES = {
       owner_id: USERS,
       title: WORDS,
       weight: ['-1.5', '-0', '0', '0.1', '1e100', 'Infinity', 'NaN', null],
-      details: ['{}', '{"kind": "a"}', '{"kind": "b", "cost": 1.50}', null],
+      details: ['{}', '{"kind": "a"}', '{"kind": "b", "cost": 1.50}', WIDE, null],
     },
   },
   readings: {

@@ -2,21 +2,39 @@
 import assert from 'node:assert/strict';
 import { Hopeless } from '../support/index.js';
 import { randomQuery } from './queries.js';
+import { Random } from './random.js';
 import { IDENTITIES } from './tables.js';
 
 const SUBSCRIPTIONS = 6;
 const MARK = /mark-[0-9a-f]{12}/g;
+
+/** What each query last showed to any viewer, so that resumes start from other users' rows too. */
+const lastShown = new Map();
+
+/** Rows that were never a result: out of order, repeated, and with texts that no row has. */
+function tampered(random, held) {
+  const altered = held.map((row) => (random.chance(0.2) ? { ...row, text: '{"forged":1}' } : row));
+  return random.shuffled([...altered, ...held.filter(() => random.chance(0.2))]);
+}
+
+/** Digests of nothing, in place of some of the rows' and perhaps of the whole. */
+function forged(random, { digest, rows, count }) {
+  const garble = (text) => (random.chance(0.3) ? 'A'.repeat(text.length) : text);
+  return { digest: garble(digest), rows: rows?.replace(/.{12}/g, garble), count };
+}
 
 export class Viewer {
   client = null;
   /** `{ text, sql }` by subscription id. */
   #queries = new Map();
   #ids = 0;
+  #random;
 
   /** `instance` has the current `server`, and a `sign(claims)` whose tokens that accepts. */
   constructor(random, instance, application) {
     this.instance = instance;
     this.application = application;
+    this.#random = new Random(random.fraction());
     this.identity = random.pick(IDENTITIES);
     for (let i = 0; i < SUBSCRIPTIONS; i++)
       this.#queries.set(`q${++this.#ids}`, randomQuery(random));
@@ -25,10 +43,11 @@ export class Viewer {
   async connect() {
     this.client?.assertSound();
     this.client?.close();
+    const before = this.client?.subscriptions;
     this.client = await this.instance.server.connect();
     this.#watchForLeaks(this.client);
     if (this.identity) await this.#signIn();
-    for (const [id, { text }] of this.#queries) this.client.start(text, id);
+    for (const [id, { text }] of this.#queries) this.#subscribe(text, id, before?.get(id));
   }
 
   /** Chooses now, so that the seed decides, and gives `[description, act]`. */
@@ -53,7 +72,7 @@ export class Viewer {
   async recover() {
     if (this.client.closed) await this.connect();
     for (const [id, { text }] of this.#queries) {
-      if (this.client.subscriptions.get(id).error?.retry) this.client.start(text, id);
+      if (this.client.subscriptions.get(id).error?.retry) this.#subscribe(text, id);
     }
   }
 
@@ -94,7 +113,24 @@ export class Viewer {
     this.#queries.delete(id);
     this.client.send({ type: 'unsubscribe', id });
     this.#queries.set(`q${++this.#ids}`, query);
-    this.client.start(query.text, `q${this.#ids}`);
+    this.#subscribe(query.text, `q${this.#ids}`, this.client.subscriptions.get(id));
+  }
+
+  /** Often resumes: from `earlier`, which may be another query, or from what the query last showed. */
+  #subscribe(text, id, earlier) {
+    const random = this.#random;
+    if (random.chance(0.25)) return this.client.start(text, id);
+
+    const shown = earlier?.options ? earlier.held : [];
+    const held = random.pick([shown, shown, lastShown.get(text) ?? [], tampered(random, shown)]);
+    this.client.start(text, id, {
+      compress: random.chance(0.5),
+      columns: random.chance(0.75),
+      held: held.length ? held : undefined,
+      byRows: random.chance(0.5),
+      forge: random.chance(0.2) ? (resume) => forged(random, resume) : undefined,
+    });
+    if (shown.length) lastShown.set(earlier.query, shown);
   }
 
   #become(identity) {

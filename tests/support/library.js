@@ -27,9 +27,11 @@ export function libraryClients() {
       }
     }
     const client = new Rowcast(address, { WebSocket: Recorded, maxBackoffMs: 200, ...options });
+    const received = [];
     clients.push(client);
+    client.attach({ received: (message) => received.push(message) });
     const sent = (type) => sockets.flatMap((s) => s.sent).filter((m) => m.type === type);
-    return Object.assign(client, { sockets, sent });
+    return Object.assign(client, { sockets, sent, received });
   };
 }
 

@@ -1,8 +1,10 @@
 // A client of /live/v1 that follows the protocol to the letter and remembers all that it was sent.
 import assert from 'node:assert/strict';
 import { EventEmitter, once } from 'node:events';
+import { inflateSync } from 'node:zlib';
 import WebSocket from 'ws';
 import { parseExact } from './json.js';
+import { resumeOf, valueTexts, withColumns } from './resume.js';
 import { signToken } from './tokens.js';
 import { Hopeless, eventually, until } from './wait.js';
 
@@ -21,14 +23,25 @@ function patched(entries, { remove = [], put = [] }) {
   return result;
 }
 
+const UPDATES = ['rows', 'patch', 'resumed'];
+
+/** The text of each message for a subscription that has `options`. */
+const sources = new WeakMap();
+
+const inflated = (data) =>
+  `${data.subarray(0, data.indexOf('\n'))}${inflateSync(data.subarray(data.indexOf('\n') + 1))}`;
+
 export class Subscription {
   /** `{ key, row }` in order, or null before the first `rows`. */
   entries = null;
   /** The message that ended it. */
   error = null;
   messages = [];
+  /** Each row's JSON by key, if it has `options`. */
+  #texts = new Map();
 
-  constructor(client, id, query) {
+  constructor(client, id, query, options) {
+    this.options = options;
     this.client = client;
     this.id = id;
     this.query = query;
@@ -36,6 +49,11 @@ export class Subscription {
 
   get rows() {
     return this.entries?.map((entry) => entry.row);
+  }
+
+  /** What another subscription needs to resume from this one's rows. It must have `options`. */
+  get held() {
+    return this.entries?.map(({ key }) => ({ key, text: this.#texts.get(key) })) ?? [];
   }
 
   /** One column of every row. */
@@ -69,6 +87,34 @@ export class Subscription {
     );
   }
 
+  /** Sends its `subscribe`. */
+  ask(byRows = this.options?.byRows) {
+    const { compress, columns, held, forge = (resume) => resume } = this.options ?? {};
+    const resume = held && forge(resumeOf(held, { byRows }));
+    const { id, query } = this;
+    this.client.send({ type: 'subscribe', id, query, compress, columns, resume });
+  }
+
+  /** Notes the texts of a message's rows, and gives the rows, with each `set` made whole. */
+  #wholeRows(message, entries = []) {
+    if (!this.options) return entries;
+    const texts = valueTexts(sources.get(message));
+    return entries.map(({ set, ...entry }, at) => {
+      assert.ok(!set || this.options.columns, 'columns came unasked');
+      const text = set ? withColumns(this.#texts.get(entry.key), texts[at]) : texts[at];
+      this.#texts.set(entry.key, text);
+      return { ...entry, row: parseExact(text) };
+    });
+  }
+
+  #resume(message) {
+    const kept = this.options.held.filter((_, at) => !message.drop?.includes(at));
+    for (const { key, text } of kept) this.#texts.set(key, text);
+    this.entries = kept.map(({ key, text }) => ({ key, row: parseExact(text) }));
+    if (message.put)
+      this.entries = patched(this.entries, { put: this.#wholeRows(message, message.put) });
+  }
+
   apply(message) {
     this.messages.push(message);
     assert.equal(this.error, null, 'a message followed the error');
@@ -77,9 +123,15 @@ export class Subscription {
     } else if (message.type === 'rows') {
       const keys = new Set(message.rows.map((entry) => entry.key));
       assert.equal(keys.size, message.rows.length, 'two rows share a key');
-      this.entries = message.rows;
+      this.entries = this.#wholeRows(message, message.rows);
+    } else if (message.type === 'resumed') {
+      this.#resume(message);
+    } else if (message.type === 'differs') {
+      this.replaces = true;
+      this.ask(true);
     } else if (this.entries) {
-      this.entries = patched(this.entries, message);
+      const put = this.#wholeRows(message, message.put);
+      this.entries = patched(this.entries, { ...message, put });
     } else {
       assert.ok(this.replaces, 'a patch came before the first rows');
     }
@@ -112,7 +164,7 @@ export class LiveClient extends EventEmitter {
     super();
     this.server = server;
     this.socket = new WebSocket(`${server.wsUrl}/live/v1`)
-      .on('message', (data) => this.#receive(data.toString()))
+      .on('message', (data, isBinary) => this.#receive(isBinary ? inflated(data) : `${data}`))
       .on('close', (code, reason) => (this.closed = { code, reason: reason.toString() }))
       .on('error', () => {});
   }
@@ -141,18 +193,21 @@ export class LiveClient extends EventEmitter {
     return this.request({ type: 'auth', token }, answers);
   }
 
-  /** Subscribes without waiting. */
-  start(query, id = `q${++this.#ids}`) {
-    const subscription = new Subscription(this, id, query);
+  /**
+   * Subscribes without waiting. `options` may have the protocol's `compress` and `columns`; `held`
+   * rows to resume from, at once `byRows`; and `forge(resume)`, which changes what is sent for them.
+   */
+  start(query, id = `q${++this.#ids}`, options = undefined) {
+    const subscription = new Subscription(this, id, query, options);
     subscription.replaces = this.subscriptions.has(id);
     this.subscriptions.set(id, subscription);
-    this.send({ type: 'subscribe', id, query });
+    subscription.ask();
     return subscription;
   }
 
   /** Subscribes and waits for the first rows. */
-  async subscribe(query, id) {
-    const subscription = this.start(query, id);
+  async subscribe(query, id, options) {
+    const subscription = this.start(query, id, options);
     const answered = () => subscription.entries ?? subscription.error ?? this.assertOpen();
     await until(answered, `the first rows of ${query}`);
     assert.ok(subscription.entries, `${query}: ${JSON.stringify(subscription.error)}`);
@@ -196,6 +251,7 @@ export class LiveClient extends EventEmitter {
     this.raw += `${text}\n`;
     try {
       const message = parseExact(text);
+      if (this.subscriptions.get(message.id)?.options) sources.set(message, text);
       this.messages.push(message);
       this.emit('message', message);
       this.#held.push(message);
@@ -210,8 +266,9 @@ export class LiveClient extends EventEmitter {
       const { type, id } = message;
       if (type === 'status') this.status = message;
       if (type === 'unsubscribed') this.subscriptions.delete(id);
-      if (['rows', 'patch', 'error'].includes(type)) this.subscriptions.get(id)?.apply(message);
+      if ([...UPDATES, 'differs', 'error'].includes(type))
+        this.subscriptions.get(id)?.apply(message);
     }
-    if (messages.some(({ type }) => type === 'rows' || type === 'patch')) this.emit('snapshot');
+    if (messages.some(({ type }) => UPDATES.includes(type))) this.emit('snapshot');
   }
 }
