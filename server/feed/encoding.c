@@ -142,10 +142,13 @@ static bool add_converted(const struct encoding *encoding, struct buf *out, cons
     int id = pg_char_to_encoding(encoding->characters ? encoding->name : "UTF8");
     bool exact = true;
     while (at < end) {
-        size_t len = (size_t)(skip_ascii(at, end) - at);
-        if (len) {
-            buf_add(out, at, len);
-        } else if (len = character_len(id, at, end), encoding->characters) {
+        const char *other = skip_ascii(at, end);
+        buf_add(out, at, (size_t)(other - at));
+        if ((at = other) == end)
+            break;
+
+        size_t len = character_len(id, at, end);
+        if (encoding->characters) {
             const struct character *character = find_character(encoding, at, len);
             buf_add_str(out, *character->utf8 ? character->utf8 : replacement);
             exact &= character->exact;

@@ -146,7 +146,7 @@ static bool deliver_spool(struct output *output, struct error *err)
     bool ok = true;
     for (size_t i = 0; ok && i < output->spooled.count; i++) {
         size_t len = output->spooled.items[i];
-        ok = (read_at(output->spool, buf_reserve(&text, len), len, offset) || spool_failed(err));
+        ok = read_at(output->spool, buf_reserve(&text, len), len, offset) || spool_failed(err);
         buf_truncate(&text, len);
         ok = ok && deliver(output, &text, false, err);
         offset += (off_t)len;

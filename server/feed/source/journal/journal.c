@@ -105,6 +105,8 @@ static bool provision(PGconn *conn, struct provisioning *provisioning, struct er
               db_ok(migrate_query(conn, "CALL rowcast.journal_drop_unused()", NO_PARAMS, err));
     PQclear(tables);
 
+    /* An earlier process may have ended between a change and its grants. */
+    provisioning->changed |= ok && !provisioning->started;
     provisioning->started |= ok;
     return ok || advise_owner(err);
 }
