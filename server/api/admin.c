@@ -16,7 +16,7 @@ struct sample {
 
 struct admin {
     struct ev_loop *loop;
-    const struct hub *hub;
+    const struct engine *engine;
     ev_timer sampler;
     struct sample history[HISTORY_S]; /* a ring */
     size_t samples_taken;
@@ -47,11 +47,11 @@ static void on_sample(struct ev_loop *loop, ev_timer *timer, int events)
     };
 }
 
-struct admin *admin_new(struct ev_loop *loop, const struct hub *hub)
+struct admin *admin_new(struct ev_loop *loop, const struct engine *engine)
 {
     struct admin *admin = mem_alloc(sizeof *admin);
     admin->loop = loop;
-    admin->hub = hub;
+    admin->engine = engine;
     ev_timer_init(&admin->sampler, on_sample, 1, 1);
     ev_timer_start(loop, &admin->sampler);
     return admin;
@@ -69,9 +69,9 @@ static const char *boolean(bool value)
     return value ? "true" : "false";
 }
 
-static void add_tables(const struct hub *hub, struct buf *json)
+static void add_tables(const struct engine *engine, struct buf *json)
 {
-    const struct catalog *catalog = hub_catalog(hub);
+    const struct catalog *catalog = engine_catalog(engine);
     for (size_t i = 0; catalog && i < catalog->table_count; i++) {
         const struct table *table = &catalog->tables[i];
         if (!table->listed)
@@ -87,7 +87,7 @@ static void add_tables(const struct hub *hub, struct buf *json)
             if (role_set_has(table->bypassed_by, (int)role) && !catalog->roles[role].refusal)
                 json_put_text(json, NULL, catalog->roles[role].name);
         json_end_array(json);
-        json_put_bool(json, "captured", capture_covers(hub_capture(hub), table->oid));
+        json_put_bool(json, "captured", capture_covers(engine_capture(engine), table->oid));
         json_end_object(json);
     }
 }
@@ -117,15 +117,15 @@ static void write_status(const struct admin *admin, struct buf *json)
         {"queued_bytes", METRIC_QUEUED_BYTES},
         {"capture_lag_us", METRIC_CAPTURE_LAG_US},
     };
-    struct hub_status status = hub_status(admin->hub);
+    struct engine_status status = engine_status(admin->engine);
     buf_printf(json, "{\"version\":\"%s\",\"live\":%s,\"capture\":\"%s\"", ROWCAST_VERSION,
                boolean(status.live), capture_mode_name(status.mode));
     for (size_t i = 0; i < COUNT_OF(gauges); i++)
         buf_printf(json, ",\"%s\":%" PRId64, gauges[i].name, metric_get(gauges[i].metric));
     buf_add_str(json, ",\"tables\":[");
-    add_tables(admin->hub, json);
+    add_tables(admin->engine, json);
     buf_add_str(json, "],\"slowest_views\":");
-    hub_describe_slowest_views(admin->hub, json);
+    engine_describe_slowest_views(admin->engine, json);
     buf_add_str(json, ",\"history\":[");
     add_history(admin, json);
     buf_add_str(json, "]}");
@@ -161,7 +161,7 @@ void admin_handle(struct admin *admin, struct http_exchange *exchange, bool read
                    "# HELP rowcast_info The version, and the capture mode in effect.\n"
                    "# TYPE rowcast_info gauge\n"
                    "rowcast_info{version=\"%s\",capture=\"%s\"} 1\n",
-                   ROWCAST_VERSION, capture_mode_name(hub_status(admin->hub).mode));
+                   ROWCAST_VERSION, capture_mode_name(engine_status(admin->engine).mode));
         monitoring_respond(exchange, ready, text.data);
     }
     buf_fini(&text);

@@ -5,11 +5,11 @@
 #pragma once
 
 #include "net/http.h"
-#include "realtime/hub.h"
+#include "realtime/engine.h"
 
 struct admin;
 
-struct admin *admin_new(struct ev_loop *loop, const struct hub *hub);
+struct admin *admin_new(struct ev_loop *loop, const struct engine *engine);
 void admin_free(struct admin *admin); /* accepts NULL */
 
 /* Responds before it returns, with 404 to a path that it does not know. */

@@ -39,7 +39,7 @@ static const struct socket_protocol *protocol_for(const struct http_request *req
 
 static bool is_ready(const struct services *services)
 {
-    return hub_status(services->hub).live &&
+    return engine_status(services->engine).live &&
            journal_maintenance_is_ready(services->journal_maintenance) &&
            channels_are_ready(services->channels);
 }
@@ -117,7 +117,7 @@ static void on_catalog_poll(struct ev_loop *loop, ev_timer *poll, int events)
 {
     (void)loop, (void)events;
     struct gateway *gateway = CONTAINER_OF(poll, struct gateway, catalog_poll);
-    struct catalog *latest = hub_catalog(gateway->services->hub);
+    struct catalog *latest = engine_catalog(gateway->services->engine);
     if (!latest || latest == gateway->catalog)
         return;
     catalog_unref(gateway->catalog);
@@ -152,11 +152,11 @@ void gateway_start(struct gateway *gateway)
     gateway->rest = (struct rest){.settings = services->settings,
                                   .auth = services->auth,
                                   .pool = services->pool,
-                                  .hub = services->hub};
+                                  .engine = services->engine};
     rest_start(&gateway->rest, services->loop);
     gateway->broadcast_api = broadcast_api_new(services);
     if (services->settings->admin_listen)
-        gateway->admin = admin_new(services->loop, services->hub);
+        gateway->admin = admin_new(services->loop, services->engine);
     ev_timer_start(services->loop, &gateway->catalog_poll);
 }
 

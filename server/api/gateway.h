@@ -26,7 +26,7 @@ void gateway_start(struct gateway *gateway);
 void gateway_close(struct gateway *gateway);
 void gateway_free(struct gateway *gateway);
 
-/* Call when the hub's status has changed. */
+/* Call when the engine's status has changed. */
 void gateway_tell_status(struct gateway *gateway);
 
 /* Breaks the loop once the clients have left. */

@@ -4,14 +4,14 @@
 #include "api/auth/auth.h"
 #include "channels/channels.h"
 #include "feed/source/journal/journal.h"
-#include "realtime/hub.h"
+#include "realtime/engine.h"
 
 struct services {
     struct ev_loop *loop;
     const struct settings *settings;
     struct auth *auth;
     struct db_pool *pool;
-    struct hub *hub;
+    struct engine *engine;
     struct channels *channels;
     struct journal_maintenance *journal_maintenance;
 };

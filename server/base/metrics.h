@@ -25,6 +25,8 @@
     X(ROOM_GAPS, "room_gaps_total", "counter", "Times that a room may have missed broadcasts.")    \
     X(LINKED_INSTANCES, "linked_instances", "gauge", "Other instances that rooms reach.")          \
     X(CLUSTER_SENT_BYTES, "cluster_sent_bytes_total", "counter", "Bytes sent to other instances.") \
+    X(LONGEST_TURN_US, "longest_turn_microseconds", "gauge",                                       \
+      "The longest turn of the event loop in the last minute or two.")                             \
     X(POOL_CONNECTIONS, "pool_connections", "gauge", "Database connections in the pool.")          \
     X(POOL_WAITERS, "pool_waiters", "gauge", "Jobs that wait for a database connection.")          \
     X(CAPTURE_LIVE, "capture_live", "gauge", "1 while changes are known to flow.")                 \

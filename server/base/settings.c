@@ -7,6 +7,7 @@
 #include "base/settings.h"
 
 #include "base/file.h"
+#include "base/memory_limit.h"
 #include "base/settings_table.h"
 #include "base/suggest.h"
 #include "base/text.h"
@@ -142,8 +143,16 @@ static bool load_one(struct loader *loader, const struct setting *setting, struc
     const char *text = given.text ? given.text : setting->fallback;
     if (!text || (setting->off_word && strcasecmp(text, setting->off_word) == 0))
         return true;
-    return setting_parse(setting, loader->settings, text, given.text ? given.source : setting->name,
-                         err);
+    if (!setting_parse(setting, loader->settings, text, given.text ? given.source : setting->name,
+                       err))
+        return false;
+
+    if (!given.text && setting->memory_divisor) {
+        long *limit = (long *)((char *)loader->settings + setting->offset);
+        long share = memory_limit_bytes() / setting->memory_divisor;
+        *limit = share < *limit ? share : *limit;
+    }
+    return true;
 }
 
 static struct text_list all_names(struct arena *arena)

@@ -75,11 +75,14 @@ struct settings {
     long max_rows;
     long max_result_bytes;
     long max_total_result_bytes;
+    long max_user_result_bytes;
     long max_message_bytes;
     long max_body_bytes;
     long max_nesting;
     long max_subscriptions;
+    long max_user_subscriptions;
     long max_connections;
+    long max_user_connections;
     long max_message_rate;
     long max_socket_queue_bytes;
     long max_total_queue_bytes;

@@ -31,6 +31,8 @@ struct setting {
     /* A choice's values in the order of its enum, or what may follow a table's "=". */
     const char *const *choices;
     long least; /* of a number; 0 stands for 1 */
+    /* Unless 0, the default is at most the memory that the process may use, divided by this. */
+    long memory_divisor;
 };
 
 /* Ended by an entry whose name is NULL. */

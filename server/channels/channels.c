@@ -10,10 +10,10 @@ static void on_cluster_progress(void *channels)
 }
 
 struct channels *channels_new(struct ev_loop *loop, const struct settings *settings,
-                              struct hub *hub, struct error *err)
+                              struct engine *engine, struct error *err)
 {
     struct channels *channels = mem_alloc(sizeof *channels);
-    *channels = (struct channels){loop, settings, hub, .rooms.loop = loop};
+    *channels = (struct channels){loop, settings, engine, .rooms.loop = loop};
     channels->is_ready = settings->channels == CHANNELS_OFF;
     if (settings->channels == CHANNELS_OFF)
         return channels;

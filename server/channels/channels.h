@@ -16,13 +16,13 @@
 #include "base/settings.h"
 #include "channels/broadcast.h"
 #include "db/identity.h"
-#include "realtime/hub.h"
+#include "realtime/engine.h"
 
 struct channels;
 
 /* Touches the database only once the loop runs, and not at all with ROWCAST_CHANNELS=off. */
 MUST_CHECK struct channels *channels_new(struct ev_loop *loop, const struct settings *settings,
-                                         struct hub *hub, struct error *err);
+                                         struct engine *engine, struct error *err);
 
 /*
  * Call it once every member has left, and before the engine stops. It runs the loop for a moment.

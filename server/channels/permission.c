@@ -86,8 +86,10 @@ static void start(struct permission *permission)
     if (!may_start)
         return;
 
-    permission->session = session_new(channels->hub, &events, permission);
-    session_identify(permission->session, permission->identity);
+    /* Not charged to its user, who could then put off losing access by going over budget. */
+    permission->session = session_new(engine_sessions(channels->engine), &events, permission);
+    session_identify(permission->session, permission->identity,
+                     &engine_users(channels->engine)->shared);
     session_subscribe(permission->session, "", permission->query);
 }
 
@@ -95,7 +97,7 @@ static void check_trust(struct permission *permission)
 {
     ev_tstamp now = ev_now(permission->channels->loop);
     if (permission->has_answer && !permission->is_held &&
-        hub_status(permission->channels->hub).live)
+        engine_status(permission->channels->engine).live)
         permission->trusted_at = now;
     if (now - permission->trusted_at < PERMISSION_GRACE_SECONDS)
         return;

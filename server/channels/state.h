@@ -8,7 +8,7 @@
 struct channels {
     struct ev_loop *loop;
     const struct settings *settings;
-    struct hub *hub;
+    struct engine *engine;
     bool is_ready;
 
     struct rooms rooms;

@@ -1,5 +1,6 @@
 /* Wires the server's parts together, runs the loop, and takes them apart in reverse. */
 #include "api/gateway.h"
+#include "base/turn_timer.h"
 #include "cli/commands.h"
 
 #include <signal.h>
@@ -10,12 +11,13 @@ enum { EXTRA_PATIENCE_MS = 5000 };
 struct server {
     struct services services;
     struct gateway *gateway;
+    struct turn_timer turn_timer;
     ev_signal signals[2];
     bool draining;
     int exit_status;
 };
 
-static void on_status_changed(void *context, struct hub_status status)
+static void on_status_changed(void *context, struct engine_status status)
 {
     (void)status;
     struct server *server = context;
@@ -53,18 +55,19 @@ static void watch_signal(struct server *server, ev_signal *watcher, int number)
 /* The addresses are already bound, so a start that must fail has not touched the database. */
 static int serve(struct server *server)
 {
-    static const struct hub_events events = {.status_changed = on_status_changed,
-                                             .gave_up = on_gave_up};
+    static const struct engine_events events = {.status_changed = on_status_changed,
+                                                .gave_up = on_gave_up};
     struct services *services = &server->services;
     const struct settings *settings = services->settings;
     services->pool = db_pool_new(services->loop, settings->database_url, settings->pool_size,
                                  settings->query_timeout_ms + EXTRA_PATIENCE_MS);
-    services->hub = hub_new(services->loop, settings, services->pool, &events, server);
+    services->engine = engine_new(services->loop, settings, services->pool, &events, server);
     services->journal_maintenance = journal_maintenance_start(settings);
     struct error err;
-    services->channels = channels_new(services->loop, settings, services->hub, &err);
+    services->channels = channels_new(services->loop, settings, services->engine, &err);
     gateway_start(server->gateway);
 
+    turn_timer_start(&server->turn_timer, services->loop);
     if (services->channels)
         ev_run(services->loop, 0);
     else
@@ -73,10 +76,10 @@ static int serve(struct server *server)
     gateway_close(server->gateway);
     channels_free(services->channels);
     journal_maintenance_stop(services->journal_maintenance);
-    hub_stop(services->hub);
+    engine_stop(services->engine);
     db_pool_free(services->pool);
     gateway_free(server->gateway);
-    hub_free(services->hub);
+    engine_free(services->engine);
     return server->exit_status;
 }
 

@@ -24,6 +24,11 @@ void identity_unref(struct identity *identity)
         free(identity);
 }
 
+bool identity_equals(const struct identity *a, const struct identity *b)
+{
+    return a == b || (a->role_index == b->role_index && strcmp(a->claims, b->claims) == 0);
+}
+
 void identity_assume_timed(struct db_conn *conn, const struct identity *identity, bool fresh_plans,
                            db_rows_fn *on_clock, void *context)
 {

@@ -6,6 +6,7 @@
 struct identity {
     int refs;
     int role_index;   /* in the settings' client_roles */
+    uint64_t subject; /* a hash of the token's issuer and `sub`; 0 if it has no `sub` */
     const char *role; /* borrowed from the settings */
     char claims[];    /* a JSON object */
 };
@@ -13,6 +14,9 @@ struct identity {
 struct identity *identity_new(const char *role, int role_index, const char *claims, size_t len);
 struct identity *identity_ref(struct identity *identity);
 void identity_unref(struct identity *identity); /* accepts NULL */
+
+/* Whether they have the same role and claims. */
+bool identity_equals(const struct identity *a, const struct identity *b);
 
 /*
  * Makes the rest of the transaction run as `identity`; NULL returns to the login role.

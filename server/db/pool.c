@@ -6,17 +6,14 @@
 #include <assert.h>
 #include <utlist.h>
 
-enum {
-    MAX_WAITING_REQUESTS = 10000,
-    REOPEN_DELAY_US = 1000000, /* after PostgreSQL refused one more connection */
-};
+enum { REOPEN_DELAY_US = 1000000 }; /* after PostgreSQL refused one more connection */
 
 struct member {
     struct member *prev, *next;
     struct db_pool *pool;
     struct db_conn *conn;
     enum { MEMBER_OPENING, MEMBER_IDLE, MEMBER_LENT, MEMBER_ENDING } state;
-    enum db_priority lent_for;
+    enum db_purpose lent_for;
 };
 
 struct waiter {
@@ -37,10 +34,10 @@ struct db_pool {
     long size, patience_ms;
 
     struct member *members; /* the one that came back last is first: its caches are warm */
-    long member_count, opening, lent_to_requests;
+    long member_count, opening;
     int64_t may_open_at_us;
 
-    struct queue queues[2]; /* by priority */
+    struct queue queues[2]; /* by purpose */
     struct queue refused;
     uint64_t tickets;
     ev_idle dispatch; /* never started, only fed */
@@ -58,6 +55,7 @@ static void enqueue(struct queue *queue, struct waiter *waiter)
 {
     DL_APPEND(queue->waiters, waiter);
     queue->count++;
+    metric_add(METRIC_POOL_WAITERS, 1);
 }
 
 static void answer_first(struct queue *queue, struct db_conn *conn, const struct error *err)
@@ -66,6 +64,7 @@ static void answer_first(struct queue *queue, struct db_conn *conn, const struct
     struct waiter waiter = *first;
     DL_DELETE(queue->waiters, first);
     queue->count--;
+    metric_add(METRIC_POOL_WAITERS, -1);
     free(first);
     waiter.on_acquired(waiter.context, conn, err);
 }
@@ -137,22 +136,14 @@ static void member_open(struct db_pool *pool)
     pool->opening++;
 }
 
-/* Requests get half of the pool at most, so a crowd of them never holds up a round. */
-static long requests_to_serve(const struct db_pool *pool)
-{
-    long room = (pool->size > 1 ? pool->size / 2 : 1) - pool->lent_to_requests;
-    long waiting = pool->queues[DB_FOR_REQUEST].count;
-    return waiting < room ? waiting : room;
-}
-
 /* Writes drop a connection's plans, so rounds and requests keep to their own where they can. */
-static struct member *find_idle(const struct db_pool *pool, enum db_priority priority)
+static struct member *find_idle(const struct db_pool *pool, enum db_purpose purpose)
 {
     struct member *member, *other = NULL;
     DL_FOREACH (pool->members, member) {
         if (member->state != MEMBER_IDLE || db_conn_is_lost(member->conn))
             continue;
-        if (member->lent_for == priority)
+        if (member->lent_for == purpose)
             return member;
         other = other ? other : member;
     }
@@ -162,19 +153,17 @@ static struct member *find_idle(const struct db_pool *pool, enum db_priority pri
 static bool lend_to_next(struct db_pool *pool)
 {
     const struct waiter *round = pool->queues[DB_FOR_ROUND].waiters;
-    const struct waiter *request =
-        requests_to_serve(pool) ? pool->queues[DB_FOR_REQUEST].waiters : NULL;
+    const struct waiter *request = pool->queues[DB_FOR_REQUEST].waiters;
     if (!round && !request)
         return false;
     bool to_request = request && (!round || request->ticket < round->ticket);
-    enum db_priority priority = to_request ? DB_FOR_REQUEST : DB_FOR_ROUND;
-    struct member *member = find_idle(pool, priority);
+    enum db_purpose purpose = to_request ? DB_FOR_REQUEST : DB_FOR_ROUND;
+    struct member *member = find_idle(pool, purpose);
     if (!member)
         return false;
 
     member->state = MEMBER_LENT;
-    member->lent_for = priority;
-    pool->lent_to_requests += to_request;
+    member->lent_for = purpose;
     answer_first(&pool->queues[member->lent_for], member->conn, NULL);
     return true;
 }
@@ -183,7 +172,7 @@ static void open_for_waiters(struct db_pool *pool)
 {
     long wanted = pool->queues[DB_FOR_ROUND].count;
     if (!pool->member_count || clock_us() >= pool->may_open_at_us)
-        wanted += requests_to_serve(pool);
+        wanted += pool->queues[DB_FOR_REQUEST].count;
     while (pool->opening < wanted && pool->member_count < pool->size)
         member_open(pool);
 }
@@ -200,8 +189,6 @@ static void on_dispatch(struct ev_loop *loop, ev_idle *dispatch, int revents)
         continue;
     open_for_waiters(pool);
     metric_set(METRIC_POOL_CONNECTIONS, pool->member_count);
-    metric_set(METRIC_POOL_WAITERS,
-               pool->queues[DB_FOR_ROUND].count + pool->queues[DB_FOR_REQUEST].count);
 }
 
 struct db_pool *db_pool_new(struct ev_loop *loop, const char *url, long size, long patience_ms)
@@ -229,17 +216,10 @@ void db_pool_free(struct db_pool *pool)
     free(pool);
 }
 
-void db_pool_acquire(struct db_pool *pool, enum db_priority priority, db_acquired_fn *on_acquired,
+void db_pool_acquire(struct db_pool *pool, enum db_purpose purpose, db_acquired_fn *on_acquired,
                      void *context)
 {
-    struct queue *queue = &pool->queues[priority];
-    if (pool->closing) {
-        queue = &pool->refused;
-    } else if (queue->count >= MAX_WAITING_REQUESTS) {
-        error_fill(&pool->why_refused, ERR_UNAVAILABLE, "try again, or raise ROWCAST_POOL_SIZE",
-                   "%d requests are already waiting for the database", MAX_WAITING_REQUESTS);
-        queue = &pool->refused;
-    }
+    struct queue *queue = pool->closing ? &pool->refused : &pool->queues[purpose];
     struct waiter *waiter = mem_alloc(sizeof *waiter);
     *waiter =
         (struct waiter){.ticket = pool->tickets++, .on_acquired = on_acquired, .context = context};
@@ -261,7 +241,6 @@ static void take_back(struct db_pool *pool, struct db_conn *conn, const char *en
     struct member *member;
     DL_SEARCH_SCALAR(pool->members, member, conn, conn);
     assert(member && member->state == MEMBER_LENT);
-    pool->lent_to_requests -= member->lent_for == DB_FOR_REQUEST;
     if (db_conn_is_lost(conn)) {
         member_remove(member);
     } else if (db_conn_in_transaction(conn)) {

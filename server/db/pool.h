@@ -1,13 +1,16 @@
-/* At most a fixed number of connections, opened when they are needed. */
+/*
+ * At most a fixed number of connections, opened when they are needed and lent in the order asked.
+ * Who may ask, and for how many, is the scheduler's business (realtime/scheduler.h).
+ */
 #pragma once
 
 #include "db/conn.h"
 
 struct db_pool;
 
-enum db_priority {
-    DB_FOR_ROUND,   /* may take any connection */
-    DB_FOR_REQUEST, /* gets half of the pool at most; refused when too many wait */
+enum db_purpose {
+    DB_FOR_ROUND,   /* fails if no further connection can be opened and none is free */
+    DB_FOR_REQUEST, /* then waits for one of those that work */
 };
 
 /* Either `conn`, to be released, or `err`. Never runs inside db_pool_acquire(). */
@@ -18,7 +21,7 @@ struct db_pool *db_pool_new(struct ev_loop *loop, const char *url, long size, lo
 /* Fails the waiting and the open batches, so that their owners let go, then closes everything. */
 void db_pool_free(struct db_pool *pool);
 
-void db_pool_acquire(struct db_pool *pool, enum db_priority priority, db_acquired_fn *on_acquired,
+void db_pool_acquire(struct db_pool *pool, enum db_purpose purpose, db_acquired_fn *on_acquired,
                      void *context);
 
 /* Every batch must have ended. An open transaction is rolled back; a lost connection is closed. */

@@ -1,224 +1,215 @@
 #include "realtime/delivery.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 /* A locked table can hold a session for long. Past this, whole results are cheaper than patches. */
-enum { MAX_STAGED_PATCH_BYTES = 4 * 1024 * 1024, BYTES_PER_STAGED = 128 };
+enum { MAX_PATCH_BYTES = 4 * 1024 * 1024, BYTES_PER_PATCH = 128 };
 
-enum { LONG_HOLD_US = 2500000 };
+enum { STAGED_TO_KEEP_ROOM_FOR = 4 };
 
-static size_t weight(const struct update *update)
+static void make_due(struct delivery *delivery)
 {
-    return update->replaces ? 0 : update->members.len + BYTES_PER_STAGED;
-}
-
-static void want_admission(struct session *session)
-{
-    if (!session->admitting_prev)
-        DL_APPEND2(session->hub->admitting, session, admitting_prev, admitting_next);
-    hub_want_round(session->hub);
-}
-
-void delivery_want_view(struct subscription *subscription)
-{
-    if (!subscription->needs_view)
-        subscription->asked_round = subscription->session->hub->rounds_started;
-    subscription->needs_view = true;
-    subscription->schema_check = 0;
-    want_admission(subscription->session);
-}
-
-void delivery_leave_admission(struct session *session)
-{
-    if (session->admitting_prev)
-        DL_DELETE2(session->hub->admitting, session, admitting_prev, admitting_next);
-    session->admitting_prev = NULL;
-}
-
-void delivery_stage(struct subscription *subscription, struct update *update, uint64_t round)
-{
-    struct session *session = subscription->session;
-    if (session->staged_bytes > MAX_STAGED_PATCH_BYTES && session->staged.count &&
-        session->staged.items[0].round < round && !session->overflowed) {
-        session->overflowed = true;
-        want_admission(session);
-    }
-    if (session->overflowed && round > session->target)
+    if (delivery->prev)
         return;
-    VEC_PUSH(&session->staged, (struct staged){subscription, update_ref(update), round});
-    session->staged_bytes += weight(update);
+    if (!delivery->due->first)
+        agenda_wake(delivery->due->agenda);
+    DL_APPEND(delivery->due->first, delivery);
 }
 
-static void release(struct session *session, struct staged *staged)
+static void make_undue(struct delivery *delivery)
 {
-    session->staged_bytes -= weight(staged->update);
+    if (delivery->prev)
+        DL_DELETE(delivery->due->first, delivery);
+    delivery->prev = NULL;
+}
+
+void delivery_fini(struct delivery *delivery)
+{
+    assert(!delivery->behind && !delivery->reading && !delivery->staged.count);
+    make_undue(delivery);
+    VEC_FINI(&delivery->staged);
+}
+
+/* Staging */
+
+static size_t patch_bytes(const struct update *update)
+{
+    return update->replaces ? 0 : update->members.len + BYTES_PER_PATCH;
+}
+
+void delivery_stage(struct subscription *subscription, struct update *update, uint64_t round,
+                    size_t sharers)
+{
+    struct delivery *delivery = subscription->delivery;
+    /* Invariant 3: a session is behind until its update is staged, so none is released alone. */
+    assert(subscription->is_behind && !subscription->is_deferred);
+
+    if (delivery->patch_bytes > MAX_PATCH_BYTES && delivery->staged.items[0].round < round &&
+        !delivery->overflowed) {
+        delivery->overflowed = true;
+        make_due(delivery);
+    }
+    if (delivery->overflowed && round > delivery->target)
+        return;
+
+    /* Views do not keep their rows, so nothing else would count a whole result that waits here. */
+    uint32_t bytes = update->replaces ? (uint32_t)(update->members.len / sharers) : 0;
+    if (bytes)
+        user_resize(delivery->user, 0, bytes);
+    delivery->patch_bytes += patch_bytes(update);
+    VEC_PUSH(&delivery->staged,
+             (struct staged){subscription, update_ref(update), round, .charged_bytes = bytes});
+}
+
+static void unstage(struct delivery *delivery, struct staged *staged)
+{
+    if (staged->charged_bytes)
+        user_resize(delivery->user, staged->charged_bytes, 0);
+    delivery->patch_bytes -= patch_bytes(staged->update);
     update_unref(staged->update);
     staged->update = NULL;
 }
 
-static void drop_released(struct session *session)
+static void close_gaps(struct delivery *delivery)
 {
-    enum { ROOM_TO_KEEP = 4 };
     size_t kept = 0;
-    VEC_EACH (staged, &session->staged)
+    VEC_EACH (staged, &delivery->staged)
         if (staged->update)
-            session->staged.items[kept++] = *staged;
-    session->staged.count = kept;
-    if (!kept && session->staged.cap > ROOM_TO_KEEP)
-        VEC_FINI(&session->staged);
+            delivery->staged.items[kept++] = *staged;
+    delivery->staged.count = kept;
+    if (!kept && delivery->staged.cap > STAGED_TO_KEEP_ROOM_FOR)
+        VEC_FINI(&delivery->staged);
 }
 
-void delivery_unstage(struct subscription *subscription)
+void delivery_forget(struct subscription *subscription)
 {
-    struct session *session = subscription->session;
-    VEC_EACH (staged, &session->staged)
+    struct delivery *delivery = subscription->delivery;
+    VEC_EACH (staged, &delivery->staged)
         if (staged->subscription == subscription)
-            release(session, staged);
-    drop_released(session);
+            unstage(delivery, staged);
+    close_gaps(delivery);
+
+    delivery_read_ended(subscription, true);
+    delivery_set_behind(subscription, false);
 }
 
-static void tell_if_held(struct session *session, bool is_held)
+void delivery_fail(struct subscription *subscription, const struct error *err)
 {
-    if (session->knows_it_is_held != is_held && session->events->held)
-        session->events->held(session->context, is_held);
-    session->knows_it_is_held = is_held;
+    assert(!subscription->view && !subscription->failure);
+    subscription->failure = mem_alloc(sizeof *err);
+    *subscription->failure = *err;
+    subscription->delivery->has_failures = true;
+    make_due(subscription->delivery);
 }
 
-void delivery_note_held(struct session *session, int64_t now_us)
+/* What the session waits for */
+
+static void set_waiting(struct subscription *subscription, bool is_behind, bool is_deferred)
 {
-    if (!session->held_since_us)
-        session->held_since_us = now_us;
-    if (now_us - session->held_since_us < LONG_HOLD_US || session->knows_it_is_held)
-        return;
-    for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
-        if (s->has_worked)
-            tell_if_held(session, true);
+    subscription->delivery->behind +=
+        (is_behind && !is_deferred) - (subscription->is_behind && !subscription->is_deferred);
+    subscription->is_behind = is_behind;
+    subscription->is_deferred = is_deferred;
 }
 
-static void send_staged(struct session *session, uint64_t last_round)
+void delivery_set_behind(struct subscription *subscription, bool is_behind)
 {
-    size_t left = 0;
-    VEC_EACH (staged, &session->staged)
-        left += staged->round <= last_round;
-    VEC_EACH (staged, &session->staged) {
-        if (staged->round > last_round)
-            continue;
-        staged->subscription->has_worked = true;
-        session->events->updated(session->context, staged->subscription->id, staged->update,
-                                 --left > 0);
-        release(session, staged);
-    }
-    drop_released(session);
-    session->held_since_us = 0;
-    tell_if_held(session, false);
-}
-
-/* The round in which the oldest subscription that still has no view or rows was asked for. */
-static uint64_t oldest_unserved(const struct session *session)
-{
-    uint64_t oldest = UINT64_MAX;
-    for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
-        if ((s->needs_view || !s->has_worked) && s->asked_round < oldest)
-            oldest = s->asked_round;
-    return oldest;
-}
-
-static void drop_first_syncs(struct session *session, size_t count)
-{
-    if (!count)
-        return;
-    for (size_t i = 0; i < count; i++)
-        free(session->syncs.items[i].id);
-    session->syncs.count -= count;
-    memmove(session->syncs.items, session->syncs.items + count,
-            session->syncs.count * sizeof(struct sync));
-    if (session->syncs.count)
-        return;
-    VEC_FINI(&session->syncs);
-    DL_DELETE2(session->hub->syncing, session, syncing_prev, syncing_next);
-}
-
-static void answer_syncs(struct session *session, uint64_t shown_round)
-{
-    if (!session->syncs.count || session->paused)
-        return;
-    uint64_t unserved = oldest_unserved(session);
-    size_t answered = 0;
-    VEC_EACH (sync, &session->syncs) {
-        if (sync->asked_round >= shown_round || sync->asked_round >= unserved)
-            break;
-        session->events->synced(session->context, sync->id);
-        answered++;
-    }
-    drop_first_syncs(session, answered);
-}
-
-void delivery_try(struct session *session)
-{
-    if (session->target && !session->owed) {
-        uint64_t target = session->target;
-        session->target = 0;
-        send_staged(session, target);
-        answer_syncs(session, target);
-        if (session->admitting_prev)
-            hub_want_round(session->hub);
-    }
-    if (!session->behind && !session->overflowed) {
-        send_staged(session, UINT64_MAX);
-        answer_syncs(session, session->hub->rounds_finished);
-    }
+    set_waiting(subscription, is_behind, false);
 }
 
 void delivery_defer(struct subscription *subscription)
 {
-    subscription->session->behind -= !subscription->is_deferred;
-    subscription->is_deferred = true;
+    assert(subscription->is_behind && !subscription->has_worked);
+    set_waiting(subscription, true, true);
 }
 
-void delivery_reload_started(struct subscription *subscription, uint64_t round)
+void delivery_read_started(struct subscription *subscription, uint64_t round)
 {
-    struct session *session = subscription->session;
-    session->behind += subscription->is_deferred;
-    subscription->is_deferred = false;
-    if (session->picked_round != round)
-        session->picked_us = session->picked = session->picked_unknown = 0;
-    session->picked_round = round;
-    session->picked++;
-    session->reloading++;
-    subscription->reload_round = round;
+    struct delivery *delivery = subscription->delivery;
+    set_waiting(subscription, true, false);
+    delivery->picked = delivery->picked_round == round ? delivery->picked + 1 : 1;
+    delivery->picked_round = round;
+    delivery->reading++;
+    subscription->full_read_round = round;
 }
 
-void delivery_aim(struct session *session, uint64_t round)
+void delivery_aim(struct delivery *delivery, uint64_t round)
 {
-    if (!session->target && !session->overflowed && session->picked == session->behind) {
-        session->target = round;
-        session->owed = session->picked;
+    if (!delivery->target && !delivery->overflowed && delivery->picked == delivery->behind) {
+        delivery->target = round;
+        delivery->owed = delivery->picked;
     }
 }
 
-void delivery_reload_ended(struct subscription *subscription, bool in_order)
+void delivery_read_ended(struct subscription *subscription, bool succeeded)
 {
-    struct session *session = subscription->session;
-    if (!subscription->reload_round)
+    struct delivery *delivery = subscription->delivery;
+    if (!subscription->full_read_round)
         return;
-    session->reloading--;
-    if (subscription->reload_round == session->target) {
-        session->owed--;
-        if (!in_order)
-            session->target = 0;
+
+    delivery->reading--;
+    if (subscription->full_read_round == delivery->target) {
+        delivery->owed--;
+        if (!succeeded)
+            delivery->target = 0;
     }
-    subscription->reload_round = 0;
+    subscription->full_read_round = 0;
 }
 
-void delivery_add_sync(struct session *session, const char *id)
+bool delivery_has_earlier_reads(const struct delivery *delivery, uint64_t round)
 {
-    if (!session->syncs.count)
-        DL_APPEND2(session->hub->syncing, session, syncing_prev, syncing_next);
-    VEC_PUSH(&session->syncs, (struct sync){mem_strdup(id), session->hub->rounds_started});
-    hub_want_round(session->hub);
+    return delivery->reading > (delivery->picked_round == round ? delivery->picked : 0);
 }
 
-void delivery_drop_syncs(struct session *session)
+void delivery_drop_target(struct delivery *delivery)
 {
-    drop_first_syncs(session, session->syncs.count);
+    delivery->target = 0;
+}
+
+void delivery_start_over(struct delivery *delivery)
+{
+    assert(!delivery->behind && !delivery->staged.count);
+    delivery->target = 0;
+    delivery->overflowed = false;
+}
+
+/* Releasing */
+
+static void release_through(struct delivery *delivery, uint64_t last_staged, uint64_t round)
+{
+    VEC_EACH (staged, &delivery->staged)
+        staged->is_released |= staged->round <= last_staged;
+    if (round > delivery->released_round)
+        delivery->released_round = round;
+    delivery->has_released = true;
+    make_due(delivery);
+}
+
+void delivery_release(struct delivery *delivery)
+{
+    if (delivery->target && !delivery->owed) {
+        release_through(delivery, delivery->target, delivery->target);
+        delivery->target = 0;
+    }
+    if (!delivery->behind && !delivery->overflowed)
+        release_through(delivery, UINT64_MAX, delivery->due->agenda->rounds_finished);
+}
+
+void delivery_hand_over(struct delivery *delivery, staged_fn *send)
+{
+    size_t left = 0;
+    VEC_EACH (staged, &delivery->staged)
+        left += staged->is_released;
+
+    VEC_EACH (staged, &delivery->staged) {
+        if (!staged->is_released)
+            continue;
+        send(staged->subscription, staged->update, --left > 0);
+        unstage(delivery, staged);
+    }
+    close_gaps(delivery);
+
+    delivery->has_released = delivery->has_failures = false;
+    make_undue(delivery);
 }

@@ -1,119 +1,121 @@
 /*
- * Sessions and their subscriptions, and the rule that makes a session show one snapshot.
+ * The rule that makes a session show one snapshot (invariant 3).
  *
- * Updates are staged, each with its round. They go out together when none of the session's views
- * is behind. A session whose views are reloaded again and again would never get there, so it can
- * have a *target*: a round in whose snapshot all the views that are behind are being read. Once
- * those reads are in, everything up to that round goes out.
+ * A session's views do not get to a round together: one has its keys read, another waits for a full
+ * read. So their updates are *staged* here, each with its round, and are *released* together when
+ * none of the views is behind. Releasing sends nothing. It puts the session on a list, which
+ * sessions_send() works through.
+ *
+ * A session whose views need one full read after another would never get there. So it can have a
+ * *target*: a round in whose snapshot all the views that are behind are being read. Once those
+ * reads are in, everything up to that round is released, though the views may be behind again.
  */
 #pragma once
 
-#include "base/hash.h"
-#include "realtime/engine.h"
-#include "realtime/session.h"
+#include "realtime/agenda.h"
+#include "realtime/diff/patch.h"
+#include "realtime/user.h"
 
 struct subscription {
-    struct session *session;
-    const char *query;
-    bool listens;
+    struct delivery *delivery;
 
-    bool needs_view;
-    uint64_t asked_round;  /* the latest that had started then */
-    uint64_t schema_check; /* to wait for before a second try at compiling; 0 before the first */
-
-    struct view *view;
-    struct subscription *prev, *next; /* among the view's */
-    uint64_t fresh_from;              /* unless 0, it has nothing yet, and wants this round on */
-    uint64_t reload_round;            /* of the reload in flight, or 0 */
-    bool awaits_listening;
-    bool has_worked;
+    /* The delivery's. */
+    uint64_t full_read_round; /* of the one in flight for it, or 0 */
+    struct error *failure;    /* it has ended, and the client has yet to be told */
+    bool is_behind;
     bool is_deferred; /* it waits for its first read, and the session does not wait for it */
 
+    /* The view's. */
+    struct view *view;
+    struct subscription *prev, *next;
+    uint64_t
+        wants_rows_from; /* unless 0, it has nothing yet, and wants this round or a later one */
+
+    /* The session's. */
+    const char *query;
+    bool needs_view;
+    bool has_worked;       /* the client has had rows */
+    uint64_t asked_round;  /* the latest that had started when it came to need a view */
+    uint64_t schema_check; /* see struct query_request */
     UT_hash_handle hh;
     char id[];
 };
-
-static inline size_t subscription_size(const char *id, const char *query)
-{
-    return sizeof(struct subscription) + strlen(id) + 1 + strlen(query) + 1;
-}
 
 struct staged {
     struct subscription *subscription;
     struct update *update;
     uint64_t round;
+    uint32_t charged_bytes; /* to the session's user */
+    bool is_released;
 };
 
-struct sync {
-    char *id;
-    uint64_t asked_round;
+/* The sessions that have something to send, in order. */
+struct due_list {
+    struct agenda *agenda;
+    struct delivery *first;
 };
 
-/* What the latest round that had keys for a session expected them to cost. */
-struct keyed_share {
-    uint64_t round;
-    bool gives_way;
-    int64_t others_us; /* of the views after the first, where it is known */
-    int64_t admitted_us;
-};
+/* The part of a session that views work on. */
+struct delivery {
+    struct due_list *due;
+    struct identity *identity; /* these three are the session's to change */
+    struct user *user;
+    struct subscription *subscriptions; /* by id */
 
-struct session {
-    struct hub *hub;
-    const struct session_events *events;
-    void *context;
-    struct identity *identity;
-    bool paused;
-    struct subscription *subscriptions;
-    size_t query_bytes;
+    int behind;  /* subscriptions whose view is not current, but for deferred ones */
+    int reading; /* of those, the ones with a full read in flight */
+    int picked;  /* of those, the ones that `picked_round` started */
+    int owed;    /* reads that the target still waits for */
+    uint64_t picked_round, target;
 
-    int behind;    /* subscriptions whose view is not current, but for deferred ones */
-    int reloading; /* of those, the ones being read */
-    uint64_t target;
-    int owed; /* reads that the target still waits for */
     VEC(struct staged) staged;
-    size_t staged_bytes;
-    bool overflowed; /* staged too much: it starts over with whole results */
-    VEC(struct sync) syncs;
-    int64_t held_since_us; /* 0 until that is noticed */
-    bool knows_it_is_held;
+    size_t patch_bytes;
+    uint64_t released_round; /* what has been released brings the client this far */
+    bool has_released;       /* since it last sent */
+    bool overflowed;         /* it staged too much, and must start over with whole results */
+    bool has_failures;
 
-    int64_t reloads_paid_us, keys_paid_us; /* its accounts: see share.c */
-    struct keyed_share keyed;
-
-    /* What the latest round that reloaded any of its views picked. */
-    uint64_t picked_round;
-    int picked, picked_unknown;
-    int64_t picked_us;
-    int cheap_first_reads; /* in a row */
-    bool is_costly;        /* its latest first read was slow, so the next may be too */
-
-    struct session *prev, *next;
-    struct session *admitting_prev, *admitting_next;
-    struct session *syncing_prev, *syncing_next;
+    struct delivery *prev, *next; /* `prev` is NULL unless it is on the due list */
 };
 
-/* Takes a reference to `update`. */
-void delivery_stage(struct subscription *subscription, struct update *update, uint64_t round);
-void delivery_unstage(struct subscription *subscription);
+/* It must have no subscriptions. */
+void delivery_fini(struct delivery *delivery);
 
-/* Sends what can be sent. */
-void delivery_try(struct session *session);
+void delivery_set_behind(struct subscription *subscription, bool is_behind);
 
-/* Call now and then while one of its views is far behind: it is told when that has gone on long. */
-void delivery_note_held(struct session *session, int64_t now_us);
-
-/* For one that has shown nothing yet, and whose view waits for a reload. */
+/* For one that has shown nothing yet, and whose view waits for a full read. */
 void delivery_defer(struct subscription *subscription);
 
-void delivery_reload_started(struct subscription *subscription, uint64_t round);
-/* Sets the target if the round's reloads cover all that is behind. */
-void delivery_aim(struct session *session, uint64_t round);
-/* `in_order`: the view now is at the reload's round, or the subscription is gone. */
-void delivery_reload_ended(struct subscription *subscription, bool in_order);
+/* Takes a reference to `update`, which `sharers` subscriptions get. */
+void delivery_stage(struct subscription *subscription, struct update *update, uint64_t round,
+                    size_t sharers);
 
-void delivery_add_sync(struct session *session, const char *id);
-void delivery_drop_syncs(struct session *session);
+/* The subscription leaves its view: what was staged for it is dropped, and nothing waits for it. */
+void delivery_forget(struct subscription *subscription);
 
-/* Has the next round give it a view. */
-void delivery_want_view(struct subscription *subscription);
-void delivery_leave_admission(struct session *session);
+/* For a subscription that has no view any more. */
+void delivery_fail(struct subscription *subscription, const struct error *err);
+
+/* Releases what adds up to one snapshot, if anything does. */
+void delivery_release(struct delivery *delivery);
+
+/* A subscription moves to another view, which cannot give it the target's round. */
+void delivery_drop_target(struct delivery *delivery);
+
+/* All subscriptions have left their views. */
+void delivery_start_over(struct delivery *delivery);
+
+void delivery_read_started(struct subscription *subscription, uint64_t round);
+
+/* Sets the target, if the full reads that `round` has started cover all that is behind. */
+void delivery_aim(struct delivery *delivery, uint64_t round);
+
+/* `succeeded`: the view has reached the read's round. If not, that round cannot be the target. */
+void delivery_read_ended(struct subscription *subscription, bool succeeded);
+
+/* Whether full reads are in flight for it that a round before `round` started. */
+bool delivery_has_earlier_reads(const struct delivery *delivery, uint64_t round);
+
+/* Hands over the released updates, in order. `more` is false for the last. */
+typedef void staged_fn(struct subscription *subscription, struct update *update, bool more);
+void delivery_hand_over(struct delivery *delivery, staged_fn *send);

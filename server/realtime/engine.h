@@ -1,125 +1,78 @@
 /*
- * The state that the engine's parts share. A change goes through them in this order:
+ * The realtime engine keeps every subscriber's result equal to what its own SELECT would return.
+ * It learns from capture which rows changed, and reads them again as each identity that they may
+ * concern. docs/architecture.md follows one write through it, and has a glossary.
  *
- *   round.c      takes a cut of captured changes in one snapshot, and drives the rest
- *   locate.c     reads, as the login role, what the changed rows hold in their facets
- *   router.c     finds the views that each change may concern
- *   reread.c     reads the changed keys as those views' identities (row_events.c for listeners)
- *   choice.c     picks among the views for which keys are not enough, fairly (share.c)
- *   reload.c     reads their whole results, beside the next rounds if need be
- *   view.c       turns each read into a patch (draft.c, edition.c, result.c)
- *   delivery.c   holds a session's patches until they add up to one snapshot
+ * Each part owns its state, and uses only parts that stand below it:
+ *
+ *   engine          owns the parts, starts rounds, and knows whether the server is live
+ *   round           takes one snapshot with its changes, and drives the steps
+ *   full_read       reads a view's whole result, beside the rounds if need be
+ *   keyed_read      reads a view's changed keys, within a round
+ *   session         one socket's subscriptions and syncs; sends their updates
+ *   listener        row events for Supabase's clients
+ *   view            one query as one identity, with its result and its state
+ *   delivery        holds a session's updates until they add up to one snapshot
+ *   compiled_query  a query compiled for a role; the catalog; who may share reads
+ *   user            limits and memory; scheduler: whose work runs next; agenda: what is wanted
+ *   diff/           from rows to patches
+ *   route/          from changed keys to those whom they concern
+ *   read/           many identities' statements in one transaction
+ *
+ * The promises rest on these invariants. Assertions name them by number.
+ *
+ *   1. What a client is sent was read under its current role and claims, or under no claims where
+ *      they cannot matter. (leaks.test.js)
+ *   2. A view's result never goes back to an earlier round, and a subscriber gets a patch only
+ * after the rows that it changes. (model.test.js)
+ *   3. A session's updates are released only when they add up to one round. (races.test.js)
+ *   4. A view changes state only as the table in view.c allows.
+ *   5. A view is current only if every change since its last full read has been routed to it and
+ *      read. (races.test.js)
+ *   6. A round sees one catalog. (schema-races.test.js)
  */
 #pragma once
 
-#include "base/metrics.h"
-#include "base/worker.h"
-#include "realtime/hub.h"
-#include "realtime/past.h"
-#include "realtime/postings.h"
+#include "base/buf.h"
+#include "cdc/capture.h"
 
-enum view_state {
-    VIEW_CURRENT,     /* its result is that of the latest round */
-    VIEW_KEYED,       /* this round reads its changed keys */
-    VIEW_URGENT,      /* waits for a reload that was meant for it */
-    VIEW_BULK,        /* waits for its first read, or for a reload along with many others */
-    VIEW_SLOW,        /* waits for a reload that will take long */
-    VIEW_RELOADING,   /* is being read in the snapshot of `read_round` */
-    VIEW_CATCHING_UP, /* was reloaded; the next round routes what it missed meanwhile */
-    VIEW_PARKED,      /* waits for a lock to go, or for the schema to be checked */
-    VIEW_ENDED,       /* waits to be freed */
-    VIEW_STATE_COUNT
-};
+struct engine;
 
-/* When sessions were last read for, within their shares. */
-struct demand {
-    const struct session *session; /* the latest, which may be gone; NULL for a shared view */
-    int64_t latest_us, others_us;
-};
-
-struct hub {
-    struct ev_loop *loop;
-    const struct settings *settings;
-    struct db_pool *pool;
-    struct capture *capture;
-    const struct hub_events *events;
-    void *context;
-    ev_idle wake; /* never started, only fed */
-    ev_timer tick;
-    bool stopped;
-
-    /* A round keeps its catalog, so a newer one waits for the round to end. */
-    struct catalog *catalog, *newest_catalog;
-    uint64_t schema_checks_done, schema_checks_wanted;
-    bool checking_schema, unpark_is_due;
-
-    struct program *programs;
-    struct tap *taps;
-    struct view *views;
-    size_t view_count;
-    struct view *views_in[VIEW_STATE_COUNT];
-    struct postings holders;  /* by the keys that they hold */
-    struct postings awaiters; /* by the tokens that would let a row in */
-    struct postings watchers; /* by table */
-    ev_timer sweeper;
-    size_t held_bytes; /* by subscriptions, programs and views */
-    int64_t shed_us;
-
-    struct session *sessions;
-    struct session *admitting; /* those with subscriptions that have no view yet */
-    struct session *syncing;
-    struct demand demand;
-
-    struct round *round;
-    uint64_t rounds_started, rounds_finished;
-    int64_t round_started_us;
-    bool round_wanted, changes_wait;
-    int busy_rounds; /* in a row that ended with the next already wanted */
-    int hot_rounds;  /* likewise, wanted by changes */
-    ev_timer breather;
-    bool changes_ignored;   /* some wait in capture that concerned no view when they came */
-    bool changes_were_lost; /* by a round that failed after its cut */
-    struct past past;
-    bool past_is_outdated;
-
-    long reload_jobs, slow_reload_jobs;
-    bool reload_holds_rounds;
-    struct worker editor;      /* makes large editions */
-    struct changeset *history; /* of the rounds that ran beside reloads, oldest first */
-    size_t history_keys;
-
-    struct hub_status status;
-    bool capture_is_live;
+struct engine_status {
+    bool live; /* changes flow, and rounds have caught up with them */
     enum capture_mode mode;
-    int failed_rounds;       /* in a row */
-    size_t stale_views;      /* that have not been read since an outage */
-    uint64_t recovery_round; /* the first after an outage; 0 once it has finished */
-    int64_t rechecked_us;
 };
 
-/* Has the hub look at its state soon, outside the caller's frame. */
-static inline void hub_nudge(struct hub *hub)
-{
-    if (!hub->stopped)
-        ev_feed_event(hub->loop, &hub->wake, EV_CUSTOM);
-}
+struct engine_events {
+    void (*status_changed)(void *context, struct engine_status status);
+    void (*gave_up)(void *context, const struct error *err);
+};
 
-static inline void hub_want_round(struct hub *hub)
-{
-    hub->round_wanted = true;
-    hub_nudge(hub);
-}
+struct engine *engine_new(struct ev_loop *loop, const struct settings *settings,
+                          struct db_pool *pool, const struct engine_events *events, void *context);
 
-static inline void hub_account(struct hub *hub, size_t old_bytes, size_t new_bytes)
-{
-    hub->held_bytes = hub->held_bytes - old_bytes + new_bytes;
-    metric_set(METRIC_RESULT_BYTES, (int64_t)hub->held_bytes);
-}
+/* To shut down: free the sessions and listeners, stop the engine, free the pool, then the engine.
+ */
+void engine_stop(struct engine *engine);
+void engine_free(struct engine *engine);
 
-/* Returns the value that `schema_checks_done` reaches after a check that starts from now on. */
-static inline uint64_t hub_want_schema_check(struct hub *hub)
-{
-    hub->schema_checks_wanted = hub->schema_checks_done + 1 + hub->checking_schema;
-    hub_nudge(hub);
-    return hub->schema_checks_wanted;
-}
+struct engine_status engine_status(const struct engine *engine);
+
+/* NULL until the database has been reached. Take a reference to keep it past this loop turn. */
+struct catalog *engine_catalog(const struct engine *engine);
+
+/* A statement failed in a way that suggests that the catalog is out of date. */
+void engine_check_schema(struct engine *engine);
+
+/* The parts that protocols work with. */
+struct sessions *engine_sessions(struct engine *engine);
+struct listeners *engine_listeners(struct engine *engine);
+struct users *engine_users(struct engine *engine);
+struct scheduler *engine_scheduler(struct engine *engine);
+struct capture *engine_capture(const struct engine *engine);
+
+/*
+ * Appends a JSON array of {"table","role","subscribers","rows","cost_us","routed"} for the views
+ * whose latest read cost most. It holds no claims, filter values or rows.
+ */
+void engine_describe_slowest_views(const struct engine *engine, struct buf *json);

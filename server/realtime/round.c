@@ -3,110 +3,139 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "realtime/admission.h"
-#include "realtime/locate.h"
-#include "realtime/reload.h"
-#include "realtime/reread.h"
-#include "realtime/router.h"
-#include "realtime/row_events.h"
+#include "realtime/keyed_read.h"
+#include "realtime/route/locate.h"
 
+#include <assert.h>
 #include <stdio.h>
 
-enum { SPACING_PER_BUSY_ROUND_US = 1000, MAX_BUSY_ROUNDS = 8 };
-
 struct round {
-    struct hub *hub;
+    struct rounds *rounds;
     uint64_t number;
     size_t step;
-    int awaited; /* callbacks that the current step waits for */
+    int awaited; /* callbacks that the latest step waits for */
     bool failed;
 
-    struct db_conn *conn;
+    struct db_conn *conn; /* this and the reader are NULL once they are handed on */
     struct reader *reader;
     struct changeset *changeset;
-    struct hearing *hearings;
-    bool renews_past;
-    char snapshot[64]; /* exported for the past */
+    struct locating locating;
+    int64_t cut_started_us;
+
+    bool renews_previous;
+    char snapshot_name[64];
 };
+
+/* Returns false if it is to be called again in the next turn of the loop. */
+typedef bool step_fn(struct round *round);
 
 static void advance(struct round *round);
 
-static void on_step_part_done(void *context, const struct error *err)
+static void on_done(void *context, const struct error *err)
 {
     struct round *round = context;
-    if (err && !round->failed && !round->hub->failed_rounds && !round->hub->stopped)
+    if (err && !round->failed && !round->rounds->failures && !round->rounds->agenda->stopped)
         log_failure(LEVEL_WARNING, "cannot read from the database", err);
     round->failed |= err != NULL;
     if (--round->awaited == 0)
         advance(round);
 }
 
-/* The round can do without the past: it then asks more views, and listeners are told. */
-static void on_past_done(void *context, const struct error *err)
+/* The round can do without the previous snapshot: it then asks more views, and fails listeners. */
+static void on_previous_done(void *context, const struct error *err)
 {
     struct round *round = context;
     if (err)
-        past_drop(&round->hub->past);
-    on_step_part_done(round, NULL);
+        previous_snapshot_drop(&round->rounds->previous);
+    on_done(round, NULL);
 }
 
-static void run_queued_reads(struct round *round)
+/* In both snapshots at once. Returns whether the previous one has any. */
+static bool run_queued_reads(struct round *round)
 {
-    struct reader *before = round->hub->past.reader;
-    struct lookout *lookout = capture_lookout(round->hub->capture);
+    struct reader *before = round->rounds->previous.reader;
+    struct lookout *lookout = capture_lookout(round->rounds->capture);
     if (reader_has_reads(round->reader)) {
         round->awaited++;
-        reader_run(round->reader, lookout, on_step_part_done, round);
+        reader_run(round->reader, lookout, on_done, round);
     }
-    if (before && reader_has_reads(before)) {
-        round->awaited++;
-        reader_run(before, lookout, on_past_done, round);
-    }
+    if (!before || !reader_has_reads(before))
+        return false;
+    round->awaited++;
+    reader_run(before, lookout, on_previous_done, round);
+    return true;
 }
+
+/* Cut */
 
 static void on_connection(void *context, struct db_conn *conn, const struct error *err)
 {
     struct round *round = context;
     round->conn = conn;
-    on_step_part_done(round, err);
+    on_done(round, err);
 }
 
-static void connect_step(struct round *round)
+static bool connect_step(struct round *round)
 {
     round->awaited++;
-    db_pool_acquire(round->hub->pool, DB_FOR_ROUND, on_connection, round);
+    db_pool_acquire(round->rounds->pool, DB_FOR_ROUND, on_connection, round);
+    return true;
 }
 
 static void on_cut(void *context, struct change *changes, const struct error *err)
 {
     struct round *round = context;
-    if (!err && !round->hub->stopped)
-        sessions_admit(round->hub, round->number);
-    round->changeset = changeset_new(round->hub, round->number, changes);
-    round->changeset->everything |= round->hub->changes_were_lost;
-    round->hub->changes_were_lost = false;
-    on_step_part_done(round, err);
+    struct rounds *rounds = round->rounds;
+    if (!err)
+        scheduler_note_trip(rounds->scheduler, clock_us() - round->cut_started_us);
+    round->changeset = changeset_new(round->number, changes);
+    round->changeset->everything = rounds->history.has_gap;
+    rounds->history.has_gap = false;
+    on_done(round, err);
 }
 
-static void cut_step(struct round *round)
+/* Takes the snapshot, and from capture exactly the changes that are new in it. */
+static bool cut_step(struct round *round)
 {
-    struct hub *hub = round->hub;
-    round->failed = !hub->capture_is_live;
+    struct rounds *rounds = round->rounds;
+    round->failed = !rounds->agenda->capture_is_live;
     if (round->failed)
-        return;
-    round->reader = reader_begin(round->conn, NULL, hub->settings->query_timeout_ms);
+        return true;
+
+    round->cut_started_us = clock_us();
+    round->reader = reader_begin(round->conn, NULL, rounds->queries->settings->query_timeout_ms);
     round->awaited++;
-    capture_cut(hub->capture, round->conn, on_cut, round);
+    capture_cut(rounds->capture, round->conn, on_cut, round);
+    return true;
 }
 
-static bool past_must_move(const struct hub *hub, const struct changeset *changeset)
+/* It goes before the changes are sorted, because it decides which tables are watched. */
+static bool admit_step(struct round *round)
 {
-    if (!hub->past.reader || hub->past_is_outdated || changeset->everything ||
-        past_is_old(&hub->past))
+    listeners_admit(round->rounds->listeners);
+    sessions_admit(round->rounds->sessions);
+    return true;
+}
+
+static bool sort_changes_step(struct round *round)
+{
+    struct rounds *rounds = round->rounds;
+    while (round->changeset->unsorted && agenda_has_time(rounds->agenda))
+        changeset_sort_some(round->changeset, rounds->queries->watched,
+                            HASH_COUNT(rounds->views->by_digest));
+    return !round->changeset->unsorted;
+}
+
+/* Locate */
+
+static bool previous_must_move(const struct rounds *rounds, const struct changeset *changeset)
+{
+    if (!rounds->previous.reader || rounds->queries->wants_more_old_rows || changeset->everything ||
+        previous_snapshot_is_old(&rounds->previous))
         return true;
     for (const struct changed_table *table = changeset->tables; table; table = table->hh.next) {
-        const struct tap *tap = taps_find(hub->taps, table->oid);
-        if (tap && tap->past_refs)
+        const struct watched_table *watched = watched_find(rounds->queries->watched, table->oid);
+        if (watched && watched->old_row_refs)
             return true;
     }
     return false;
@@ -115,134 +144,217 @@ static bool past_must_move(const struct hub *hub, const struct changeset *change
 static void on_exported(void *context, PGresult *result)
 {
     struct round *round = context;
-    (void)snprintf(round->snapshot, sizeof round->snapshot, "%s", PQgetvalue(result, 0, 0));
+    (void)snprintf(round->snapshot_name, sizeof round->snapshot_name, "%s",
+                   PQgetvalue(result, 0, 0));
     PQclear(result);
 }
 
-/* The export goes first, because the reads' savepoint would forbid it. */
-static void follow_links_step(struct round *round)
+/* It goes before any read, because their savepoint would forbid the export. */
+static bool export_step(struct round *round)
 {
-    struct hub *hub = round->hub;
-    if (!taps_need_past(hub->taps) || !past_is_possible(&hub->past))
-        past_drop(&hub->past);
+    struct rounds *rounds = round->rounds;
+    if (watched_need_old_rows(rounds->queries->watched) &&
+        previous_snapshot_is_possible(&rounds->previous))
+        round->renews_previous = previous_must_move(rounds, round->changeset);
     else
-        round->renews_past = past_must_move(hub, round->changeset);
-    hub->past_is_outdated = false;
-    if (round->renews_past) {
-        struct db_statement export = {.sql = "select pg_catalog.pg_export_snapshot()",
-                                      .prepare = true};
+        previous_snapshot_drop(&rounds->previous);
+    rounds->queries->wants_more_old_rows = false;
+
+    struct db_statement export = {.sql = "select pg_catalog.pg_export_snapshot()", .prepare = true};
+    if (round->renews_previous)
         db_send(round->conn, &export, on_exported, round);
-    }
-    locate_roots(hub, round->changeset, round->reader);
-    run_queued_reads(round);
+    return true;
 }
 
-static void locate_step(struct round *round)
+static const struct locating *locating_now(struct round *round)
 {
-    locate_rows(round->hub, round->changeset, round->reader);
+    const struct rounds *rounds = round->rounds;
+    round->locating =
+        (struct locating){round->changeset,
+                          rounds->queries->catalog,
+                          &rounds->queries->watched,
+                          {[BEFORE] = rounds->previous.reader, [NOW] = round->reader}};
+    return &round->locating;
+}
+
+static bool locate_roots_step(struct round *round)
+{
+    locate_roots(locating_now(round));
     run_queued_reads(round);
-    if (round->renews_past && !*round->snapshot && !reader_has_reads(round->reader)) {
+    return true;
+}
+
+static bool locate_rows_step(struct round *round)
+{
+    locate_rows(locating_now(round));
+    run_queued_reads(round);
+
+    /* With nothing to locate, the export has had no batch to go with. */
+    if (round->renews_previous && !*round->snapshot_name && !reader_has_reads(round->reader)) {
         round->awaited++;
-        db_flush(round->conn, on_step_part_done, round);
+        db_flush(round->conn, on_done, round);
     }
+    return true;
 }
 
-static void renew_past(struct round *round)
+/* Route */
+
+static bool begin_routing_step(struct round *round)
 {
-    if (!round->renews_past)
-        return;
-    round->renews_past = false;
-    round->awaited++;
-    past_renew(&round->hub->past, round->snapshot, on_past_done, round);
+    views_begin_routing(round->rounds->views, &round->rounds->history, round->changeset);
+    listeners_begin_routing(round->rounds->listeners, round->changeset);
+    return true;
 }
 
-static void read_step(struct round *round)
+/* Invariant 3: every view that this round concerns is behind before any of them is read. */
+static bool route_step(struct round *round)
 {
-    struct hub *hub = round->hub;
-    route_round(hub, round->changeset);
-    reread_queue(hub, round->changeset, round->reader);
-    round->hearings = row_events_queue(hub, round->changeset, round->reader);
-    bool reads_past = hub->past.reader && reader_has_reads(hub->past.reader);
-    run_queued_reads(round);
-    if (!reads_past)
-        renew_past(round);
+    if (!views_route(round->rounds->views) || !listeners_route(round->rounds->listeners))
+        return false;
+    keyed_reads_announce(round->rounds->views);
+    return true;
 }
 
-/* The cut's changes are gone, and some views may not have seen them. */
-static void lose_changes(struct round *round)
+/* Read */
+
+static bool queue_reads_step(struct round *round)
 {
-    struct hub *hub = round->hub;
-    hub->failed_rounds++;
-    hub->round_wanted = true;
-    past_drop(&hub->past);
+    return keyed_reads_queue(round->rounds->views, round->changeset, round->reader) &&
+           listeners_queue_reads(round->rounds->listeners, round->changeset, round->reader);
+}
+
+static bool renew_previous_step(struct round *round)
+{
+    if (round->renews_previous) {
+        round->renews_previous = false;
+        round->awaited++;
+        previous_snapshot_renew(&round->rounds->previous, round->snapshot_name, on_previous_done,
+                                round);
+    }
+    return true;
+}
+
+/* Unless listeners still read the previous snapshot, it moves on meanwhile and costs no time. */
+static bool read_step(struct round *round)
+{
+    return run_queued_reads(round) || renew_previous_step(round);
+}
+
+static bool start_full_reads_step(struct round *round)
+{
+    const struct views *views = round->rounds->views;
+    /* Invariant 5. */
+    assert(!views->in_state[VIEW_CHANGED] && !views->in_state[VIEW_READING_KEYS]);
+
+    full_reads_start(round->rounds->full_reads, round->conn, round->reader);
+    round->conn = NULL;
+    round->reader = NULL;
+    return true;
+}
+
+/* Send */
+
+static bool send_events_step(struct round *round)
+{
+    return listeners_send(round->rounds->listeners);
+}
+
+/* Ending */
+
+static void give_up_transaction(struct round *round)
+{
+    previous_snapshot_drop(&round->rounds->previous);
     reader_free(round->reader);
     if (round->conn)
-        db_pool_release(hub->pool, round->conn);
-    if (round->changeset)
-        hub->changes_were_lost = true;
-    changeset_free(round->changeset);
+        db_pool_release(round->rounds->pool, round->conn);
+    round->conn = NULL;
+    round->reader = NULL;
 }
 
-static int lengthen_if(bool is_busy, int streak)
+/* Invariant 5: the history keeps every round that a view in either state may have missed. */
+static void keep_for_full_reads(struct rounds *rounds, struct changeset *changeset)
 {
-    return is_busy ? streak + (streak < MAX_BUSY_ROUNDS) : 0;
-}
-
-/* Changes do not wait because some client keeps asking for rounds. */
-int64_t round_delay_us(const struct hub *hub)
-{
-    int64_t streak = hub->changes_wait ? hub->hot_rounds : hub->busy_rounds;
-    return streak > 1 ? hub->round_started_us + streak * SPACING_PER_BUSY_ROUND_US - clock_us() : 0;
+    history_add(&rounds->history, changeset);
+    if (!rounds->history.changesets)
+        return;
+    uint64_t reading = views_earliest_read(rounds->views, VIEW_READING);
+    uint64_t catching_up = views_earliest_read(rounds->views, VIEW_CATCHING_UP);
+    history_trim(&rounds->history, reading < catching_up ? reading : catching_up);
 }
 
 static void finish(struct round *round)
 {
-    struct hub *hub = round->hub;
-    row_events_send(round->hearings);
-    hub->round = NULL;
-    hub_nudge(hub);
-    if (round->failed || hub->stopped) {
-        lose_changes(round);
-        free(round);
-        return;
-    }
-    hub->failed_rounds = 0;
-    hub->rounds_finished = round->number;
-    metric_add(METRIC_ROUNDS, 1);
-    if (!changeset_is_empty(round->changeset) && round->changeset->first_heard_us)
-        metric_observe_latency(clock_us() - round->changeset->first_heard_us);
-    history_add(hub, round->changeset);
-    reload_start(hub, round->conn, round->reader, round->number);
-    history_trim(hub);
-    hub->busy_rounds = lengthen_if(hub->round_wanted, hub->busy_rounds);
-    hub->hot_rounds = lengthen_if(hub->changes_wait, hub->hot_rounds);
-    for (struct session *session = hub->syncing, *next; session; session = next) {
-        next = session->syncing_next;
-        delivery_try(session);
+    struct rounds *rounds = round->rounds;
+    struct agenda *agenda = rounds->agenda;
+    struct changeset *changeset = round->changeset;
+    rounds->running = NULL;
+    rounds->failures = round->failed ? rounds->failures + 1 : 0;
+    agenda_end_round(agenda, !round->failed);
+
+    if (round->failed) {
+        rounds->history.has_gap |= changeset != NULL;
+        changeset_free(changeset);
+    } else {
+        metric_add(METRIC_ROUNDS, 1);
+        if (!changeset_is_empty(changeset) && changeset->first_heard_us)
+            metric_observe_latency(clock_us() - changeset->first_heard_us);
+        keep_for_full_reads(rounds, changeset);
+        scheduler_round_ended(rounds->scheduler, agenda->round_is_wanted, agenda->changes_wait);
+        sessions_release_syncs(rounds->sessions);
     }
     free(round);
 }
 
+static step_fn *const steps[] = {
+    connect_step,          /* take a connection */
+    cut_step,              /* fix the snapshot, and the changes that are new in it */
+    admit_step,            /* give new subscriptions their views, and new listeners their groups */
+    sort_changes_step,     /* by table and key */
+    export_step,           /* name this snapshot, so that it can become the previous one */
+    locate_roots_step,     /* from changed rows to the rows that embed them */
+    locate_rows_step,      /* read their facets, as the login role */
+    begin_routing_step,    /* with the history, for views that have missed rounds */
+    route_step,            /* find whom each key concerns */
+    queue_reads_step,      /* one for each of those, as their identity */
+    read_step,             /* each answer is diffed and staged as it comes */
+    renew_previous_step,   /* if read_step could not */
+    start_full_reads_step, /* they take over the transaction */
+    send_events_step,      /* to listeners; the engine sends to sessions as they become ready */
+};
+
 static void advance(struct round *round)
 {
-    static void (*const steps[])(struct round *) = {
-        connect_step, cut_step, follow_links_step, locate_step, read_step, renew_past,
-    };
+    const size_t last_step = COUNT_OF(steps) - 1;
     while (!round->awaited) {
-        if (round->failed || round->hub->stopped || round->step == COUNT_OF(steps)) {
+        round->rounds->advanced_us = clock_us();
+
+        /* Listeners must hear of a failure, so the last step runs in any case. */
+        round->failed |= round->rounds->agenda->stopped;
+        if (round->failed && round->step < last_step) {
+            give_up_transaction(round);
+            round->step = last_step;
+        }
+
+        if (!steps[round->step](round))
+            return;
+        if (round->step++ == last_step) {
             finish(round);
             return;
         }
-        steps[round->step++](round);
     }
 }
 
-void round_start(struct hub *hub)
+void round_start(struct rounds *rounds)
 {
     struct round *round = mem_alloc(sizeof *round);
-    *round = (struct round){.hub = hub, .number = ++hub->rounds_started};
-    hub->round = round;
-    hub->round_started_us = clock_us();
-    hub->round_wanted = hub->changes_wait = hub->changes_ignored = false;
+    *round = (struct round){.rounds = rounds, .number = agenda_start_round(rounds->agenda)};
+    rounds->running = round;
+    scheduler_round_started(rounds->scheduler, round->number, clock_us());
     advance(round);
+}
+
+void round_resume(struct rounds *rounds)
+{
+    if (rounds->running)
+        advance(rounds->running);
 }

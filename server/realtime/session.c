@@ -1,41 +1,116 @@
-#include "base/metrics.h"
-#include "realtime/admission.h"
-#include "realtime/view.h"
+#include "realtime/session.h"
 
+#include "base/clock.h"
+
+#include <assert.h>
 #include <utlist.h>
 
-enum { MAX_QUERY_BYTES = 16 * 1024 * 1024 }; /* all of a session's together */
+enum {
+    MAX_QUERY_BYTES = 16 * 1024 * 1024, /* all of a session's together */
+    LONG_HOLD_US = 2500000,
+    SHED_INTERVAL_US = 50000,
+};
 
-struct session *session_new(struct hub *hub, const struct session_events *events, void *context)
+struct sync {
+    char *id;
+    uint64_t asked_round; /* the latest that had started; only a later one can answer it */
+};
+
+struct session {
+    struct delivery delivery;
+    struct sessions *sessions;
+    const struct session_events *events;
+    void *context;
+
+    size_t query_bytes;
+    VEC(struct sync) syncs;
+    int64_t held_since_us; /* 0 until that is noticed */
+    bool knows_it_is_held;
+    bool paused;
+    bool admits_after_target;
+
+    struct session *prev, *next;
+    struct session *prev_admitting, *next_admitting;
+    struct session *prev_syncing, *next_syncing;
+};
+
+static struct session *session_of(const struct delivery *delivery)
 {
-    struct session *session = mem_alloc(sizeof *session);
-    *session = (struct session){.hub = hub, .events = events, .context = context};
-    DL_APPEND(hub->sessions, session);
-    return session;
+    return CONTAINER_OF(delivery, struct session, delivery);
 }
 
-void session_free(struct session *session)
+static struct agenda *agenda_of(const struct session *session)
 {
-    while (session->subscriptions)
-        subscription_free(session->subscriptions);
-    delivery_drop_syncs(session);
-    delivery_leave_admission(session);
-    DL_DELETE(session->hub->sessions, session);
-    identity_unref(session->identity);
-    VEC_FINI(&session->staged);
-    free(session);
+    return session->sessions->due.agenda;
 }
 
-/* A listener keeps its view until it gets the next, or the events between would be lost. */
-static void start_over(struct session *session, bool keep_listening)
+/* Subscriptions */
+
+static size_t subscription_size(const char *id, const char *query)
 {
-    for (struct subscription *s = session->subscriptions; s; s = s->hh.next) {
-        if (!s->listens || !keep_listening)
-            view_unsubscribe(s);
-        delivery_want_view(s);
-    }
-    session->target = 0;
-    session->overflowed = false;
+    return sizeof(struct subscription) + strlen(id) + 1 + strlen(query) + 1;
+}
+
+static void want_admission(struct session *session)
+{
+    if (!session->prev_admitting)
+        DL_APPEND2(session->sessions->admitting, session, prev_admitting, next_admitting);
+    agenda_want_round(agenda_of(session));
+}
+
+static void leave_admission(struct session *session)
+{
+    if (session->prev_admitting)
+        DL_DELETE2(session->sessions->admitting, session, prev_admitting, next_admitting);
+    session->prev_admitting = NULL;
+}
+
+static void want_view(struct session *session, struct subscription *subscription)
+{
+    if (!subscription->needs_view)
+        subscription->asked_round = agenda_of(session)->rounds_started;
+    subscription->needs_view = true;
+    subscription->schema_check = 0;
+    want_admission(session);
+}
+
+/* For one that its user no longer counts. */
+static void discard(struct session *session, struct subscription *subscription)
+{
+    view_unsubscribe(subscription);
+    HASH_DEL(session->delivery.subscriptions, subscription);
+    session->query_bytes -= strlen(subscription->query) + 1;
+    free(subscription->failure);
+    free(subscription);
+}
+
+static void subscription_free(struct session *session, struct subscription *subscription)
+{
+    user_remove_subscription(session->delivery.user,
+                             subscription_size(subscription->id, subscription->query));
+    discard(session, subscription);
+}
+
+static void tell_failure(const struct session *session, const struct subscription *subscription,
+                         const struct error *err)
+{
+    /* A migration may be half way: what it took away can come back. */
+    bool schema_moved = err->code == ERR_UNKNOWN_TABLE && subscription->has_worked;
+    session->events->failed(session->context, subscription->id, err,
+                            error_kinds[err->code].retry || schema_moved);
+}
+
+static void subscription_fail(struct session *session, struct subscription *subscription,
+                              const struct error *err)
+{
+    tell_failure(session, subscription, err);
+    subscription_free(session, subscription);
+}
+
+static void fail_all(struct session *session, const struct error *err)
+{
+    while (session->delivery.subscriptions)
+        subscription_fail(session, session->delivery.subscriptions, err);
 }
 
 static bool refuse_without_identity(struct error *err)
@@ -44,42 +119,12 @@ static bool refuse_without_identity(struct error *err)
                      "a subscription needs a valid token");
 }
 
-static bool is_same_identity(const struct identity *a, const struct identity *b)
-{
-    return a && b && a->role_index == b->role_index && strcmp(a->claims, b->claims) == 0;
-}
-
-void session_identify(struct session *session, struct identity *identity)
-{
-    bool unchanged = !session->paused && is_same_identity(session->identity, identity);
-    struct identity *old = session->identity;
-    session->identity = identity ? identity_ref(identity) : NULL;
-    session->paused = false;
-    identity_unref(old);
-    if (!identity) {
-        struct error err;
-        refuse_without_identity(&err);
-        while (session->subscriptions)
-            subscription_fail(session->subscriptions, &err);
-    }
-    if (!unchanged)
-        start_over(session, true);
-    if (session->syncs.count)
-        hub_want_round(session->hub);
-}
-
-void session_pause(struct session *session)
-{
-    session->paused = true;
-    start_over(session, false);
-}
-
 static bool may_subscribe(const struct session *session, const char *query, struct error *err)
 {
-    long most = session->hub->settings->max_subscriptions;
-    if (!session->identity)
+    long most = session->sessions->users->settings->max_subscriptions;
+    if (!session->delivery.identity)
         return refuse_without_identity(err);
-    if (HASH_COUNT(session->subscriptions) >= most)
+    if (HASH_COUNT(session->delivery.subscriptions) >= most)
         return error_set(err, ERR_TOO_MANY_SUBSCRIPTIONS,
                          "unsubscribe from some, or raise ROWCAST_MAX_SUBSCRIPTIONS",
                          "the socket already has %ld subscriptions", most);
@@ -89,128 +134,417 @@ static bool may_subscribe(const struct session *session, const char *query, stru
     return true;
 }
 
-static void subscribe(struct session *session, const char *id, const char *query, bool listens)
+void session_subscribe(struct session *session, const char *id, const char *query)
 {
     session_unsubscribe(session, id);
+    size_t size = subscription_size(id, query);
     struct error err;
-    if (!may_subscribe(session, query, &err)) {
+    if (!may_subscribe(session, query, &err) ||
+        !user_add_subscription(session->delivery.user, size, &err)) {
         session->events->failed(session->context, id, &err, error_kinds[err.code].retry);
         return;
     }
+
     size_t id_len = strlen(id);
     size_t query_size = strlen(query) + 1;
-    struct subscription *subscription = mem_alloc(subscription_size(id, query));
+    struct subscription *subscription = mem_alloc(size);
     memcpy(subscription->id, id, id_len + 1);
     subscription->query = memcpy(subscription->id + id_len + 1, query, query_size);
-    subscription->session = session;
-    subscription->listens = listens;
+    subscription->delivery = &session->delivery;
     session->query_bytes += query_size;
-    hub_account(session->hub, 0, subscription_size(id, query));
-    HASH_ADD_KEYPTR(hh, session->subscriptions, subscription->id, id_len, subscription);
-    metric_add(METRIC_SUBSCRIPTIONS, 1);
-    delivery_want_view(subscription);
-}
-
-void session_subscribe(struct session *session, const char *id, const char *query)
-{
-    subscribe(session, id, query, false);
-}
-
-void session_listen(struct session *session, const char *id, const char *query)
-{
-    subscribe(session, id, query, true);
+    HASH_ADD_KEYPTR(hh, session->delivery.subscriptions, subscription->id, id_len, subscription);
+    want_view(session, subscription);
 }
 
 void session_unsubscribe(struct session *session, const char *id)
 {
     struct subscription *subscription;
-    HASH_FIND_STR(session->subscriptions, id, subscription);
+    HASH_FIND_STR(session->delivery.subscriptions, id, subscription);
     if (subscription) {
-        subscription_free(subscription);
-        delivery_try(session);
+        subscription_free(session, subscription);
+        delivery_release(&session->delivery);
     }
 }
+
+/* Identity */
+
+/* Drops all that was read or staged so far (invariant 1). Whole results follow. */
+static void start_over(struct session *session)
+{
+    for (struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next) {
+        view_unsubscribe(s);
+        free(s->failure);
+        s->failure = NULL;
+        want_view(session, s);
+    }
+    delivery_start_over(&session->delivery);
+}
+
+static void move_to_user(struct session *session, struct user *user)
+{
+    struct user *old = session->delivery.user;
+    session->delivery.user = user_ref(user);
+
+    struct subscription *subscription, *next;
+    HASH_ITER (hh, session->delivery.subscriptions, subscription, next) {
+        size_t size = subscription_size(subscription->id, subscription->query);
+        struct error err;
+        user_remove_subscription(old, size);
+        if (!user_add_subscription(user, size, &err)) {
+            tell_failure(session, subscription, &err);
+            discard(session, subscription);
+        }
+    }
+    user_unref(old);
+}
+
+void session_identify(struct session *session, struct identity *identity, struct user *user)
+{
+    struct identity *old = session->delivery.identity;
+    if (!identity) {
+        struct error err;
+        refuse_without_identity(&err);
+        fail_all(session, &err);
+    }
+    if (session->paused || !old || !identity || !identity_equals(old, identity)) {
+        start_over(session);
+        if (user != session->delivery.user)
+            move_to_user(session, user);
+    }
+
+    session->delivery.identity = identity ? identity_ref(identity) : NULL;
+    identity_unref(old);
+    session->paused = false;
+    if (session->syncs.count)
+        agenda_want_round(agenda_of(session));
+}
+
+void session_pause(struct session *session)
+{
+    session->paused = true;
+    start_over(session);
+}
+
+/* Syncs */
 
 void session_sync(struct session *session, const char *id)
 {
-    delivery_add_sync(session, id);
+    if (!session->syncs.count)
+        DL_APPEND2(session->sessions->syncing, session, prev_syncing, next_syncing);
+    VEC_PUSH(&session->syncs, (struct sync){mem_strdup(id), agenda_of(session)->rounds_started});
+    agenda_want_round(agenda_of(session));
 }
 
-/* The table or grant may be newer than the catalog. */
-static bool may_be_too_new(const struct error *err)
+static void drop_first_syncs(struct session *session, size_t count)
 {
-    return err->code == ERR_UNKNOWN_TABLE || err->code == ERR_UNKNOWN_COLUMN ||
-           err->code == ERR_UNKNOWN_RELATIONSHIP || err->code == ERR_PERMISSION_DENIED;
-}
+    if (!count)
+        return;
+    for (size_t i = 0; i < count; i++)
+        free(session->syncs.items[i].id);
+    session->syncs.count -= count;
+    memmove(session->syncs.items, session->syncs.items + count,
+            session->syncs.count * sizeof(struct sync));
 
-/* False if it has to wait. */
-static bool admit(struct subscription *subscription, uint64_t round)
-{
-    struct session *session = subscription->session;
-    struct hub *hub = session->hub;
-    if (subscription->schema_check && (subscription->schema_check > hub->schema_checks_done ||
-                                       hub->newest_catalog != hub->catalog))
-        return false;
-
-    struct error err;
-    struct program *program = program_get(hub, session->identity->role_index, subscription->query,
-                                          subscription->listens, &err);
-    if (program) {
-        subscription->needs_view = false;
-        view_subscribe(subscription, program, round);
-        program_unref(hub, program);
-    } else if (!subscription->schema_check && !subscription->view && may_be_too_new(&err)) {
-        subscription->schema_check = hub_want_schema_check(hub);
-        return false;
-    } else {
-        subscription_fail(subscription, &err);
+    if (!session->syncs.count) {
+        VEC_FINI(&session->syncs);
+        DL_DELETE2(session->sessions->syncing, session, prev_syncing, next_syncing);
     }
-    return true;
 }
 
-static void admit_session(struct session *session, uint64_t round)
+/* A sync waits for a later round, and for the first rows of what was subscribed to before it. */
+static void answer_syncs(struct session *session)
 {
-    if (session->overflowed)
-        start_over(session, true);
-    bool all_admitted = true;
-    struct subscription *subscription;
-    struct subscription *next;
-    HASH_ITER (hh, session->subscriptions, subscription, next)
-        if (subscription->needs_view && !session->paused)
-            all_admitted &= admit(subscription, round);
-    if (all_admitted)
-        delivery_leave_admission(session);
-    delivery_try(session);
+    if (!session->syncs.count || session->paused)
+        return;
+    uint64_t before_round = session->delivery.released_round;
+    for (const struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next)
+        if ((s->needs_view || !s->has_worked) && s->asked_round < before_round)
+            before_round = s->asked_round;
+
+    size_t answered = 0;
+    VEC_EACH (sync, &session->syncs) {
+        if (sync->asked_round >= before_round)
+            break;
+        session->events->synced(session->context, sync->id);
+        answered++;
+    }
+    drop_first_syncs(session, answered);
 }
 
-static bool is_first_round_of_a_sync(const struct session *session, uint64_t round)
+void sessions_release_syncs(struct sessions *sessions)
+{
+    for (struct session *session = sessions->syncing; session; session = session->next_syncing)
+        delivery_release(&session->delivery);
+}
+
+/* A sync also covers what capture cannot see, so its first round reads such views again. */
+static void recheck_for_sync(const struct session *session, uint64_t round)
 {
     size_t i = session->syncs.count;
     while (i && session->syncs.items[i - 1].asked_round >= round)
         i--;
-    return i && session->syncs.items[i - 1].asked_round + 1 == round;
+    if (!i || session->syncs.items[i - 1].asked_round + 1 != round)
+        return;
+
+    for (const struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next)
+        if (s->view && compiled_query_recheck_us(s->view->as.query))
+            view_outdate(s->view, LANE_URGENT);
 }
 
-/* A sync also covers what capture cannot see of these views. */
-static void recheck_now(const struct session *session)
+/* Lifetime */
+
+struct session *session_new(struct sessions *sessions, const struct session_events *events,
+                            void *context)
 {
-    for (const struct subscription *s = session->subscriptions; s; s = s->hh.next)
-        if (s->view && !s->listens && program_recheck_us(session->hub, s->view->program))
-            view_outdate(s->view, VIEW_URGENT);
+    struct session *session = mem_alloc(sizeof *session);
+    *session = (struct session){
+        .delivery.due = &sessions->due, .sessions = sessions, .events = events, .context = context};
+    DL_APPEND(sessions->all, session);
+    return session;
 }
 
-void sessions_admit(struct hub *hub, uint64_t round)
+void session_free(struct session *session)
 {
-    for (const struct session *session = hub->syncing; session; session = session->syncing_next)
-        if (is_first_round_of_a_sync(session, round))
-            recheck_now(session);
+    while (session->delivery.subscriptions)
+        subscription_free(session, session->delivery.subscriptions);
+    drop_first_syncs(session, session->syncs.count);
+    leave_admission(session);
+    DL_DELETE(session->sessions->all, session);
+
+    delivery_fini(&session->delivery);
+    identity_unref(session->delivery.identity);
+    user_unref(session->delivery.user);
+    free(session);
+}
+
+/* Admission */
+
+/* False if it has to wait. */
+static bool admit(struct session *session, struct subscription *subscription)
+{
+    struct sessions *sessions = session->sessions;
+    struct query_request request = {.text = subscription->query,
+                                    .role_index = session->delivery.identity->role_index,
+                                    .user = session->delivery.user,
+                                    .schema_check = &subscription->schema_check};
+    struct compiled_query *query;
+    struct error err;
+    enum compile_outcome outcome = query_cache_get(sessions->queries, &request, &query, &err);
+    if (outcome == COMPILE_LATER)
+        return false;
+
+    subscription->needs_view = false;
+    if (outcome == COMPILE_REFUSED) {
+        delivery_fail(subscription, &err);
+        return true;
+    }
+    if (user_check_memory(request.user, &err))
+        views_subscribe(sessions->views, subscription, query, agenda_of(session)->rounds_started);
+    else
+        delivery_fail(subscription, &err);
+    compiled_query_unref(query);
+    return true;
+}
+
+/* Those that the client already shows are admitted together, so that they move on together. */
+static void admit_session(struct session *session)
+{
+    if (session->delivery.overflowed)
+        start_over(session);
+
+    bool is_left_waiting = false;
+    for (struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next) {
+        if (!s->needs_view || session->paused)
+            continue;
+        if (s->has_worked || agenda_has_time(agenda_of(session))) {
+            is_left_waiting |= !admit(session, s);
+        } else {
+            is_left_waiting = true;
+            agenda_want_round(agenda_of(session));
+        }
+    }
+
+    leave_admission(session);
+    if (is_left_waiting)
+        DL_APPEND2(session->sessions->admitting, session, prev_admitting, next_admitting);
+    delivery_release(&session->delivery);
+}
+
+void sessions_admit(struct sessions *sessions)
+{
+    struct agenda *agenda = sessions->due.agenda;
+    for (const struct session *session = sessions->syncing; session;
+         session = session->next_syncing)
+        recheck_for_sync(session, agenda->rounds_started);
+    if (!sessions->admitting)
+        return;
 
     /* Changes that came since the snapshot may concern the new views. */
-    hub->round_wanted |= hub->admitting && hub->changes_ignored;
-    /* A session with a target goes first: new views would keep it from ever reaching one. */
-    for (struct session *session = hub->admitting, *next; session; session = next) {
-        next = session->admitting_next;
-        if (!session->target)
-            admit_session(session, round);
+    if (agenda->changes_ignored)
+        agenda_want_round(agenda);
+
+    /* One that is not through goes to the back, so this stops at the one that is last now. */
+    const struct session *last = sessions->admitting->prev_admitting;
+    for (struct session *session = sessions->admitting, *next; session; session = next) {
+        next = session == last ? NULL : session->next_admitting;
+        if (!agenda_has_time(agenda)) {
+            agenda_want_round(agenda);
+            return;
+        }
+
+        /* New views would keep a session from ever reaching its target. */
+        session->admits_after_target = session->delivery.target != 0;
+        if (!session->admits_after_target)
+            admit_session(session);
     }
+}
+
+/* Sending */
+
+static void tell_if_held(struct session *session, bool is_held)
+{
+    if (session->knows_it_is_held != is_held)
+        session->events->held(session->context, is_held);
+    session->knows_it_is_held = is_held;
+}
+
+static void send_update(struct subscription *subscription, struct update *update, bool more)
+{
+    const struct session *session = session_of(subscription->delivery);
+    /* Invariant 1: it was read for the identity that the session has now. */
+    assert(!session->paused && subscription->view);
+    /* Invariant 2: a patch follows the rows that it changes. */
+    assert(update->replaces || subscription->has_worked);
+
+    subscription->has_worked = true;
+    session->events->updated(session->context, subscription->id, update, more);
+}
+
+static void send_failures(struct session *session)
+{
+    struct subscription *subscription, *next;
+    HASH_ITER (hh, session->delivery.subscriptions, subscription, next)
+        if (subscription->failure)
+            subscription_fail(session, subscription, subscription->failure);
+}
+
+static void send_session(struct session *session)
+{
+    struct delivery *delivery = &session->delivery;
+    bool has_moved_on = delivery->has_released;
+    if (delivery->has_failures)
+        send_failures(session);
+    delivery_hand_over(delivery, send_update);
+
+    if (has_moved_on) {
+        session->held_since_us = 0;
+        tell_if_held(session, false);
+    }
+    answer_syncs(session);
+
+    if (delivery->overflowed || (session->admits_after_target && !delivery->target)) {
+        session->admits_after_target = false;
+        want_admission(session);
+    }
+}
+
+bool sessions_send(struct sessions *sessions)
+{
+    struct due_list *due = &sessions->due;
+    while (due->first && agenda_has_time(due->agenda)) {
+        if (due->first->staged.count || due->first->has_failures)
+            agenda_count_write(due->agenda);
+        send_session(session_of(due->first));
+    }
+    return !due->first;
+}
+
+/* A client that has no rows yet shows nothing stale, so it need not be told. */
+void sessions_tell_held(struct sessions *sessions, int64_t now_us)
+{
+    for (struct session *session = sessions->all; session; session = session->next) {
+        if (!session->delivery.behind || session->knows_it_is_held)
+            continue;
+        if (!session->held_since_us)
+            session->held_since_us = now_us;
+        if (now_us - session->held_since_us < LONG_HOLD_US)
+            continue;
+        for (const struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next)
+            if (s->has_worked)
+                tell_if_held(session, true);
+    }
+}
+
+bool session_is_backed_up(const struct delivery *delivery)
+{
+    const struct session *session = session_of(delivery);
+    return session->events->is_backed_up(session->context);
+}
+
+/* Memory */
+
+struct session_size {
+    struct session *session;
+    size_t bytes;
+};
+
+/* What many hold together counts in parts. */
+static size_t bytes_held_by(const struct session *session)
+{
+    size_t bytes = 0;
+    for (const struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next) {
+        const struct view *view = s->view;
+        bytes += subscription_size(s->id, s->query);
+        if (view)
+            bytes += (view->bytes + view->as.query->bytes / (size_t)view->as.query->refs) /
+                     view->subscription_count;
+    }
+    VEC_EACH (staged, &session->delivery.staged)
+        bytes += staged->charged_bytes;
+    return bytes;
+}
+
+static int largest_first(const void *a, const void *b)
+{
+    size_t left = ((const struct session_size *)a)->bytes;
+    size_t right = ((const struct session_size *)b)->bytes;
+    return (left < right) - (left > right);
+}
+
+static void shed(const struct session_size *size)
+{
+    struct error err;
+    error_fill(&err, ERR_SERVER_FULL,
+               "subscribe to less, add an instance, or raise ROWCAST_MAX_TOTAL_RESULT_BYTES",
+               "the server has no more memory for subscriptions, and this socket's held %zu bytes",
+               size->bytes);
+    fail_all(size->session, &err);
+    delivery_release(&size->session->delivery);
+}
+
+/* It frees an eighth more than it must, so that the search is rare. */
+void sessions_shed_if_full(struct sessions *sessions)
+{
+    if (!users_are_over_memory(sessions->users) ||
+        clock_us() - sessions->shed_us < SHED_INTERVAL_US)
+        return;
+    sessions->shed_us = clock_us();
+
+    VEC(struct session_size) sizes = {0};
+    size_t total = 0;
+    for (struct session *session = sessions->all; session; session = session->next) {
+        struct session_size size = {session, bytes_held_by(session)};
+        VEC_PUSH(&sizes, size);
+        total += size.bytes;
+    }
+    VEC_SORT(&sizes, largest_first);
+
+    size_t limit = (size_t)sessions->users->settings->max_total_result_bytes;
+    VEC_EACH (size, &sizes) {
+        if (total <= limit - limit / 8)
+            break;
+        shed(size);
+        total -= size->bytes;
+    }
+    VEC_FINI(&sizes);
 }

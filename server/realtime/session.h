@@ -1,26 +1,18 @@
 /*
- * One identity's subscriptions, shown together: whatever a session has been told up to an update
- * without `more` is the database at one snapshot, never older than the one before.
+ * A session is one identity's subscriptions, shown together: whatever it has been told up to an
+ * update without `more` is the database at one snapshot, never older than the one before.
+ *
+ * A subscription gets its view when the next round *admits* it, so that it starts at that round's
+ * snapshot. Views stage its updates (delivery.h), and sessions_send() is the one place where they
+ * reach the protocol.
  *
  * Callbacks must not call back into the engine, and none runs inside session_free().
  */
 #pragma once
 
-#include "db/identity.h"
-#include "realtime/hub.h"
-#include "realtime/update.h"
+#include "realtime/view.h"
 
 struct session;
-
-/* Row events are re-read state: quick changes to one row may come as one. */
-struct row_event {
-    const struct table *table;
-    const struct column_list *columns; /* of both rows */
-    enum change_kind kind;             /* never CHANGE_EVERYTHING */
-    const char *key;
-    const char *row;     /* JSON; NULL for a delete */
-    const char *old_row; /* JSON; NULL unless the subscriber could see it */
-};
 
 struct session_events {
     /* `more`: the next update belongs to the same snapshot. */
@@ -28,32 +20,62 @@ struct session_events {
     /* The subscription has ended. */
     void (*failed)(void *context, const char *id, const struct error *err, bool retry);
     /* Its updates have waited for seconds, behind a lock or a slow read; or they flow again. */
-    void (*held)(void *context, bool is_held); /* may be NULL */
-    /* Whether the client has yet to take much of what it was sent. Needed with `updated`. */
+    void (*held)(void *context, bool is_held);
+    /* Whether the client has yet to take much of what it was sent. */
     bool (*is_backed_up)(void *context);
     void (*synced)(void *context, const char *id);
-    /* Every later commit will come as row events. Again after each change of identity. */
-    void (*listening)(void *context, const char *id);
-    void (*row_changed)(void *context, const char *id, const struct row_event *event);
 };
 
-struct session *session_new(struct hub *hub, const struct session_events *events, void *context);
+/* Set the first three members and `due.agenda`, and zero the rest. */
+struct sessions {
+    struct views *views;
+    struct query_cache *queries;
+    struct users *users;
+
+    struct due_list due;
+    struct session *all;
+    struct session *admitting; /* those with subscriptions that have no view yet */
+    struct session *syncing;
+    int64_t shed_us;
+};
+
+/* For protocols */
+
+struct session *session_new(struct sessions *sessions, const struct session_events *events,
+                            void *context);
 void session_free(struct session *session);
 
-/* Subscriptions follow `identity`, of which it takes a reference. NULL fails them all. */
-void session_identify(struct session *session, struct identity *identity);
+/*
+ * Subscriptions follow `identity`, and count towards the limits of `user`. It takes references to
+ * both. A NULL `identity` fails them all.
+ */
+void session_identify(struct session *session, struct identity *identity, struct user *user);
 
 /* The token expired: nothing more is delivered until session_identify(). */
 void session_pause(struct session *session);
 
-/*
- * Subscribes to a query's result, or to its rows' events; either replaces an `id` in use.
- * A refusal comes as `failed`, possibly before the call returns.
- */
+/* Replaces an `id` in use. A refusal comes as `failed`, possibly before the call returns. */
 void session_subscribe(struct session *session, const char *id, const char *query);
-void session_listen(struct session *session, const char *id, const char *query);
-
 void session_unsubscribe(struct session *session, const char *id);
 
 /* `synced` follows once everything committed before this call has been delivered. */
 void session_sync(struct session *session, const char *id);
+
+/* For the engine */
+
+/* Gives subscriptions their views. What this turn has no time for waits for the next round. */
+void sessions_admit(struct sessions *sessions);
+
+/* A round has finished, so syncs may be answered even where nothing has changed. */
+void sessions_release_syncs(struct sessions *sessions);
+
+/* Tells clients of their failures, released updates and syncs. False if time ran out first. */
+bool sessions_send(struct sessions *sessions);
+
+/* Tells the sessions that have been behind for seconds. Call it now and then. */
+void sessions_tell_held(struct sessions *sessions, int64_t now_us);
+
+/* Past the limit on memory, the sessions that hold most lose their subscriptions. */
+void sessions_shed_if_full(struct sessions *sessions);
+
+bool session_is_backed_up(const struct delivery *delivery);

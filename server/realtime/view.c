@@ -1,14 +1,133 @@
 #include "realtime/view.h"
 
 #include "base/clock.h"
+#include "base/json_writer.h"
 #include "base/metrics.h"
-#include "base/quote.h"
 #include "query/refusal.h"
 
 #include <assert.h>
+#include <sys/param.h>
 #include <utlist.h>
 
-enum { FEW_KEYS = 32, MAX_KEYS = 5000 };
+enum {
+    /* Between these, a view takes as many keys as its full read costs microseconds. */
+    FEW_KEYS = 32,
+    MAX_KEYS = 5000,
+    PROVISIONAL_RECHECK_US = 500000,
+    SLOWEST_VIEWS = 10,
+};
+
+/* States */
+
+#define TO(state) (1U << VIEW_##state)
+
+/* Invariant 4. */
+static const unsigned allowed_moves[VIEW_STATE_COUNT] = {
+    [VIEW_CURRENT] = TO(CHANGED) | TO(WAITING) | TO(ENDED),
+    [VIEW_CHANGED] = TO(READING_KEYS) | TO(CURRENT) | TO(WAITING) | TO(ENDED),
+    [VIEW_READING_KEYS] = TO(CURRENT) | TO(WAITING) | TO(ENDED),
+    [VIEW_WAITING] = TO(READING) | TO(ENDED),
+    [VIEW_READING] = TO(CURRENT) | TO(CATCHING_UP) | TO(WAITING) | TO(PARKED) | TO(ENDED),
+    [VIEW_CATCHING_UP] = TO(CHANGED) | TO(WAITING) | TO(ENDED),
+    [VIEW_PARKED] = TO(WAITING) | TO(ENDED),
+    [VIEW_ENDED] = 0,
+};
+
+static bool is_behind(enum view_state state)
+{
+    return state != VIEW_CURRENT && state != VIEW_ENDED;
+}
+
+void view_set_state(struct view *view, enum view_state state)
+{
+    struct views *views = view->views;
+    enum view_state old = view->state;
+    assert(allowed_moves[old] & 1U << state);
+    DL_DELETE(views->in_state[old], view);
+    DL_APPEND(views->in_state[state], view);
+    view->state = state;
+
+    /* Only these two states are routed to. A full read makes up for what the others miss. */
+    if (state != VIEW_CHANGED)
+        router_close(&views->router, &view->route);
+    if (state == VIEW_CURRENT || old == VIEW_CATCHING_UP)
+        view->route.max_keys = (size_t)MIN(MAX(view->task.cost_us, FEW_KEYS), MAX_KEYS);
+    if (state == VIEW_CURRENT)
+        route_entry_open(&view->route, MISSED_NOTHING);
+    else if (state == VIEW_CHANGED && old == VIEW_CATCHING_UP)
+        route_entry_open(&view->route, view->read_round);
+
+    if (is_behind(state) == is_behind(old))
+        return;
+    metric_add(METRIC_VIEWS_BEHIND, is_behind(state) ? 1 : -1);
+    for (struct subscription *s = view->subscriptions; s; s = s->next) {
+        delivery_set_behind(s, is_behind(state));
+        if (!is_behind(state))
+            delivery_release(s->delivery);
+    }
+}
+
+static void wait_in(struct view *view, enum lane lane)
+{
+    view_set_state(view, VIEW_WAITING);
+    scheduler_enqueue(view->views->scheduler, &view->task, lane, clock_us());
+}
+
+void view_outdate(struct view *view, enum lane lane)
+{
+    if (view->state == VIEW_READING)
+        view->read_again = true;
+    else if (view->state != VIEW_WAITING && view->state != VIEW_PARKED)
+        wait_in(view, lane);
+}
+
+void view_requeue(struct view *view)
+{
+    assert(view->state == VIEW_READING);
+    wait_in(view, LANE_URGENT);
+}
+
+void view_set_stale(struct view *view, bool is_stale)
+{
+    struct views *views = view->views;
+    views->stale_count += (size_t)is_stale - view->is_stale;
+    if (view->is_stale && !views->stale_count)
+        agenda_wake(views->agenda);
+    view->is_stale = is_stale;
+}
+
+/* Lifetime */
+
+/* Takes `as`. */
+static struct view *view_new(struct views *views, struct query_as as, struct user *payer)
+{
+    struct view *view = mem_alloc(sizeof *view);
+    *view = (struct view){.refs = 1,
+                          .views = views,
+                          .as = as,
+                          .route = {.plan = as.query->plan, .reach = as.query->reach},
+                          .payer = user_ref(payer),
+                          .task = {.account = &payer->account, .shape = as.query->shape}};
+    router_add(&views->router, &view->route);
+    HASH_ADD(hh, views->by_digest, as.digest, sizeof as.digest, view);
+    DL_APPEND(views->in_state[VIEW_CURRENT], view);
+    metric_add(METRIC_VIEWS, 1);
+    return view;
+}
+
+/* A socket can close with millions of rows, so they are freed later, by views_sweep(). */
+static void view_end(struct view *view)
+{
+    struct views *views = view->views;
+    scheduler_dequeue(views->scheduler, &view->task);
+    view_set_state(view, VIEW_ENDED);
+    view_set_stale(view, false);
+    HASH_DEL(views->by_digest, view);
+    metric_add(METRIC_VIEWS, -1);
+
+    user_resize(view->payer, view->bytes, 0);
+    agenda_wake(views->agenda);
+}
 
 struct view *view_ref(struct view *view)
 {
@@ -20,160 +139,66 @@ void view_unref(struct view *view)
 {
     if (--view->refs)
         return;
-    result_fini(&view->result, &view->hub->holders);
-    terms_fini(&view->terms, view->hub);
-    program_unref(view->hub, view->program);
-    identity_unref(view->identity);
-    VEC_FINI(&view->keys);
+    result_fini(&view->result, &view->views->router.by_key);
+    router_remove(&view->views->router, &view->route);
+    query_as_fini(&view->as);
+    user_unref(view->payer);
     free(view);
 }
 
-void view_mark_stale(struct view *view, bool is_stale)
+/* One goes in any case, so that other work cannot keep memory from being freed. */
+void views_sweep(struct views *views)
 {
-    struct hub *hub = view->hub;
-    hub->stale_views += (size_t)is_stale - view->is_stale;
-    if (view->is_stale && !hub->stale_views)
-        hub_nudge(hub);
-    view->is_stale = is_stale;
-}
-
-void view_set_state(struct view *view, enum view_state state)
-{
-    assert(view->state != VIEW_ENDED);
-    int more_behind = (view->state == VIEW_CURRENT) - (state == VIEW_CURRENT);
-    DL_DELETE(view->hub->views_in[view->state], view);
-    DL_APPEND(view->hub->views_in[state], view);
-    view->state = state;
-    if (state != VIEW_KEYED)
-        view->keys.count = 0;
-    if (!view->keys.count && view->keys.cap > FEW_KEYS)
-        VEC_FINI(&view->keys);
-    if (!more_behind)
-        return;
-    metric_add(METRIC_VIEWS_BEHIND, more_behind);
-    struct subscription *subscription;
-    DL_FOREACH (view->subscriptions, subscription) {
-        subscription->session->behind += more_behind;
-        if (state == VIEW_CURRENT)
-            delivery_try(subscription->session);
-    }
-}
-
-static bool is_slow(const struct view *view)
-{
-    if (view->reload_cost_us)
-        return view->reload_cost_us >= SLOW_RELOAD_US;
-    return view->subscriptions->session->is_costly;
-}
-
-void view_outdate(struct view *view, enum view_state queue)
-{
-    if (view->program->listens) {
-        view->needs_terms = true;
-        if (view->state == VIEW_CURRENT)
-            view_set_state(view, VIEW_KEYED);
-    } else if (view->state == VIEW_RELOADING) {
-        view->reload_again = true;
-    } else if (view->state <= VIEW_KEYED || view->state == VIEW_CATCHING_UP) {
-        view->state_since_us = clock_us();
-        view_set_state(view, is_slow(view) ? VIEW_SLOW : queue);
-    }
-}
-
-/* A key costs a microsecond or two. */
-static bool reload_is_cheaper(const struct view *view)
-{
-    size_t keys = view->keys.count;
-    return keys > MAX_KEYS || (keys > FEW_KEYS && (int64_t)keys > view->reload_cost_us);
-}
-
-void view_give_key(struct view *view, const struct changed_key *key)
-{
-    if (view->state != VIEW_KEYED)
-        view_set_state(view, VIEW_KEYED);
-    if (!view->keys.count || view->keys.items[view->keys.count - 1] != key)
-        VEC_PUSH(&view->keys, key);
-    if (!view->program->listens && reload_is_cheaper(view))
-        view_outdate(view, VIEW_URGENT);
-}
-
-static void account(struct view *view)
-{
-    size_t bytes = sizeof *view + view->result.bytes +
-                   view->terms.token_count * sizeof(struct term_token) +
-                   view->terms.posting_count * sizeof(struct posting);
-    hub_account(view->hub, view->held_bytes, bytes);
-    view->held_bytes = bytes;
-}
-
-static struct view *view_new(struct hub *hub, struct program *program, struct identity *identity,
-                             uint64_t digest)
-{
-    struct view *view = mem_alloc(sizeof *view);
-    *view = (struct view){.refs = 1, .hub = hub, .digest = digest, .program = program_ref(program)};
-    /* With no claims, a read fails, and does not leak, if row security has just been enabled. */
-    view->identity = program->reach->shared
-                         ? identity_new(identity->role, identity->role_index, "", 0)
-                         : identity_ref(identity);
-    HASH_ADD(hh, hub->views, digest, sizeof digest, view);
-    DL_APPEND(hub->views_in[VIEW_CURRENT], view);
-    metric_set(METRIC_VIEWS, (int64_t)++hub->view_count);
-    return view;
-}
-
-/* A socket can close with millions of rows, so they are freed over many turns of the loop. */
-static void view_end(struct view *view)
-{
-    struct hub *hub = view->hub;
-    view_set_state(view, VIEW_CURRENT);
-    DL_DELETE(hub->views_in[VIEW_CURRENT], view);
-    HASH_DEL(hub->views, view);
-    view->state = VIEW_ENDED;
-    view_mark_stale(view, false);
-    DL_APPEND(hub->views_in[VIEW_ENDED], view);
-    ev_timer_start(hub->loop, &hub->sweeper);
-    metric_set(METRIC_VIEWS, (int64_t)--hub->view_count);
-}
-
-bool views_sweep(struct hub *hub, size_t most_rows)
-{
-    for (size_t rows = 0; hub->views_in[VIEW_ENDED] && rows < most_rows;) {
-        struct view *view = hub->views_in[VIEW_ENDED];
-        DL_DELETE(hub->views_in[VIEW_ENDED], view);
-        rows += view->result.count + view->terms.posting_count;
-        hub_account(hub, view->held_bytes, 0);
+    for (struct view *view; (view = views->in_state[VIEW_ENDED]);) {
+        DL_DELETE(views->in_state[VIEW_ENDED], view);
         view_unref(view);
+        if (!agenda_has_time(views->agenda))
+            return;
     }
-    return hub->views_in[VIEW_ENDED];
 }
 
-static bool is_view_of(const struct view *view, const struct program *program, const char *claims)
+/* Subscribers */
+
+static void set_payer(struct view *view, struct user *payer)
 {
-    return strcmp(view->identity->claims, claims) == 0 &&
-           strcmp(view->program->query, program->query) == 0;
+    if (payer == view->payer)
+        return;
+    user_resize(view->payer, view->bytes, 0);
+    user_resize(payer, 0, view->bytes);
+
+    struct scheduler *scheduler = view->views->scheduler;
+    scheduler_dequeue(scheduler, &view->task);
+    view->task.account = &payer->account;
+    if (view->state == VIEW_WAITING)
+        scheduler_enqueue(scheduler, &view->task, view->task.lane, view->task.queued_us);
+
+    user_unref(view->payer);
+    view->payer = user_ref(payer);
 }
 
-void view_subscribe(struct subscription *subscription, struct program *program, uint64_t round)
+void views_subscribe(struct views *views, struct subscription *subscription,
+                     struct compiled_query *query, uint64_t round)
 {
-    struct session *session = subscription->session;
-    bool was_listening = program->listens && subscription->view && !subscription->fresh_from;
-    view_unsubscribe(subscription);
+    const struct delivery *delivery = subscription->delivery;
+    assert(!subscription->view);
 
-    const char *claims = program->reach->shared ? "" : session->identity->claims;
-    uint64_t digest = hash_more(program->digest, claims, strlen(claims));
+    struct query_as as = query_as_for(query, delivery->identity);
     struct view *view;
-    HASH_FIND(hh, session->hub->views, &digest, sizeof digest, view);
-    /* Who shares a view is too grave to rest on a hash. */
-    if (!view || !is_view_of(view, program, claims))
-        view = view_new(session->hub, program, session->identity, digest);
+    HASH_FIND(hh, views->by_digest, &as.digest, sizeof as.digest, view);
+    if (view && query_as_equals(&view->as, &as))
+        query_as_fini(&as);
+    else
+        view = view_new(views, as, delivery->user);
+    set_payer(view, user_payer_with(view->payer, delivery->user));
 
     DL_APPEND(view->subscriptions, subscription);
     view->subscription_count++;
     subscription->view = view;
-    subscription->fresh_from = was_listening ? 0 : round;
-    subscription->awaits_listening = program->listens;
-    session->behind += view->state != VIEW_CURRENT;
-    view_outdate(view, view->reload_cost_us ? VIEW_URGENT : VIEW_BULK);
+    subscription->wants_rows_from = round;
+    delivery_set_behind(subscription, is_behind(view->state));
+
+    /* The view does not keep its rows, so each newcomer needs a read. */
+    view_outdate(view, LANE_URGENT);
 }
 
 void view_unsubscribe(struct subscription *subscription)
@@ -181,194 +206,226 @@ void view_unsubscribe(struct subscription *subscription)
     struct view *view = subscription->view;
     if (!view)
         return;
-    delivery_unstage(subscription);
-    delivery_reload_ended(subscription, true);
-    subscription->session->behind -= view->state != VIEW_CURRENT && !subscription->is_deferred;
-    subscription->is_deferred = false;
+    delivery_forget(subscription);
     subscription->view = NULL;
     DL_DELETE(view->subscriptions, subscription);
+
     if (--view->subscription_count == 0)
         view_end(view);
-}
-
-void subscription_free(struct subscription *subscription)
-{
-    view_unsubscribe(subscription);
-    HASH_DEL(subscription->session->subscriptions, subscription);
-    subscription->session->query_bytes -= strlen(subscription->query) + 1;
-    hub_account(subscription->session->hub,
-                subscription_size(subscription->id, subscription->query), 0);
-    metric_add(METRIC_SUBSCRIPTIONS, -1);
-    free(subscription);
-}
-
-void subscription_fail(struct subscription *subscription, const struct error *err)
-{
-    struct session *session = subscription->session;
-    /* A migration may be half way: what it took away can come back. */
-    bool schema_moved = err->code == ERR_UNKNOWN_TABLE && subscription->has_worked;
-    session->events->failed(session->context, subscription->id, err,
-                            error_kinds[err->code].retry || schema_moved);
-    subscription_free(subscription);
+    else if (view->subscription_count == 1)
+        set_payer(view, view->subscriptions->delivery->user);
 }
 
 void view_fail(struct view *view, const struct error *err)
 {
     struct error told = *err;
-    refusal_explain(view->hub->catalog, view->hub->settings, &told);
-    struct subscription *subscription;
-    struct subscription *next;
-    DL_FOREACH_SAFE (view->subscriptions, subscription, next) {
-        struct session *session = subscription->session;
-        subscription_fail(subscription, &told);
-        delivery_try(session);
+    refusal_explain(view->as.query->cache->catalog, view->views->settings, &told);
+    for (struct subscription *subscription; (subscription = view->subscriptions);) {
+        view_unsubscribe(subscription);
+        delivery_fail(subscription, &told);
+        delivery_release(subscription->delivery);
     }
 }
 
-void view_fail_listeners(struct view *view, const struct error *err)
-{
-    struct subscription *subscription;
-    struct subscription *next;
-    DL_FOREACH_SAFE (view->subscriptions, subscription, next)
-        if (!subscription->fresh_from)
-            subscription_fail(subscription, err);
-}
+/* Publishing */
 
 static bool awaits_rows_of(const struct subscription *subscription, uint64_t round)
 {
-    return subscription->fresh_from && subscription->fresh_from <= round;
+    return subscription->wants_rows_from && subscription->wants_rows_from <= round;
 }
 
-struct edition view_next_edition(const struct view *view, uint64_t round, bool is_whole)
+struct diff view_next_diff(const struct view *view, uint64_t round, bool is_full_read)
 {
-    struct edition edition = {.round = round};
+    struct diff diff = {.round = round};
     for (const struct subscription *s = view->subscriptions; s; s = s->next) {
-        edition.wants_rows |= is_whole && awaits_rows_of(s, round);
-        edition.wants_patch |= !s->fresh_from;
+        diff.wants_rows |= is_full_read && awaits_rows_of(s, round);
+        diff.wants_patch |= !s->wants_rows_from;
     }
-    return edition;
+    return diff;
 }
 
-void view_publish(struct view *view, struct edition *edition)
+static void fail_unread(const struct delivery *delivery, const struct user *payer,
+                        const struct error *err)
 {
+    for (const struct subscription *s = delivery->subscriptions; s; s = s->hh.next)
+        if (s->view && s->view->state == VIEW_WAITING && !s->view->bytes && s->view->payer == payer)
+            view_fail(s->view, err);
+}
+
+bool view_publish(struct view *view, struct diff *diff, struct term_reading *terms)
+{
+    struct router *router = &view->views->router;
+    /* Invariant 2. */
+    assert(diff->round >= view->result_round);
+    view->result_round = diff->round;
+
     for (struct subscription *s = view->subscriptions; s; s = s->next) {
-        if (edition->patch && !s->fresh_from) {
-            delivery_stage(s, edition->patch, edition->round);
-        } else if (edition->rows && awaits_rows_of(s, edition->round)) {
-            delivery_stage(s, edition->rows, edition->round);
-            s->fresh_from = 0;
+        if (diff->patch && !s->wants_rows_from) {
+            delivery_stage(s, diff->patch, diff->round, view->subscription_count);
+        } else if (diff->rows && awaits_rows_of(s, diff->round)) {
+            delivery_stage(s, diff->rows, diff->round, view->subscription_count);
+            s->wants_rows_from = 0;
         }
     }
-    result_commit(&view->result, &edition->draft, &view->hub->holders, view);
-    account(view);
-}
+    result_commit(&view->result, &diff->draft, &router->by_key, &view->route);
+    if (terms)
+        router_set_terms(router, &view->route, terms);
 
-void view_set_terms(struct view *view, struct term_reading *reading)
-{
-    terms_set(&view->terms, view->hub, view, view->program->reach, reading);
-    account(view);
-}
+    size_t old_bytes = view->bytes;
+    view->bytes = sizeof *view + view->result.bytes + route_entry_bytes(&view->route);
+    user_resize(view->payer, old_bytes, view->bytes);
 
-struct read view_read(const struct view *view)
-{
-    return (struct read){.identity = view->identity,
-                         .fresh_plans = view->program->reach->fresh_plans,
-                         .isolated = view->program->reach->sets_settings,
-                         .versions = view->program->reach->versions,
-                         .waits_for_locks = view->program->reach->traps_errors,
-                         .lock_sql = view->program->reach->lock_sql,
-                         .storage = view->program->storage};
-}
-
-static bool are_located(const struct view *view, enum moment moment,
-                        const struct changed_key *const *keys, size_t key_count)
-{
-    for (size_t i = 0; i < key_count; i++) {
-        const struct image *image = &keys[i]->images[moment];
-        if (keys[i]->round != view->hub->rounds_started || image->presence == ROW_UNKNOWN)
-            return false;
-    }
-    return true;
-}
-
-struct read view_keyed_read(const struct view *view, struct arena *arena, enum moment moment,
-                            const struct changed_key *const *keys, size_t key_count)
-{
-    const struct plan *plan = view->program->plan;
-    bool by_address = plan->addressed_sql && are_located(view, moment, keys, key_count);
-    struct buf array = {0};
-    buf_add_str(&array, "{}");
-    for (size_t i = 0; i < key_count; i++) {
-        const char *text = by_address ? keys[i]->images[moment].address : keys[i]->text;
-        if (text)
-            quote_array_append(&array, text);
-    }
-
-    const char **params = ARENA_NEW(arena, const char *, (size_t)plan->param_count + 1);
-    for (int i = 0; i < plan->param_count; i++)
-        params[i] = plan->params[i];
-    params[plan->param_count] = arena_strndup(arena, array.data, array.len);
-    buf_fini(&array);
-
-    struct read read = view_read(view);
-    read.statement =
-        (struct db_statement){.sql = by_address ? plan->addressed_sql : plan->keyed_sql,
-                              .params = params,
-                              .param_count = plan->param_count + 1};
-    read.one_plan = true;
-    read.expected_us = (int64_t)key_count * 10;
-    metric_add(METRIC_KEYED_READS, 1);
-    return read;
-}
-
-static bool has_same_storage(const struct table *a, const struct table *b)
-{
-    return a->storage_count == b->storage_count &&
-           memcmp(a->storage, b->storage, a->storage_count * sizeof(Oid)) == 0;
-}
-
-/* Until the catalog showed the new policies, the old ones' routes may have kept rows away. */
-static bool policies_moved(const struct reach *old, const struct reach *new)
-{
-    return old->rules_version && old->rules_version != new->rules_version;
-}
-
-/* Whether identity matters has changed, so its subscribers must be grouped anew. */
-static void regroup(struct view *view)
-{
-    view_outdate(view, VIEW_BULK);
-    for (struct subscription *s = view->subscriptions; s; s = s->next) {
-        s->session->target = 0;
-        delivery_want_view(s);
-    }
-}
-
-void view_recompile(struct view *view)
-{
-    struct hub *hub = view->hub;
-    struct program *old = view->program;
     struct error err;
-    struct program *program =
-        program_get(hub, view->identity->role_index, old->query, old->listens, &err);
-    if (!program) {
-        view_fail(view, &err);
-        return;
+    bool may_have_grown = diff->rows || view->bytes > old_bytes;
+    if (!may_have_grown || user_check_memory(view->payer, &err))
+        return true;
+
+    /* The first reads that these sessions still wait for would only be made to be refused too. */
+    for (const struct subscription *s = view->subscriptions; s; s = s->next)
+        fail_unread(s->delivery, view->payer, &err);
+    view_fail(view, &err);
+    return false;
+}
+
+/* Routing */
+
+uint64_t views_earliest_read(const struct views *views, enum view_state state)
+{
+    uint64_t earliest = UINT64_MAX;
+    for (const struct view *view = views->in_state[state]; view; view = view->next)
+        earliest = MIN(earliest, view->read_round);
+    return earliest;
+}
+
+/* A view whose full read ends after this call must wait for the next round to catch up. */
+void views_begin_routing(struct views *views, const struct history *history,
+                         const struct changeset *changeset)
+{
+    uint64_t earliest = views_earliest_read(views, VIEW_CATCHING_UP);
+    while (views->in_state[VIEW_CATCHING_UP])
+        view_set_state(views->in_state[VIEW_CATCHING_UP], VIEW_CHANGED);
+    router_begin(&views->router, history_after(history, earliest), changeset);
+}
+
+bool views_route(struct views *views)
+{
+    struct router *router = &views->router;
+    while (router_is_busy(router) && agenda_has_time(views->agenda))
+        router_route_some(router);
+
+    while (!router_is_busy(router) && router->routed && agenda_has_time(views->agenda)) {
+        struct view *view = CONTAINER_OF(router_take_routed(router), struct view, route);
+        if (view->route.routed != ROUTED_KEYS)
+            wait_in(view, view->route.routed == ROUTED_RESULT ? LANE_URGENT : LANE_ROUTINE);
+        else if (view->state == VIEW_CURRENT)
+            view_set_state(view, VIEW_CHANGED);
     }
-    if (old->listens && !has_same_storage(old->plan->table, program->plan->table)) {
-        error_fill(&err, ERR_EVENTS_LOST, "subscribe again, and read the table",
-                   "table %s was replaced or repartitioned", old->plan->table->name);
+    return !router_is_busy(router) && !router->routed;
+}
+
+/* Upkeep */
+
+/* Claims have come to matter, or ceased to, so the subscribers belong in other views. */
+static void regroup(struct view *view, struct compiled_query *query)
+{
+    struct views *views = view->views;
+    for (struct subscription *subscription; (subscription = view->subscriptions);) {
+        delivery_drop_target(subscription->delivery);
+        view_unsubscribe(subscription);
+        views_subscribe(views, subscription, query, views->agenda->rounds_started + 1);
+    }
+}
+
+static void renew_query(struct view *view)
+{
+    struct compiled_query *old = view->as.query;
+    struct error err;
+    struct compiled_query *query = compiled_query_renew(old, &err);
+    if (!query) {
         view_fail(view, &err);
-    } else if (old->listens && policies_moved(old->reach, program->reach)) {
-        error_fill(&err, ERR_EVENTS_LOST, "subscribe again, and read the table",
-                   "the policies of %s changed", old->plan->table->name);
-        view_fail(view, &err);
-    } else if (program->reach->shared != old->reach->shared) {
-        regroup(view);
+    } else if (query->reach->shared != old->reach->shared) {
+        regroup(view, query);
+        compiled_query_unref(query);
     } else {
-        view->program = program_ref(program);
-        if (program->meaning != old->meaning)
-            view_outdate(view, VIEW_BULK);
-        program_unref(hub, old);
+        view->as.query = query;
+        view->route.plan = query->plan;
+        view->route.reach = query->reach;
+        view->task.shape = query->shape;
+        if (query->meaning != old->meaning)
+            view_outdate(view, LANE_ROUTINE);
+        compiled_query_unref(old);
     }
-    program_unref(hub, program);
+}
+
+/* Renewing a view ends no other. Those that it starts come last, and are up to date. */
+void views_renew_queries(struct views *views)
+{
+    struct view *view, *next;
+    HASH_ITER (hh, views->by_digest, view, next)
+        if (!view->as.query->table)
+            renew_query(view);
+}
+
+void views_recheck(struct views *views, int64_t now_us)
+{
+    const struct compiled_query *query = NULL;
+    int64_t interval_us = 0;
+    for (struct view *view = views->by_digest; view; view = view->hh.next) {
+        if (!query || view->as.query != query) {
+            query = view->as.query;
+            interval_us = compiled_query_recheck_us(query);
+        }
+        int64_t due_us = view->is_provisional ? PROVISIONAL_RECHECK_US : interval_us;
+        if (due_us && now_us - view->read_us > due_us && view->state != VIEW_READING)
+            view_outdate(view, LANE_ROUTINE);
+    }
+}
+
+void views_unpark(struct views *views)
+{
+    struct view *view, *next;
+    DL_FOREACH_SAFE (views->in_state[VIEW_PARKED], view, next)
+        if (view->schema_check <= views->agenda->schema_checks_done)
+            wait_in(view, LANE_ROUTINE);
+}
+
+void views_mark_stale(struct views *views)
+{
+    for (struct view *view = views->by_digest; view; view = view->hh.next)
+        view_set_stale(view, view->state == VIEW_WAITING || view->state == VIEW_READING);
+}
+
+/* For the inspector */
+
+static int costliest_first(const void *a, const void *b)
+{
+    int64_t left = (*(const struct view *const *)a)->task.cost_us;
+    int64_t right = (*(const struct view *const *)b)->task.cost_us;
+    return (left < right) - (left > right);
+}
+
+static void describe_view(const struct view *view, struct buf *json)
+{
+    json_begin_object(json, NULL);
+    json_put_text(json, "table", view->as.query->plan->table->name);
+    json_put_text(json, "role", view->as.identity->role);
+    json_put_uint(json, "subscribers", view->subscription_count);
+    json_put_uint(json, "rows", view->result.count);
+    json_put_int(json, "cost_us", view->task.cost_us);
+    json_put_bool(json, "routed", route_entry_is_narrow(&view->route));
+    json_end_object(json);
+}
+
+void views_describe_slowest(const struct views *views, struct buf *json)
+{
+    VEC(const struct view *) all = {0};
+    for (const struct view *view = views->by_digest; view; view = view->hh.next)
+        VEC_PUSH(&all, view);
+    VEC_SORT(&all, costliest_first);
+
+    json_begin_array(json, NULL);
+    for (size_t i = 0; i < all.count && i < SLOWEST_VIEWS; i++)
+        describe_view(all.items[i], json);
+    json_end_array(json);
+    VEC_FINI(&all);
 }

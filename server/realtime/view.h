@@ -1,104 +1,131 @@
 /*
- * One (identity, query) with the result that its subscribers hold. Subscribers with equal claims
- * share a view, and so do all of a role's where identity cannot matter. A listening view holds no
- * result: it turns each read into row events.
+ * A view is one query as one identity, with the result that its subscribers hold. Subscribers with
+ * equal claims share a view, and so do all of a role's where claims cannot matter.
+ *
+ * A view is current, or else on one of two ways back to being current:
+ *
+ *   CURRENT -> CHANGED -> READING_KEYS -> CURRENT                       within one round
+ *   CURRENT -> WAITING -> READING -> CATCHING_UP -> CHANGED -> ...      beside the rounds
+ *
+ * Whatever goes wrong on the first way leads to the second, where a failure can also park the view
+ * or end it. view.c has the table of all moves. While a view is not current, its subscribers'
+ * sessions are behind (delivery.h).
  */
 #pragma once
 
+#include "realtime/compiled_query.h"
 #include "realtime/delivery.h"
-#include "realtime/edition.h"
-#include "realtime/terms.h"
+#include "realtime/route/router.h"
+
+enum view_state {
+    VIEW_CURRENT,      /* its result is that of the latest round */
+    VIEW_CHANGED,      /* this round has keys for it, or is finding out what it missed */
+    VIEW_READING_KEYS, /* this round is reading those keys */
+    VIEW_WAITING,      /* for the scheduler to allow a full read */
+    VIEW_READING,      /* all of it, in the snapshot of `read_round` */
+    VIEW_CATCHING_UP,  /* it has been read, but rounds have run since */
+    VIEW_PARKED,       /* until a lock may have gone, or the schema has been checked */
+    VIEW_ENDED,        /* it has no subscribers, and waits to be freed */
+    VIEW_STATE_COUNT
+};
 
 struct view {
     int refs; /* one until it is swept, and one for each read in flight */
-    struct hub *hub;
-    uint64_t digest;
-    struct program *program;
-    struct identity *identity;
+    struct views *views;
+    struct query_as as;
     struct subscription *subscriptions;
     size_t subscription_count;
 
     enum view_state state;
     struct view *prev, *next; /* among those in the same state */
-    int64_t state_since_us;
 
     struct result result;
-    struct terms terms;
-    size_t held_bytes;
-    VEC(const struct changed_key *) keys; /* that this round routed to it */
+    uint64_t result_round;
+    struct route_entry route;
 
-    uint64_t read_round;   /* of its latest reload */
-    int64_t read_us;       /* when that was */
-    bool reload_again;     /* the reload in flight will not do */
-    bool needs_terms;      /* a listening view's reload */
+    struct user *payer;
+    size_t bytes;
+    struct task task;
+
+    uint64_t read_round;   /* of its latest full read */
+    int64_t read_us;       /* when that succeeded */
+    uint64_t schema_check; /* a read failed: try once more after this check; 0 if none failed */
+    bool read_again;       /* the full read in flight will not do */
     bool is_provisional;   /* as one of the reads that made its result was */
     bool is_stale;         /* not read since an outage */
-    uint64_t schema_check; /* a read failed: try once more after this check; 0 if none failed */
-
-    /* What its reads cost PostgreSQL, which decides where the next ones run. */
-    int64_t reload_cost_us; /* 0 before the first */
-    int64_t key_cost_us;    /* likewise */
-    int strikes;            /* times in a row that its keys held up a round */
-    int reloads_owed;       /* before its keys may be read in a round again */
 
     UT_hash_handle hh;
 };
 
-/* A reload that takes this long waits for one of the few connections that slow ones may have. */
-enum { SLOW_RELOAD_US = 100000 };
+/* Set the first three members, and zero the rest. */
+struct views {
+    struct agenda *agenda;
+    struct scheduler *scheduler;
+    const struct settings *settings;
 
-static inline bool view_awaits_reload(const struct view *view)
-{
-    return view->state == VIEW_URGENT || view->state == VIEW_BULK || view->state == VIEW_SLOW;
-}
+    struct view *by_digest; /* all but the ended */
+    struct view *in_state[VIEW_STATE_COUNT];
+    struct router router;
+    size_t stale_count;
+};
 
-/* Gives the subscription its session's view of `program`, in place of any that it has. */
-void view_subscribe(struct subscription *subscription, struct program *program, uint64_t round);
+/* Gives a subscription the view of `query` for its session's identity. The next read serves it. */
+void views_subscribe(struct views *views, struct subscription *subscription,
+                     struct compiled_query *query, uint64_t round);
 
 /* Leaves the subscription without a view, and drops what was staged for it. */
 void view_unsubscribe(struct subscription *subscription);
 
-void subscription_free(struct subscription *subscription);
-void subscription_fail(struct subscription *subscription, const struct error *err);
+/* Ends all its subscriptions, and so the view. */
+void view_fail(struct view *view, const struct error *err);
 
 struct view *view_ref(struct view *view);
 void view_unref(struct view *view);
 
-/* Lets go of ended views, up to about `most_rows` rows of them. Returns whether any are left. */
-bool views_sweep(struct hub *hub, size_t most_rows);
-
-/* Sessions are held while a view is not current, and go on when it is. */
+/* Asserts that the move is allowed. VIEW_WAITING is entered through the two functions below. */
 void view_set_state(struct view *view, enum view_state state);
 
-/* Has all of it read again. `queue` is VIEW_URGENT or VIEW_BULK. */
-void view_outdate(struct view *view, enum view_state queue);
+/* Its result cannot be trusted: it gets a full read, unless one is yet to start. */
+void view_outdate(struct view *view, enum lane lane);
 
-/* Has this round read the key again. */
-void view_give_key(struct view *view, const struct changed_key *key);
+/* Its full read came to nothing, or will not do. */
+void view_requeue(struct view *view);
 
-/* One with no draft yet. Only if it `is_whole` does it serve new subscribers. */
-struct edition view_next_edition(const struct view *view, uint64_t round, bool is_whole);
+/* One with no draft yet. Only a full read serves new subscribers. */
+struct diff view_next_diff(const struct view *view, uint64_t round, bool is_full_read);
 
-/* Stages an encoded edition's updates, and makes its draft the result. */
-void view_publish(struct view *view, struct edition *edition);
+/*
+ * Stages an encoded diff's updates, and makes its draft the result. `terms` is NULL after a keyed
+ * read. False if the view has failed, because its user may not hold that much.
+ */
+bool view_publish(struct view *view, struct diff *diff, struct term_reading *terms);
 
-/* Takes the reading's tokens. */
-void view_set_terms(struct view *view, struct term_reading *reading);
+void view_set_stale(struct view *view, bool is_stale);
 
-/* Ends all its subscriptions, and so the view. */
-void view_fail(struct view *view, const struct error *err);
+/* The oldest round in whose snapshot a view in this state was read; UINT64_MAX if there is none. */
+uint64_t views_earliest_read(const struct views *views, enum view_state state);
 
-/* Ends those of a listening view's subscriptions that were promised its events. */
-void view_fail_listeners(struct view *view, const struct error *err);
+/* Starts routing a round's changes, and the history to the views that are catching up. */
+void views_begin_routing(struct views *views, const struct history *history,
+                         const struct changeset *changeset);
 
-/* A read as the view's identity, still without its statement. */
-struct read view_read(const struct view *view);
+/* Goes on with that, until each view concerned is CHANGED or WAITING. False if time ran out. */
+bool views_route(struct views *views);
 
-/* The read of some keys, in the round under way or in its past. Its parameters live in `arena`. */
-struct read view_keyed_read(const struct view *view, struct arena *arena, enum moment moment,
-                            const struct changed_key *const *keys, size_t key_count);
+/* Frees ended views for as long as the turn has time. */
+void views_sweep(struct views *views);
 
-/* Compiles it against the hub's new catalog. */
-void view_recompile(struct view *view);
+/* Moves every view to its query under the new catalog. */
+void views_renew_queries(struct views *views);
 
-void view_mark_stale(struct view *view, bool is_stale);
+/* Outdates the views that depend on the clock, or on something that capture cannot see. */
+void views_recheck(struct views *views, int64_t now_us);
+
+/* Queues the parked views again, except those that still wait for a schema check. */
+void views_unpark(struct views *views);
+
+/* After an outage: marks the views that are yet to be read. */
+void views_mark_stale(struct views *views);
+
+/* See engine_describe_slowest_views(). */
+void views_describe_slowest(const struct views *views, struct buf *json);

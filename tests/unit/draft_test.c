@@ -1,5 +1,5 @@
 /* Random writes to a small table: a client that applies the patches must hold the true window. */
-#include "realtime/edition.h"
+#include "realtime/diff/patch.h"
 
 #include <endian.h>
 #include <jansson.h>
@@ -103,20 +103,20 @@ static void apply_patch(json_t *client, const struct update *patch)
 }
 
 /* Returns how many rows the patch carried. */
-static int publish(struct world *world, struct edition *edition)
+static int publish(struct world *world, struct diff *diff)
 {
     const struct settings settings = {.max_rows = IDS, .max_result_bytes = INT32_MAX};
     struct error err;
-    edition->wants_patch = true;
-    assert_true(edition_encode(edition, &world->result, &settings, &err));
-    const struct update *patch = edition->patch;
+    diff->wants_patch = true;
+    assert_true(diff_encode(diff, &world->result, &settings, &err));
+    const struct update *patch = diff->patch;
     int puts = 0;
     if (patch) {
         apply_patch(world->client, patch);
         for (const char *at = patch->members.data; (at = strstr(at, "index")); at++)
             puts++;
     }
-    result_commit(&world->result, &edition->draft, &world->holders, NULL);
+    result_commit(&world->result, &diff->draft, &world->holders, NULL);
     return puts;
 }
 
@@ -124,10 +124,10 @@ static int reload(struct world *world)
 {
     struct row window[IDS];
     PGresult *rows = as_result(window, true_window(world, window));
-    struct edition edition = {0};
-    draft_from_all(&edition.draft, &world->result, &world->plan, rows);
-    int puts = publish(world, &edition);
-    edition_fini(&edition);
+    struct diff diff = {0};
+    draft_from_all(&diff.draft, &world->result, &world->plan, rows);
+    int puts = publish(world, &diff);
+    diff_fini(&diff);
     PQclear(rows);
     world->reloads++;
     return puts;
@@ -153,14 +153,14 @@ static void write_and_reread(struct world *world)
     }
     qsort(asked, asked_count, sizeof *asked, compare_hashes);
     PGresult *rows = as_result(read, read_count);
-    struct edition edition = {0};
+    struct diff diff = {0};
     enum draft_outcome outcome =
-        draft_from_keys(&edition.draft, &world->result, &world->plan, rows, asked, asked_count);
+        draft_from_keys(&diff.draft, &world->result, &world->plan, rows, asked, asked_count);
     if (outcome == DRAFT_MADE)
-        publish(world, &edition);
+        publish(world, &diff);
     else if (outcome == DRAFT_NEEDS_ALL)
         reload(world);
-    edition_fini(&edition);
+    diff_fini(&diff);
     PQclear(rows);
 }
 

@@ -1,4 +1,4 @@
-#include "realtime/result.h"
+#include "realtime/route/postings.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "realtime/postings.h"
+#include "realtime/route/postings.h"
 
 #include "base/hash.h"
 

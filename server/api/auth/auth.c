@@ -101,11 +101,13 @@ static enum jwt_verdict judge(const struct auth *auth, const char *token, struct
     if (verdict != JWT_VALID)
         return verdict;
 
-    if (claims.role_index == ROLE_NONE)
+    if (claims.role_index == ROLE_NONE) {
         verdict = grant_anonymous(auth, true, grant, err) ? JWT_VALID : JWT_REFUSED;
-    else
+    } else {
         grant->identity = identity_new(auth->settings->client_roles.items[claims.role_index],
                                        claims.role_index, claims.text.data, claims.text.len);
+        grant->identity->subject = claims.subject;
+    }
     buf_fini(&claims.text);
     return verdict;
 }

@@ -1,6 +1,7 @@
 #include "api/auth/jwt.h"
 
 #include "base/base64url.h"
+#include "base/hash.h"
 
 #include <math.h>
 #include <strings.h>
@@ -194,6 +195,20 @@ static enum jwt_verdict judge(const struct jwt *jwt, const struct settings *sett
     return ok ? JWT_VALID : JWT_REFUSED;
 }
 
+/* `sub` should be a string, but some issuers write a number. */
+static uint64_t subject_of(const json_t *claims)
+{
+    const json_t *sub = json_object_get(claims, "sub");
+    const char *issuer = json_string_value(json_object_get(claims, "iss"));
+    uint64_t hash = hash_str(issuer ? issuer : "");
+    double number = json_number_value(sub);
+    if (json_is_number(sub))
+        return hash_more(hash, &number, sizeof number);
+    return json_string_length(sub)
+               ? hash_more(hash, json_string_value(sub), json_string_length(sub))
+               : 0;
+}
+
 enum jwt_verdict jwt_check(const char *token, const struct settings *settings,
                            const struct jwks *key_sets, double now, struct jwt_claims *claims,
                            struct error *err)
@@ -204,10 +219,12 @@ enum jwt_verdict jwt_check(const char *token, const struct settings *settings,
                                    ? judge(&jwt, settings, key_sets, now, claims, err)
                                    : JWT_REFUSED;
 
-    if (verdict == JWT_VALID)
+    if (verdict == JWT_VALID) {
         claims->text = jwt.payload;
-    else
+        claims->subject = subject_of(jwt.claims);
+    } else {
         buf_fini(&jwt.payload);
+    }
     buf_fini(&jwt.signature);
     json_decref(jwt.header);
     json_decref(jwt.claims);

@@ -16,6 +16,7 @@ struct jwt_claims {
     struct buf text;
     int role_index;           /* in the settings' client_roles, or ROLE_NONE */
     double expires_at;        /* INFINITY without `exp` */
+    uint64_t subject;         /* see struct identity */
     int key_set;              /* in ROWCAST_JWKS */
     uint64_t key_fingerprint; /* 0 if the secret signed it */
 };

@@ -5,6 +5,7 @@
  */
 #include "api/live/live.h"
 
+#include "api/client_user.h"
 #include "api/live/request.h"
 #include "api/live/rooms.h"
 #include "api/services.h"
@@ -21,8 +22,9 @@ struct live {
     struct socket_token_wait token_wait;
     struct session *session;
     struct live_rooms rooms;
+    struct user *user;
     struct auth_lease lease;
-    struct hub_status told; /* what the client believes */
+    struct engine_status told; /* what the client believes */
     bool is_held;
     size_t waiting_sync_bytes;
 };
@@ -101,10 +103,21 @@ static void on_lease_ended(struct auth_lease *lease, const struct error *why)
     live_rooms_identify(&live->rooms, NULL, why);
 }
 
+/* False if the socket is refused, because that user has too many. */
+static bool count_as(struct live *live, const struct identity *identity)
+{
+    return socket_user_set(&live->user, engine_users(live->services->engine), live->socket,
+                           identity);
+}
+
 static void become(struct live *live, struct identity *identity)
 {
+    if (!count_as(live, identity)) {
+        session_pause(live->session);
+        return;
+    }
     socket_set_identified(live->socket, identity != NULL);
-    session_identify(live->session, identity);
+    session_identify(live->session, identity, live->user);
 
     struct error signed_out;
     error_fill(&signed_out, ERR_UNAUTHENTICATED, "authenticate, and join again",
@@ -129,11 +142,14 @@ static void authenticate(struct live *live, const char *token)
         refuse_token(live, &err);
     if (outcome != AUTH_GRANTED)
         return;
-    struct buf *out = begin(live, "authenticated", NULL);
-    message_add_text(out, "role", grant.identity->role);
-    finish(live, out);
-    auth_lease_hold(&live->lease, live->services->auth, &grant);
-    become(live, grant.identity);
+
+    if (count_as(live, grant.identity)) {
+        struct buf *out = begin(live, "authenticated", NULL);
+        message_add_text(out, "role", grant.identity->role);
+        finish(live, out);
+        auth_lease_hold(&live->lease, live->services->auth, &grant);
+        become(live, grant.identity);
+    }
     identity_unref(grant.identity);
 }
 
@@ -225,7 +241,7 @@ static void on_received(void *state, const char *data, size_t len, bool binary)
 static void on_server_changed(void *state)
 {
     struct live *live = state;
-    struct hub_status status = hub_status(live->services->hub);
+    struct engine_status status = engine_status(live->services->engine);
     status.live &= !live->is_held;
     if (status.live == live->told.live &&
         (status.mode == CAPTURE_API) == (live->told.mode == CAPTURE_API))
@@ -264,7 +280,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
                           .socket = socket,
                           .rooms = {services, .socket = socket},
                           .lease.on_ended = on_lease_ended,
-                          .session = session_new(services->hub, &events, live),
+                          .session = session_new(engine_sessions(services->engine), &events, live),
                           .told = {.live = true, .mode = CAPTURE_TRIGGER}};
     become(live, auth_anonymous(services->auth));
     on_server_changed(live);
@@ -283,6 +299,7 @@ static void on_closed(void *state)
     socket_token_cancel(&live->token_wait);
     live_rooms_fini(&live->rooms);
     session_free(live->session);
+    socket_user_release(live->user);
     free(live);
 }
 

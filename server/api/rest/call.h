@@ -3,7 +3,7 @@
 
 #include "api/rest/rest.h"
 #include "query/statement.h"
-#include "realtime/lock_watch.h"
+#include "realtime/read/lock_watch.h"
 
 enum { NO_MAX_AFFECTED = -1 };
 
@@ -28,11 +28,11 @@ struct rest_call {
     struct rights_check rights;
     struct lock_watch lock_watch;
     bool batch_failed; /* with `err` */
+    bool is_committing;
 
-    /* After it has given way to a lock. */
-    int64_t started_us;
-    ev_timer pause;
-    struct rest_call *prev_paused, *next_paused;
+    struct user *user; /* NULL until it counts among that user's connections */
+    struct queued_request queued;
+    int64_t started_us; /* when it first got a connection */
 
     /* What a write tells capture: an upsert can both insert and update. */
     struct api_write writes[2];

@@ -8,7 +8,11 @@
  *
  * A request that meets a migration's lock rolls back, gives up its connection and starts again
  * (lock_watch.h), until the query timeout.
+ *
+ * A request whose client hangs up is dropped if it waits, and cancelled if it runs. Only a commit
+ * that is under way is left to finish.
  */
+#include "api/client_user.h"
 #include "api/rest/call.h"
 #include "base/asset.h"
 #include "base/clock.h"
@@ -17,15 +21,17 @@
 #include "query/refusal.h"
 
 #include <jansson.h>
-#include <utlist.h>
+#include <sys/param.h>
 
 enum { LARGE_BYTES = 64 * 1024 };
 enum { MIN_PAUSE_US = 10000, MAX_PAUSE_US = 200000 };
 
 static void call_free(struct rest_call *call)
 {
-    if (call->conn)
-        db_pool_release(call->rest->pool, call->conn);
+    request_release(&call->queued);
+    if (call->user)
+        user_remove_connection(call->user);
+    user_unref(call->user);
     call->rest->held_bytes -= call->held_bytes;
     PQclear(call->result);
     statement_release(&call->statement);
@@ -47,11 +53,28 @@ static void answer(struct rest_call *call)
     call_free(call);
 }
 
+/* Nobody reads the response, but the exchange must get one. */
+static void drop(struct rest_call *call)
+{
+    enum { CLIENT_CLOSED_REQUEST = 499 };
+    http_respond(call->exchange, CLIENT_CLOSED_REQUEST, "text/plain", "", 0);
+    call_free(call);
+}
+
+static void on_abandoned(void *context)
+{
+    struct rest_call *call = context;
+    if (request_withdraw(&call->queued))
+        drop(call);
+    else if (call->conn && !call->is_committing)
+        db_conn_interrupt(call->conn);
+}
+
 static void refuse_for_database(struct rest_call *call, const struct error *err)
 {
     call->err = *err;
     if (err->code == ERR_UNKNOWN_COLUMN || err->code == ERR_UNKNOWN_TABLE)
-        hub_check_schema(call->rest->hub);
+        engine_check_schema(call->rest->engine);
     /* Only PostgreSQL parses the whole body. */
     if (call->request.body && strcmp(err->sqlstate, "22P02") == 0 &&
         strstr(err->message, "for type json"))
@@ -110,22 +133,6 @@ static void collect_writes(struct rest_call *call)
 
 /* Giving way to locks */
 
-static void on_acquired(void *context, struct db_conn *conn, const struct error *err);
-
-static void end_pause(struct rest_call *call)
-{
-    ev_timer_stop(call->rest->loop, &call->pause);
-    DL_DELETE2(call->rest->paused, call, prev_paused, next_paused);
-    db_pool_acquire(call->rest->pool, DB_FOR_REQUEST, on_acquired, call);
-}
-
-static void on_pause_over(struct ev_loop *loop, ev_timer *pause, int revents)
-{
-    (void)loop;
-    (void)revents;
-    end_pause(CONTAINER_OF(pause, struct rest_call, pause));
-}
-
 /* A lock timeout in a write is the application's own doing, as with NOWAIT. */
 static bool gave_way(const struct rest_call *call, const struct error *err)
 {
@@ -137,7 +144,7 @@ static bool gave_way(const struct rest_call *call, const struct error *err)
 static void retry_or_refuse(struct rest_call *call, const struct error *err)
 {
     struct rest *rest = call->rest;
-    if (!gave_way(call, err) || !rest->loop) {
+    if (!gave_way(call, err) || http_is_abandoned(call->exchange)) {
         refuse_for_database(call, err);
         return;
     }
@@ -149,17 +156,15 @@ static void retry_or_refuse(struct rest_call *call, const struct error *err)
         return;
     }
 
-    db_pool_release(rest->pool, call->conn);
+    request_release(&call->queued);
     call->conn = NULL;
+    call->is_committing = false;
     PQclear(call->result);
     call->result = NULL;
     call->write_count = 0;
 
     int64_t pause_us = MIN_PAUSE_US + waited_us / 4;
-    ev_timer_init(&call->pause, on_pause_over,
-                  (double)(pause_us < MAX_PAUSE_US ? pause_us : MAX_PAUSE_US) / 1e6, 0);
-    ev_timer_start(rest->loop, &call->pause);
-    DL_APPEND2(rest->paused, call, prev_paused, next_paused);
+    request_queue_add(&rest->queue, &call->queued, call->user, MIN(pause_us, MAX_PAUSE_US));
 }
 
 /* The transaction */
@@ -178,7 +183,7 @@ static void on_batch_done(void *context, const struct error *err)
 static void flush_watched(struct rest_call *call, enum lock_watch_mode mode)
 {
     db_flush(call->conn, on_batch_done, call);
-    lock_watch_start(&call->lock_watch, capture_lookout(hub_capture(call->rest->hub)), mode);
+    lock_watch_start(&call->lock_watch, capture_lookout(engine_capture(call->rest->engine)), mode);
 }
 
 static void on_committed(struct rest_call *call, const struct error *err)
@@ -194,15 +199,16 @@ static void on_committed(struct rest_call *call, const struct error *err)
         return;
     }
     for (size_t i = 0; i < call->write_count; i++)
-        capture_write_committed(hub_capture(call->rest->hub), &call->writes[i]);
+        capture_write_committed(engine_capture(call->rest->engine), &call->writes[i]);
     answer(call);
 }
 
 static void commit(struct rest_call *call)
 {
+    call->is_committing = true;
     collect_writes(call);
     for (size_t i = 0; i < call->write_count; i++)
-        capture_write_pending(hub_capture(call->rest->hub), call->conn, &call->writes[i]);
+        capture_write_pending(engine_capture(call->rest->engine), call->conn, &call->writes[i]);
     db_end(call->conn, "COMMIT");
 
     /* A helper or trigger may have kept this user's values. A pooler's backend is not ours alone.
@@ -227,7 +233,9 @@ static void execute_with_fresh_plans(struct rest_call *call)
 
 static void on_executed(struct rest_call *call, const struct error *err)
 {
-    if (call->rules_moved || call->rights.failed)
+    if (http_is_abandoned(call->exchange))
+        drop(call);
+    else if (call->rules_moved || call->rights.failed)
         execute_with_fresh_plans(call);
     else if (err)
         retry_or_refuse(call, err);
@@ -323,14 +331,19 @@ static void execute(struct rest_call *call)
 static void on_acquired(void *context, struct db_conn *conn, const struct error *err)
 {
     struct rest_call *call = context;
+    if (http_is_abandoned(call->exchange)) {
+        drop(call);
+        return;
+    }
     if (err) {
         /* libpq's message names the database's address and login. */
         log_failure(LEVEL_DEBUG, "refusing a request", err);
         rest_fail(call, ERR_UNAVAILABLE, NULL, "try again shortly",
-                  "the database cannot be reached, or too many requests wait for it");
+                  "the database cannot be reached");
         refuse(call);
         return;
     }
+
     call->conn = conn;
     if (!call->started_us)
         call->started_us = clock_us();
@@ -349,7 +362,25 @@ bool rest_hold(struct rest *rest, size_t *held_bytes, size_t more)
     return true;
 }
 
-/* The pool's queue bounds the small requests, and large ones never keep them out. */
+static bool count_for_user(struct rest_call *call)
+{
+    if (request_queue_is_full(&call->rest->queue))
+        return rest_fail(call, ERR_UNAVAILABLE, NULL, "try again, or raise ROWCAST_POOL_SIZE",
+                         "too many requests are waiting for the database");
+
+    struct user *user = client_user(engine_users(call->rest->engine), call->identity,
+                                    &http_request(call->exchange)->client);
+    if (user_add_connection(user, &call->err)) {
+        call->user = user;
+        return true;
+    }
+    /* To an HTTP client, 503 would blame the server. */
+    call->err.code = ERR_RATE_LIMITED;
+    user_unref(user);
+    return false;
+}
+
+/* The queue's length bounds the small requests, and large ones never keep them out. */
 static bool hold(struct rest_call *call, size_t bytes)
 {
     return bytes < LARGE_BYTES || rest_hold(call->rest, &call->held_bytes, bytes) ||
@@ -367,17 +398,17 @@ static void compile(struct job *job)
 static void on_compiled(struct job *job, bool stopping)
 {
     struct rest_call *call = CONTAINER_OF(job, struct rest_call, compilation);
-    if (stopping)
-        rest_fail(call, ERR_UNAVAILABLE, NULL, "try again shortly", "the server is stopping");
-    if (!stopping && call->statement.sql && hold(call, call->statement.query.arena.bytes))
-        db_pool_acquire(call->rest->pool, DB_FOR_REQUEST, on_acquired, call);
+    if (stopping || http_is_abandoned(call->exchange))
+        drop(call);
+    else if (call->statement.sql && hold(call, call->statement.query.arena.bytes))
+        request_queue_add(&call->rest->queue, &call->queued, call->user, 0);
     else
         refuse(call);
 }
 
 static bool begin_query(struct rest_call *call)
 {
-    struct catalog *catalog = hub_catalog(call->rest->hub);
+    struct catalog *catalog = engine_catalog(call->rest->engine);
     if (!catalog)
         return rest_fail(call, ERR_UNAVAILABLE, "PGRST002", "try again once /readyz answers 200",
                          "the database has not been reached yet");
@@ -399,10 +430,13 @@ void rest_run(struct rest *rest, struct http_exchange *exchange, const char *tab
     call->exchange = exchange;
     call->identity = identity_ref(identity);
     call->compilation = (struct job){.run = compile, .on_done = on_compiled};
+    call->queued = (struct queued_request){.on_acquired = on_acquired, .context = call};
+    http_on_abandoned(exchange, on_abandoned, call);
     metric_add(METRIC_REST_REQUESTS, 1);
 
     size_t body_len = http_request(exchange)->body_len;
-    if (!begin_query(call) || !rest_read_request(call, table) || !hold(call, body_len)) {
+    if (!begin_query(call) || !count_for_user(call) || !rest_read_request(call, table) ||
+        !hold(call, body_len)) {
         refuse(call);
     } else if (body_len >= LARGE_BYTES) {
         /* Finding the columns of a large body can take a second. */
@@ -415,7 +449,7 @@ void rest_run(struct rest *rest, struct http_exchange *exchange, const char *tab
 
 void rest_start(struct rest *rest, struct ev_loop *loop)
 {
-    rest->loop = loop;
+    request_queue_init(&rest->queue, loop, engine_scheduler(rest->engine), rest->pool);
     worker_init(&rest->compiler, loop);
 }
 
@@ -423,7 +457,4 @@ void rest_stop(struct rest *rest)
 {
     rest_turn_away_waiting(rest);
     worker_fini(&rest->compiler);
-    while (rest->paused)
-        end_pause(rest->paused);
-    rest->loop = NULL;
 }

@@ -154,7 +154,7 @@ static bool hold(struct call *call, size_t bytes, struct error *err)
 static bool ask(struct call *call, const char *topic, struct identity *identity, struct error *err)
 {
     const struct services *services = call->api->services;
-    if (!hub_status(services->hub).live)
+    if (!engine_status(services->engine).live)
         return error_set(err, ERR_UNAVAILABLE, "try again shortly",
                          "the policies cannot be checked without the database");
     if (!hold(call, BYTES_PER_CHECK, err))

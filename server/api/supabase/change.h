@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/supabase/binding.h"
-#include "realtime/session.h"
+#include "realtime/listener.h"
 
 /* Puts it for `binding` and its twins. Their ids count from `first_id`. False if none wants it. */
 MUST_CHECK bool change_encode(struct buf *out, const struct bindings *bindings,

@@ -37,7 +37,7 @@ static bool token_matters(const struct services *services, const struct bindings
     if (!services->settings->jwt_secret && !services->settings->jwks.count)
         return false;
     for (size_t i = 0; i < bindings->count; i++)
-        if (may_show_users_more(hub_catalog(services->hub), &bindings->items[i], role_index))
+        if (may_show_users_more(engine_catalog(services->engine), &bindings->items[i], role_index))
             return true;
     return has_private_room;
 }

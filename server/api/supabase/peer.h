@@ -1,6 +1,7 @@
 /* One Supabase client's socket: what its channels share, and the messages that they send on it. */
 #pragma once
 
+#include "api/client_user.h"
 #include "api/services.h"
 #include "api/socket_token.h"
 #include "api/supabase/phoenix.h"
@@ -10,6 +11,7 @@ struct peer {
     const struct services *services;
     struct socket *socket;
     struct socket_token_wait token_wait;
+    struct user *user; /* of its latest token, or else its address */
     enum phoenix_version version;
     char *api_key; /* may be NULL */
 

@@ -16,6 +16,12 @@ static void refuse(struct peer *peer, const struct phoenix_message *message,
     peer_reply_error(peer, &message->address, err);
 }
 
+static bool count_as(struct peer *peer, const struct identity *identity)
+{
+    return socket_user_set(&peer->user, engine_users(peer->services->engine), peer->socket,
+                           identity);
+}
+
 static enum auth_outcome check_token(struct peer *peer, const struct phoenix_message *message,
                                      struct auth_grant *grant, struct error *err)
 {
@@ -23,8 +29,15 @@ static enum auth_outcome check_token(struct peer *peer, const struct phoenix_mes
     if (!api_key_choose_token(message_text(message->payload, "access_token"), peer->api_key, &token,
                               err))
         return AUTH_REFUSED;
-    return socket_token_check(&peer->token_wait, peer->services->auth, peer->socket, token, grant,
-                              err);
+    enum auth_outcome outcome = socket_token_check(&peer->token_wait, peer->services->auth,
+                                                   peer->socket, token, grant, err);
+
+    /* At the user's limit the socket is refused, and the message is never taken up again. */
+    if (outcome == AUTH_GRANTED && !count_as(peer, grant->identity)) {
+        identity_unref(grant->identity);
+        return AUTH_WAITING;
+    }
+    return outcome;
 }
 
 static void join(struct peer *peer, struct topic *earlier, struct phoenix_message *message)
@@ -123,6 +136,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
     socket_set_identified(socket, auth_anonymous(peer->services->auth) != NULL);
     topics_init(peer);
     rejoin_init(peer);
+    count_as(peer, NULL);
     return peer;
 }
 
@@ -142,6 +156,7 @@ static void on_closed(void *state)
     socket_token_cancel(&peer->token_wait);
     topics_fini(peer);
     rejoin_fini(peer);
+    socket_user_release(peer->user);
     VEC_FINI(&peer->early_topics);
     free(peer->api_key);
     free(peer);

@@ -184,7 +184,7 @@ static void on_listening(struct topic_changes *changes)
 static void try_to_start(struct topic *topic)
 {
     struct topic_changes *changes = &topic->changes;
-    if (changes->bindings.count && !hub_status(topic->peer->services->hub).live)
+    if (changes->bindings.count && !engine_status(topic->peer->services->engine).live)
         return;
 
     struct error err;

@@ -3,45 +3,47 @@
 #include "api/supabase/change.h"
 #include "base/hash.h"
 
-#include <stdio.h>
-
-/* A listener's id in the session is "BINDING:NUMBER": an index in `bindings`, and its own. */
-enum { LISTENER_ID_BYTES = 48 };
-
 /* Of a socket's filters together. A wildcard has its filter compiled once for each table. */
 enum { MAX_FILTER_BYTES = 16 * 1024 * 1024 };
 
+struct topic_listener {
+    struct topic_changes *changes;
+    const struct binding *binding;
+    struct listener *listener; /* NULL if it was refused */
+    bool is_listening;
+};
+
 /* The engine's events */
 
-static void on_failed(void *context, const char *id, const struct error *err, bool retry)
+static void on_failed(void *context, const struct error *err)
 {
-    (void)id, (void)retry;
-    struct topic_changes *changes = context;
-    changes->events->failed(changes, err);
+    const struct topic_listener *own = context;
+    own->changes->events->failed(own->changes, err);
 }
 
-static void on_listening(void *context, const char *id)
+static void on_listening(void *context)
 {
-    struct topic_changes *changes = context;
-    bool *is_listening = &changes->is_listening[strtol(strchr(id, ':') + 1, NULL, 10)];
-    if (*is_listening)
+    struct topic_listener *own = context;
+    struct topic_changes *changes = own->changes;
+    if (own->is_listening)
         return;
-    *is_listening = true;
+    own->is_listening = true;
     if (--changes->silent_count == 0)
         changes->events->listening(changes);
 }
 
-static void on_row_changed(void *context, const char *id, const struct row_event *event)
+static void on_row_changed(void *context, const struct row_event *event)
 {
-    struct topic_changes *changes = context;
+    const struct topic_listener *own = context;
+    struct topic_changes *changes = own->changes;
     if (!changes->delivers)
         return;
 
     struct peer *peer = changes->peer;
     struct phoenix_address address = {changes->address->join_ref, "null", changes->address->topic};
     struct buf *out = peer_begin(peer, &address, "postgres_changes");
-    if (change_encode(out, &changes->bindings, &changes->bindings.items[strtol(id, NULL, 10)],
-                      changes->first_binding_id, event, ev_now(peer->services->loop)))
+    if (change_encode(out, &changes->bindings, own->binding, changes->first_binding_id, event,
+                      ev_now(peer->services->loop)))
         peer_send(peer, out);
 }
 
@@ -60,7 +62,7 @@ static long visit_tables(struct topic_changes *changes, size_t index, table_visi
         return 1;
     }
 
-    const struct catalog *catalog = hub_catalog(changes->peer->services->hub);
+    const struct catalog *catalog = engine_catalog(changes->peer->services->engine);
     long count = 0;
     for (size_t i = 0; catalog && i < catalog->table_count; i++) {
         const struct table *table = &catalog->tables[i];
@@ -91,9 +93,9 @@ static bool check_tables(struct topic_changes *changes, struct error *err)
 
 bool topic_changes_check(struct topic_changes *changes, struct error *err)
 {
-    if (!changes->session)
+    if (!changes->listeners)
         return true;
-    struct hub_status status = hub_status(changes->peer->services->hub);
+    struct engine_status status = engine_status(changes->peer->services->engine);
     if (!status.live)
         return error_set(err, ERR_UNAVAILABLE, "read the tables again after joining again",
                          "the server is not following the database just now");
@@ -179,51 +181,59 @@ bool topic_changes_reserve(struct topic_changes *changes, const struct identity 
     return true;
 }
 
-static void follow(struct topic_changes *changes, struct identity *identity)
-{
-    changes->silent_count = changes->listener_count;
-    memset(changes->is_listening, 0, (size_t)changes->listener_count * sizeof(bool));
-    session_identify(changes->session, identity);
-}
+struct starting {
+    struct identity *identity;
+    long count;
+    bool has_failed;
+    struct error err;
+};
 
 static void start_listener(struct topic_changes *changes, size_t index, const char *schema,
                            const char *name, void *context)
 {
-    long *started = context;
-    char id[LISTENER_ID_BYTES];
-    (void)snprintf(id, sizeof id, "%zu:%ld", index, (*started)++);
+    static const struct listener_events events = {
+        .listening = on_listening, .row_changed = on_row_changed, .failed = on_failed};
+    struct starting *starting = context;
+    struct topic_listener *own = &changes->listeners[starting->count++];
+    *own = (struct topic_listener){changes, .binding = &changes->bindings.items[index]};
 
     struct buf query = {0};
-    binding_add_query(&query, &changes->bindings.items[index], schema, name);
-    session_listen(changes->session, id, query.data);
+    binding_add_query(&query, own->binding, schema, name);
+    own->listener =
+        listener_new(engine_listeners(changes->peer->services->engine), query.data,
+                     starting->identity, changes->peer->user, &events, own, &starting->err);
+    starting->has_failed |= !own->listener;
     buf_fini(&query);
 }
 
 void topic_changes_start(struct topic_changes *changes, struct identity *identity)
 {
-    static const struct session_events events = {
-        .failed = on_failed, .listening = on_listening, .row_changed = on_row_changed};
-    struct hub *hub = changes->peer->services->hub;
-    changes->api_capture = hub_status(hub).mode == CAPTURE_API;
-    changes->is_listening = mem_alloc((size_t)changes->listener_count * sizeof(bool));
-    changes->session = session_new(hub, &events, changes);
-    follow(changes, identity);
+    changes->api_capture = engine_status(changes->peer->services->engine).mode == CAPTURE_API;
+    changes->listeners = mem_alloc((size_t)changes->listener_count * sizeof *changes->listeners);
+    changes->silent_count = changes->listener_count;
 
-    long started = 0;
+    struct starting starting = {.identity = identity};
     for (size_t i = 0; i < changes->bindings.count; i++)
         if (!changes->bindings.items[i].is_later_twin)
-            visit_tables(changes, i, start_listener, &started);
+            visit_tables(changes, i, start_listener, &starting);
+    if (starting.has_failed)
+        changes->events->failed(changes, &starting.err);
 }
 
 void topic_changes_identify(struct topic_changes *changes, struct identity *identity)
 {
-    if (!changes->session)
+    if (!changes->listeners)
         return;
     changes->role_index = identity->role_index;
+    changes->silent_count = changes->listener_count;
+
     struct error err;
-    if (check_tables(changes, &err))
-        follow(changes, identity);
-    else
+    bool ok = check_tables(changes, &err);
+    for (long i = 0; ok && i < changes->listener_count; i++) {
+        changes->listeners[i].is_listening = false;
+        ok = listener_identify(changes->listeners[i].listener, identity, changes->peer->user, &err);
+    }
+    if (!ok)
         changes->events->failed(changes, &err);
 }
 
@@ -238,8 +248,8 @@ void topic_changes_stop(struct topic_changes *changes)
 
 void topic_changes_fini(struct topic_changes *changes)
 {
-    if (changes->session)
-        session_free(changes->session);
-    free(changes->is_listening);
+    for (long i = 0; changes->listeners && i < changes->listener_count; i++)
+        listener_free(changes->listeners[i].listener);
+    free(changes->listeners);
     free(changes->join_response);
 }

@@ -1,6 +1,5 @@
 /*
- * The part of a channel that delivers `postgres_changes`: one session, with a listener for each
- * binding and table.
+ * The part of a channel that delivers `postgres_changes`: one listener for each binding and table.
  */
 #pragma once
 
@@ -27,7 +26,7 @@ struct topic_changes {
     bool delivers; /* its owner says when */
 
     /* Private. */
-    struct session *session;
+    struct topic_listener *listeners; /* NULL until it is started */
     long first_binding_id;
     int role_index;
     bool api_capture;
@@ -36,7 +35,6 @@ struct topic_changes {
     size_t filter_bytes;
     long listener_count;
     long silent_count; /* of listeners that do not hear commits yet */
-    bool *is_listening;
 };
 
 /* Reads the join's `config`. The bindings live in `arena`. */

@@ -1,0 +1,293 @@
+#include "realtime/diff/result.h"
+
+#include "realtime/diff/order.h"
+
+#include <inttypes.h>
+
+/* The rows that a statement gave, findable by key. */
+struct reading {
+    struct draft_row *rows;
+    size_t count;
+    struct draft_row **slots;
+    size_t mask;
+};
+
+static struct draft_row **slot_for(const struct reading *reading, uint64_t hash)
+{
+    size_t at = hash & reading->mask;
+    while (reading->slots[at] && reading->slots[at]->key_hash != hash)
+        at = (at + 1) & reading->mask;
+    return &reading->slots[at];
+}
+
+static void set_key(struct draft_row *row, const struct plan *plan, const char *key)
+{
+    row->key = key;
+    row->key_len = (uint32_t)strlen(key);
+    row->key_hash = key_hash(plan->table->oid, key, row->key_len);
+}
+
+static void read_row(struct draft_row *row, struct arena *arena, const struct plan *plan,
+                     const PGresult *rows, int index, struct buf *scratch)
+{
+    row->json = PQgetvalue(rows, index, PLAN_ROW_COLUMN);
+    row->json_len = (uint32_t)PQgetlength(rows, index, PLAN_ROW_COLUMN);
+    row->digest = hash_bytes(row->json, row->json_len);
+    set_key(row, plan,
+            PQgetisnull(rows, index, PLAN_KEY_COLUMN)
+                ? arena_printf(arena, "%016" PRIx64, row->digest)
+                : PQgetvalue(rows, index, PLAN_KEY_COLUMN));
+
+    buf_truncate(scratch, 0);
+    order_pack(scratch, plan, rows, index);
+    row->place = arena_strndup(arena, scratch->data, scratch->len);
+    row->place_len = (uint32_t)scratch->len;
+}
+
+/* Equal rows of an SQL view, and inheritance children, repeat keys: number the repeats. */
+static void index_rows(struct reading *reading, struct draft *draft, const struct plan *plan)
+{
+    unsigned *repeats = NULL;
+    for (struct draft_row *row = reading->rows; row < reading->rows + reading->count; row++) {
+        for (const struct draft_row *first; (first = *slot_for(reading, row->key_hash));) {
+            if (!repeats)
+                repeats = ARENA_NEW(&draft->arena, unsigned, reading->count);
+            unsigned repeat = ++repeats[first - reading->rows];
+            set_key(row, plan, arena_printf(&draft->arena, "%s#%u", row->key, repeat));
+        }
+        *slot_for(reading, row->key_hash) = row;
+    }
+    draft->repeats_keys = repeats != NULL;
+}
+
+static struct reading read_rows(struct draft *draft, const struct plan *plan, const PGresult *rows)
+{
+    struct reading reading = {.count = (size_t)PQntuples(rows), .mask = 7};
+    while (reading.mask < reading.count * 2)
+        reading.mask = reading.mask * 2 + 1;
+    reading.rows = ARENA_NEW(&draft->arena, struct draft_row, reading.count);
+    reading.slots = ARENA_NEW(&draft->arena, struct draft_row *, reading.mask + 1);
+
+    struct buf scratch = {0};
+    for (size_t i = 0; i < reading.count; i++)
+        read_row(&reading.rows[i], &draft->arena, plan, rows, (int)i, &scratch);
+    buf_fini(&scratch);
+    index_rows(&reading, draft, plan);
+    return reading;
+}
+
+/* Pairs the result's row `at` with what was read for it, if anything was. */
+static struct draft_row *pair_up(const struct reading *reading, const struct result *result,
+                                 size_t at, uint64_t hash)
+{
+    struct draft_row *row = *slot_for(reading, hash);
+    if (row) {
+        row->held = result->rows[at];
+        row->held_at = at;
+    }
+    return row;
+}
+
+void draft_from_all(struct draft *draft, const struct result *result, const struct plan *plan,
+                    const PGresult *rows)
+{
+    struct reading reading = read_rows(draft, plan, rows);
+    for (size_t at = 0; at < result->count; at++) {
+        /* Hashed anew, because the table may have been replaced by one of the same name. */
+        const struct held_row *held = result->rows[at];
+        pair_up(&reading, result, at,
+                key_hash(plan->table->oid, held->key_and_place, held->key_len));
+    }
+    draft->rows = reading.rows;
+    draft->count = reading.count;
+}
+
+static const char *held_place(const struct held_row *held)
+{
+    return held->key_and_place + held->key_len;
+}
+
+bool draft_row_stays_in_place(const struct draft_row *row)
+{
+    return row->held && row->held->place_len == row->place_len &&
+           memcmp(held_place(row->held), row->place, row->place_len) == 0;
+}
+
+/* Merging a keyed read */
+
+/* Puts rows in order, and remembers whether C could tell. */
+struct placer {
+    const struct plan *plan;
+    bool unsure;
+};
+
+static bool comes_after(struct placer *placer, const char *place, const char *other)
+{
+    enum order order = order_compare(placer->plan, place, other);
+    placer->unsure |= order == ORDER_UNKNOWN;
+    return order == ORDER_AFTER;
+}
+
+static int compare_rows(const void *a, const void *b, void *placer)
+{
+    const struct draft_row *left = a;
+    const struct draft_row *right = b;
+    return comes_after(placer, left->place, right->place) ? 1 : -1;
+}
+
+/* Merges the sorted `arrivals` into the draft from the back, where there is room for them. */
+static void merge_in(struct draft *draft, const struct draft_row *arrivals, size_t count,
+                     struct placer *placer)
+{
+    size_t unplaced = draft->count;
+    draft->count += count;
+    while (count--) {
+        size_t low = 0;
+        for (size_t high = unplaced; low < high;) {
+            size_t middle = (low + high) / 2;
+            if (comes_after(placer, arrivals[count].place, held_place(draft->rows[middle].held)))
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        memmove(&draft->rows[low + count + 1], &draft->rows[low],
+                (unplaced - low) * sizeof *draft->rows);
+        draft->rows[low + count] = arrivals[count];
+        draft->rows[low + count].moved = true;
+        unplaced = low;
+    }
+}
+
+/* Copies the rows that keep their place, whether or not they were read again. */
+static void keep_unmoved(struct draft *draft, const struct result *result,
+                         const struct reading *reading, const uint64_t *asked, size_t asked_count)
+{
+    for (size_t at = 0; at < result->count; at++) {
+        struct held_row *held = result->rows[at];
+        const struct draft_row *row = pair_up(reading, result, at, held->posting.hash);
+        if (row && draft_row_stays_in_place(row))
+            draft->rows[draft->count++] = *row;
+        else if (!row &&
+                 !bsearch(&held->posting.hash, asked, asked_count, sizeof *asked, compare_hashes))
+            draft->rows[draft->count++] = (struct draft_row){.held = held, .held_at = at};
+    }
+}
+
+enum draft_outcome draft_from_keys(struct draft *draft, const struct result *result,
+                                   const struct plan *plan, const PGresult *rows,
+                                   const uint64_t *asked, size_t asked_count)
+{
+    if (plan->limit == 0)
+        return DRAFT_UNCHANGED;
+    struct reading reading = read_rows(draft, plan, rows);
+    if (draft->repeats_keys || result->repeats_keys)
+        return DRAFT_NEEDS_ALL;
+
+    draft->rows = ARENA_NEW(&draft->arena, struct draft_row, result->count + reading.count);
+    keep_unmoved(draft, result, &reading, asked, asked_count);
+    if (!reading.count && draft->count == result->count)
+        return DRAFT_UNCHANGED;
+
+    /* Past the last row of a full window lie rows that were never read. */
+    size_t limit = plan->limit < 0 ? SIZE_MAX : (size_t)plan->limit;
+    const char *last_held = result->count == limit ? held_place(result->rows[limit - 1]) : NULL;
+    struct placer placer = {.plan = plan};
+    size_t arrivals = 0;
+    for (const struct draft_row *row = reading.rows; row < reading.rows + reading.count; row++)
+        if (!draft_row_stays_in_place(row) &&
+            !(last_held && comes_after(&placer, row->place, last_held)))
+            reading.rows[arrivals++] = *row;
+
+    qsort_r(reading.rows, arrivals, sizeof *reading.rows, compare_rows, &placer);
+    merge_in(draft, reading.rows, arrivals, &placer);
+    if (placer.unsure || (last_held && draft->count < limit))
+        return DRAFT_NEEDS_ALL;
+    if (draft->count > limit)
+        draft->count = limit;
+    return DRAFT_MADE;
+}
+
+size_t draft_json_bytes(const struct draft *draft)
+{
+    size_t bytes = 0;
+    for (const struct draft_row *row = draft->rows; row < draft->rows + draft->count; row++)
+        bytes += row->json ? row->json_len : row->held->json_len;
+    return bytes;
+}
+
+void draft_fini(struct draft *draft)
+{
+    for (size_t i = 0; i < draft->next.count; i++)
+        if (draft->rows[i].is_new)
+            free(draft->next.rows[i]);
+    free(draft->next.rows);
+    arena_fini(&draft->arena);
+}
+
+/* From a draft to the result */
+
+static size_t held_size(size_t key_len, size_t place_len)
+{
+    return offsetof(struct held_row, key_and_place) + key_len + place_len;
+}
+
+static struct held_row *hold(const struct draft_row *row)
+{
+    struct held_row *held = mem_resize(NULL, 1, held_size(row->key_len, row->place_len));
+    held->posting = (struct posting){.hash = row->key_hash};
+    held->digest = row->digest;
+    held->json_len = row->json_len;
+    held->key_len = row->key_len;
+    held->place_len = row->place_len;
+    memcpy(held->key_and_place, row->key, row->key_len);
+    memcpy(held->key_and_place + row->key_len, row->place, row->place_len);
+    return held;
+}
+
+static bool is_held_already(const struct draft_row *row)
+{
+    return !row->json || (draft_row_is_unchanged(row) && draft_row_stays_in_place(row) &&
+                          row->held->posting.hash == row->key_hash);
+}
+
+void result_prepare(struct draft *draft)
+{
+    enum { OVERHEAD_BYTES = 32 }; /* malloc's, and a pointer each in `rows` and in the index */
+    struct result *next = &draft->next;
+    next->rows = mem_resize(NULL, draft->count, sizeof(struct held_row *));
+    next->repeats_keys = draft->repeats_keys;
+    for (struct draft_row *row = draft->rows; row < draft->rows + draft->count; row++) {
+        row->is_new = !is_held_already(row);
+        struct held_row *held = row->is_new ? hold(row) : row->held;
+        next->rows[next->count++] = held;
+        next->bytes += held_size(held->key_len, held->place_len) + OVERHEAD_BYTES;
+    }
+}
+
+void result_commit(struct result *result, struct draft *draft, struct postings *by_key,
+                   struct route_entry *entry)
+{
+    for (size_t i = 0; i < draft->count; i++) {
+        if (draft->rows[i].is_new) {
+            draft->next.rows[i]->posting.entry = entry;
+            postings_add(by_key, &draft->next.rows[i]->posting);
+        } else {
+            result->rows[draft->rows[i].held_at] = NULL;
+        }
+    }
+
+    result_fini(result, by_key);
+    *result = draft->next;
+    draft->next = (struct result){0};
+}
+
+void result_fini(struct result *result, struct postings *by_key)
+{
+    for (size_t at = 0; at < result->count; at++) {
+        if (result->rows[at])
+            postings_remove(by_key, &result->rows[at]->posting);
+        free(result->rows[at]);
+    }
+    free(result->rows);
+    *result = (struct result){0};
+}

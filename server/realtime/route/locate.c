@@ -1,0 +1,320 @@
+#include "realtime/route/locate.h"
+
+#include "base/quote.h"
+#include "base/wire.h"
+#include "query/column_guard.h"
+#include "query/key.h"
+#include "realtime/route/postings.h"
+
+enum {
+    KEYS_PER_READ = 2000,
+    TIMEOUT_MS = 1000,
+    MAX_LINKS = 32, /* clients choose the paths, so they must not multiply a round's reads */
+    MAX_ROOTS = 5000,
+    MAX_LINKED_KEYS = 50000, /* a table's keys times its links */
+};
+
+/* One read's share of a table's keys. It lives in the changeset's arena. */
+struct lookup {
+    const struct locating *locating;
+    struct changeset *changeset;
+    struct changed_table *table;
+    enum moment moment;
+    struct changed_key **keys;
+    size_t key_count;
+    const char *params[1];
+
+    bool respells;
+    const uint64_t *facets; /* hashes, in the order of their columns */
+    uint64_t link_hash;
+    Oid root;
+    bool selects_roots;
+};
+
+static bool was_inserted(const struct changed_key *key)
+{
+    return key->kinds == 1U << CHANGE_INSERT;
+}
+
+static bool is_wanted(const struct lookup *lookup, const struct changed_key *key)
+{
+    if (lookup->root ? !key->kinds : !key->needs_locating)
+        return false;
+    return lookup->moment == NOW || !was_inserted(key);
+}
+
+static bool wants_any(const struct lookup *lookup)
+{
+    const struct changed_key *key = lookup->table->keys;
+    while (key && !is_wanted(lookup, key))
+        key = key->hh.next;
+    return key != NULL;
+}
+
+/* Queues copies of `read` that between them cover the keys which `pattern` wants. */
+static void queue_lookups(const struct lookup *pattern, struct read read)
+{
+    struct reader *reader = pattern->locating->readers[pattern->moment];
+    struct arena *arena = &pattern->changeset->arena;
+    size_t total = HASH_COUNT(pattern->table->keys);
+    struct changed_key **wanted = ARENA_NEW(arena, struct changed_key *, total);
+    struct buf array = {0};
+    for (struct changed_key *key = pattern->table->keys; key;) {
+        struct lookup *lookup = arena_copy(arena, pattern, sizeof *pattern);
+        lookup->keys = wanted;
+        buf_truncate(&array, 0);
+        buf_add_str(&array, "{}");
+        for (; key && lookup->key_count < KEYS_PER_READ; key = key->hh.next) {
+            if (is_wanted(lookup, key)) {
+                wanted[lookup->key_count++] = key;
+                quote_array_append(&array, key->text);
+            }
+        }
+
+        wanted += lookup->key_count;
+        lookup->params[0] = arena_strndup(arena, array.data, array.len);
+        read.statement.params = lookup->params;
+        read.statement.param_count = 1;
+        read.one_plan = true;
+        read.timeout_ms = TIMEOUT_MS;
+        read.expected_us = (int64_t)lookup->key_count;
+        read.context = lookup;
+        if (lookup->key_count)
+            reader_add(reader, &read);
+    }
+    buf_fini(&array);
+}
+
+/* Following links */
+
+/* A link whose read timed out is not tried again, or it would hold up every round. */
+static void avoid_link(const struct lookup *lookup)
+{
+    const struct watched_table *watched =
+        watched_find(*lookup->locating->watched, lookup->table->oid);
+    struct locator *link = watched ? locators_find(watched->links, lookup->link_hash) : NULL;
+    if (link)
+        link->too_slow = true;
+}
+
+static void on_roots(struct read *read, const struct error *err)
+{
+    const struct lookup *lookup = read->context;
+    if (err || PQntuples(read->rows) > MAX_ROOTS) {
+        lookup->table->links_unknown = true;
+        if (err && err->code == ERR_QUERY_TIMEOUT)
+            avoid_link(lookup);
+        return;
+    }
+
+    struct changed_table *roots = changeset_table(lookup->changeset, lookup->root);
+    for (int row = 0; row < PQntuples(read->rows) && !roots->everything; row++) {
+        struct changed_key *key =
+            changeset_key(lookup->changeset, roots, PQgetvalue(read->rows, row, 0));
+        key->links |= link_bit(lookup->link_hash);
+        key->needs_locating |= lookup->selects_roots;
+    }
+}
+
+static void follow_link(struct lookup lookup, const struct locator *link)
+{
+    struct arena *arena = &lookup.changeset->arena;
+    struct reader *before = lookup.locating->readers[BEFORE];
+    lookup.link_hash = link->hash;
+    lookup.root = link->root;
+    lookup.selects_roots = link->selecting_refs > 0;
+    lookup.moment = BEFORE;
+    if (link->too_slow || (!before && wants_any(&lookup))) {
+        lookup.table->links_unknown = true;
+        return;
+    }
+
+    struct read read = {
+        .statement.sql =
+            arena_printf(arena, "select * from (%s) roots limit %d", link->sql, MAX_ROOTS + 1),
+        .storage = {arena_copy(arena, link->storage.oids, link->storage.count * sizeof(Oid)),
+                    link->storage.count},
+        .on_done = on_roots,
+    };
+    if (before)
+        queue_lookups(&lookup, read);
+    lookup.moment = NOW;
+    queue_lookups(&lookup, read);
+}
+
+void locate_roots(const struct locating *locating)
+{
+    struct changeset *changeset = locating->changeset;
+    for (struct changed_table *table = changeset->tables; table; table = table->hh.next) {
+        const struct watched_table *watched = watched_find(*locating->watched, table->oid);
+        if (!watched || !table->keys)
+            continue;
+
+        size_t links = HASH_COUNT(watched->links);
+        table->links_unknown =
+            links > MAX_LINKS || links * HASH_COUNT(table->keys) > MAX_LINKED_KEYS;
+        struct lookup lookup = {.locating = locating, .changeset = changeset, .table = table};
+        for (const struct locator *link = watched->links; link && !table->links_unknown;
+             link = link->hh.next)
+            follow_link(lookup, link);
+    }
+}
+
+/* Reading images */
+
+enum { ADDRESS_COLUMN, SPELLING_COLUMN, FIRST_FACET_COLUMN };
+enum { TEXT_ARRAY_OID = 1009 };
+
+struct token_list {
+    VEC(struct facet_token) tokens;
+};
+
+static int32_t take_int32(const char **cursor)
+{
+    *cursor += sizeof(int32_t);
+    return (int32_t)wire_u32(*cursor - sizeof(int32_t));
+}
+
+static void add_token(struct token_list *list, uint64_t facet, const char *text, int len)
+{
+    VEC_PUSH(&list->tokens, (struct facet_token){facet, hash_bytes(text, (size_t)len)});
+}
+
+/* A binary array: three integers, two more per dimension, then each length with its element. */
+static void add_elements(struct token_list *list, uint64_t facet, const char *array, int len)
+{
+    const char *end = array + len;
+    size_t dimensions = (size_t)take_int32(&array);
+    for (array += (2 + 2 * dimensions) * sizeof(int32_t); array < end;) {
+        int32_t element_len = take_int32(&array);
+        if (element_len < 0)
+            continue;
+        add_token(list, facet, array, element_len);
+        array += element_len;
+    }
+}
+
+static struct image read_image(const struct lookup *lookup, const PGresult *rows, int row)
+{
+    if (PQgetisnull(rows, row, ADDRESS_COLUMN))
+        return (struct image){.presence = ROW_ABSENT};
+    struct token_list list = {0};
+    for (int i = 0, column = FIRST_FACET_COLUMN; column < PQnfields(rows) - 1; i++, column++)
+        if (!PQgetisnull(rows, row, column))
+            (PQftype(rows, column) == TEXT_ARRAY_OID ? add_elements : add_token)(
+                &list, lookup->facets[i], PQgetvalue(rows, row, column),
+                PQgetlength(rows, row, column));
+
+    struct image image = {
+        ROW_PRESENT,
+        arena_copy(&lookup->changeset->arena, list.tokens.items,
+                   list.tokens.count * sizeof *image.tokens),
+        list.tokens.count,
+        arena_strdup(&lookup->changeset->arena, PQgetvalue(rows, row, ADDRESS_COLUMN))};
+    VEC_FINI(&list.tokens);
+    return image;
+}
+
+/* Two spellings of one key may both be left: routing both is harmless. */
+static void respell(const struct lookup *lookup, struct changed_key *key, const char *spelling)
+{
+    key->text = arena_strdup(&lookup->changeset->arena, spelling);
+    key->hash = key_hash(lookup->table->oid, spelling, strlen(spelling));
+}
+
+static void on_located(struct read *read, const struct error *err)
+{
+    const struct lookup *lookup = read->context;
+    if (err || (size_t)PQntuples(read->rows) != lookup->key_count) {
+        if (lookup->respells)
+            changed_table_give_up(lookup->table);
+        return;
+    }
+
+    bool has_images = PQnfields(read->rows) > FIRST_FACET_COLUMN;
+    for (int row = 0; row < PQntuples(read->rows); row++) {
+        if (has_images)
+            lookup->keys[row]->images[lookup->moment] = read_image(lookup, read->rows, row);
+        if (lookup->respells)
+            respell(lookup, lookup->keys[row], PQgetvalue(read->rows, row, SPELLING_COLUMN));
+    }
+}
+
+/* One row per key, in order, unless inheritance repeats a key. A last column marks the images. */
+static const char *locate_sql(struct arena *arena, const struct catalog *catalog,
+                              const struct table *table, const struct watched_table *watched)
+{
+    struct buf sql = {0};
+    buf_add_str(&sql, table->sees_every_row ? "select found.address, " : "select null::text, ");
+    if (key_is_plain(table))
+        buf_add_str(&sql, "null::text");
+    else
+        key_add_respelled_sql(&sql, table, "changed.key");
+    if (table->sees_every_row)
+        buf_add_str(&sql, ", found.*");
+
+    buf_add_str(&sql, " from pg_catalog.unnest($1::text[]) with ordinality changed(key, place)");
+    if (table->sees_every_row) {
+        buf_add_str(&sql, " left join lateral (select ");
+        for (const struct locator *facet = watched->facets; facet; facet = facet->hh.next)
+            buf_printf(&sql, "%s, ", facet->sql);
+        buf_printf(&sql, "t.ctid::text as address from %s t where ", table->sql_name);
+        key_add_equals_sql(&sql, table, "t", "changed.key");
+        buf_add_str(&sql, " offset 0) found on true");
+    }
+    buf_add_str(&sql, " order by changed.place");
+    const char *text = column_guard_add(arena, catalog, sql.data);
+    buf_fini(&sql);
+    return text;
+}
+
+static const uint64_t *facet_hashes(struct arena *arena, const struct watched_table *watched)
+{
+    uint64_t *hashes = ARENA_NEW(arena, uint64_t, HASH_COUNT(watched->facets));
+    size_t count = 0;
+    for (const struct locator *facet = watched->facets; facet; facet = facet->hh.next)
+        hashes[count++] = facet->hash;
+    return hashes;
+}
+
+static void locate_table(struct lookup lookup, const struct table *table,
+                         const struct watched_table *watched)
+{
+    lookup.table->needs_old_rows = watched->old_row_refs > 0;
+    for (struct changed_key *key = lookup.table->keys; key; key = key->hh.next)
+        if (was_inserted(key))
+            key->images[BEFORE].presence = ROW_ABSENT;
+
+    bool finds_images = table->sees_every_row && (watched->facets || watched->listener_refs);
+    if (!finds_images && key_is_plain(table))
+        return;
+
+    struct read read = {.statement.sql = locate_sql(&lookup.changeset->arena,
+                                                    lookup.locating->catalog, table, watched),
+                        .storage = {table->storage, table->storage_count},
+                        .on_done = on_located};
+    lookup.facets = facet_hashes(&lookup.changeset->arena, watched);
+    lookup.moment = BEFORE;
+    if (finds_images && watched->old_row_refs && lookup.locating->readers[BEFORE])
+        queue_lookups(&lookup, read);
+    lookup.moment = NOW;
+    lookup.respells = !key_is_plain(table);
+    queue_lookups(&lookup, read);
+}
+
+void locate_rows(const struct locating *locating)
+{
+    struct changeset *changeset = locating->changeset;
+    for (struct changed_table *changed = changeset->tables; changed; changed = changed->hh.next) {
+        const struct watched_table *watched = watched_find(*locating->watched, changed->oid);
+        const struct table *table = catalog_find_oid(locating->catalog, changed->oid);
+        if (!watched || !changed->keys)
+            continue;
+        if (table && table->key.count)
+            locate_table(
+                (struct lookup){.locating = locating, .changeset = changeset, .table = changed},
+                table, watched);
+        else
+            changed_table_give_up(changed);
+    }
+}

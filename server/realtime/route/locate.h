@@ -1,0 +1,24 @@
+/*
+ * Reads the changed rows once, as the login role, to learn where they belong. These reads decide
+ * who is asked about a change, and never what is sent.
+ *
+ * Each function queues reads whose answers fill in the changeset. Whatever cannot be read stays
+ * unknown, and the router then asks everyone who watches the table.
+ */
+#pragma once
+
+#include "realtime/route/changeset.h"
+
+/* It must last until the reads are done. */
+struct locating {
+    struct changeset *changeset;
+    const struct catalog *catalog;
+    struct watched_table *const *watched; /* queries may come and go meanwhile */
+    struct reader *readers[MOMENT_COUNT]; /* BEFORE is NULL without a previous snapshot */
+};
+
+/* Adds, as changed, the rows that embed a changed row or did so before. */
+void locate_roots(const struct locating *locating);
+
+/* Finds each changed row's images, and spells its key as reads do. */
+void locate_rows(const struct locating *locating);

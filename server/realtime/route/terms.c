@@ -1,0 +1,207 @@
+#include "realtime/route/terms.h"
+
+#include "base/wire.h"
+
+enum {
+    MAX_TOKENS = 200000, /* an identity with more is asked about every change */
+    CROWD_TO_COUNT = 64,
+    BROAD_COST = 1000000,
+};
+static const uint64_t ALWAYS_COST = UINT32_MAX;
+
+static int compare_tokens(const void *a, const void *b)
+{
+    const struct term_token *left = a;
+    const struct term_token *right = b;
+    if (left->term != right->term)
+        return left->term - right->term;
+    return (left->hash > right->hash) - (left->hash < right->hash);
+}
+
+/* The first token that is not before (`term`, `hash`), or the end. */
+static const struct term_token *seek(const struct terms *terms, int term, uint64_t hash)
+{
+    const struct term_token wanted = {term, hash};
+    size_t low = 0;
+    for (size_t high = terms->token_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (compare_tokens(&terms->tokens[middle], &wanted) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return terms->tokens + low;
+}
+
+static bool is_of(const struct terms *terms, const struct term_token *token, int term)
+{
+    return token < terms->tokens + terms->token_count && token->term == term;
+}
+
+static bool has_any(const struct terms *terms, int term)
+{
+    return is_of(terms, seek(terms, term, 0), term);
+}
+
+static bool matches(const struct terms *terms, const struct route *route, const struct image *image)
+{
+    if (image->presence == ROW_UNKNOWN)
+        return has_any(terms, route->term);
+    uint64_t facet = hash_str(route->facet_sql);
+    for (const struct facet_token *has = image->tokens; has < image->tokens + image->token_count;
+         has++) {
+        if (has->facet != facet)
+            continue;
+        const struct term_token *token = seek(terms, route->term, has->token);
+        if (is_of(terms, token, route->term) && token->hash == has->token)
+            return true;
+    }
+    return false;
+}
+
+bool terms_admit(const struct terms *terms, const struct route *route, const struct image *image)
+{
+    if (!terms->known || route->kind == ROUTE_ALWAYS)
+        return true;
+    if (route->kind == ROUTE_GATE)
+        return has_any(terms, route->term);
+    if (route->kind == ROUTE_MATCH)
+        return matches(terms, route, image);
+    bool decisive = route->kind == ROUTE_OR;
+    for (size_t i = 0; i < route->child_count; i++)
+        if (terms_admit(terms, route->children[i], image) == decisive)
+            return decisive;
+    return !decisive;
+}
+
+/* Covering */
+
+/* Entries that are already there would each be looked at for every row that comes. */
+static uint64_t crowd_at(const struct cover *cover, uint64_t hash)
+{
+    uint64_t crowd = 1;
+    POSTINGS_EACH (posting, cover->index, hash)
+        if (++crowd == CROWD_TO_COUNT)
+            break;
+    return crowd;
+}
+
+static uint64_t cover_route(struct cover *cover, const struct route *route);
+
+static uint64_t cover_match(struct cover *cover, const struct route *route)
+{
+    uint64_t facet = hash_str(route->facet_sql);
+    uint64_t cost = 0;
+    for (const struct term_token *token = seek(cover->terms, route->term, 0);
+         is_of(cover->terms, token, route->term); token++) {
+        uint64_t hash = token_hash(cover->table, facet, token->hash);
+        VEC_PUSH(&cover->hashes, hash);
+        cost += route->broad ? BROAD_COST : crowd_at(cover, hash);
+    }
+    return cost;
+}
+
+/* Any one child of an AND covers it: keep the cheapest. */
+static uint64_t cover_cheapest(struct cover *cover, const struct route *route)
+{
+    size_t start = cover->hashes.count;
+    uint64_t least = UINT64_MAX;
+    for (size_t i = 0; i < route->child_count; i++) {
+        size_t child_start = cover->hashes.count;
+        uint64_t cost = cover_route(cover, route->children[i]);
+        size_t child_count = cover->hashes.count - child_start;
+        cover->hashes.count = cost < least ? start + child_count : child_start;
+        if (cost < least && child_count)
+            memmove(cover->hashes.items + start, cover->hashes.items + child_start,
+                    child_count * sizeof(uint64_t));
+        least = cost < least ? cost : least;
+    }
+    return least;
+}
+
+/* Adds the hashes, and returns a guess at how many needless looks they will cause. */
+static uint64_t cover_route(struct cover *cover, const struct route *route)
+{
+    if (cover->terms->known) {
+        if (route->kind == ROUTE_MATCH)
+            return cover_match(cover, route);
+        if (route->kind == ROUTE_AND && route->child_count)
+            return cover_cheapest(cover, route);
+        if (route->kind == ROUTE_GATE && !has_any(cover->terms, route->term))
+            return 0;
+        if (route->kind == ROUTE_OR) {
+            uint64_t cost = 0;
+            for (size_t i = 0; i < route->child_count; i++)
+                cost += cover_route(cover, route->children[i]);
+            return cost;
+        }
+    }
+    VEC_PUSH(&cover->hashes, cover->table);
+    return ALWAYS_COST;
+}
+
+void cover_watch(struct cover *cover, const struct watch *watch)
+{
+    cover->table = table_hash(watch->table->oid);
+    cover_route(cover, watch->route);
+}
+
+/* Reading */
+
+void term_reading_queue(struct term_reading *reading, const struct reach *reach,
+                        struct read pattern, struct reader *reader)
+{
+    if (reach->terms_sql) {
+        pattern.statement = (struct db_statement){
+            .sql = reach->terms_sql, .params = reach->params, .param_count = reach->param_count};
+        pattern.sequel = true;
+        reader_add(reader, &pattern);
+        reading->awaited++;
+    }
+
+    if (reach->login_terms_sql) {
+        const char *claims = pattern.identity->claims;
+        pattern.identity = reading->login = identity_new("none", -1, claims, strlen(claims));
+        pattern.statement = (struct db_statement){.sql = reach->login_terms_sql};
+        pattern.sequel = false;
+        reader_add(reader, &pattern);
+        reading->awaited++;
+    }
+}
+
+bool term_reading_add(struct term_reading *reading, const PGresult *rows)
+{
+    reading->failed |= !rows || PQntuples(rows) > MAX_TOKENS;
+    for (int row = 0; !reading->failed && row < PQntuples(rows); row++) {
+        if (PQgetisnull(rows, row, 1))
+            continue;
+        int term = (int)wire_u32(PQgetvalue(rows, row, 0));
+        uint64_t hash = hash_bytes(PQgetvalue(rows, row, 1), (size_t)PQgetlength(rows, row, 1));
+        VEC_PUSH(&reading->tokens, (struct term_token){term, hash});
+    }
+    return --reading->awaited == 0;
+}
+
+void term_reading_fini(struct term_reading *reading)
+{
+    VEC_FINI(&reading->tokens);
+    identity_unref(reading->login);
+}
+
+void terms_take(struct terms *terms, struct term_reading *reading)
+{
+    if (reading->failed)
+        return;
+    VEC_SORT(&reading->tokens, compare_tokens);
+    terms->known = true;
+    terms->token_count = reading->tokens.count;
+    terms->tokens = mem_resize(reading->tokens.items, terms->token_count, sizeof *terms->tokens);
+    reading->tokens.items = NULL;
+    VEC_FINI(&reading->tokens);
+}
+
+void terms_fini(struct terms *terms)
+{
+    free(terms->tokens);
+    *terms = (struct terms){0};
+}

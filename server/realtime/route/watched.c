@@ -1,0 +1,117 @@
+#include "realtime/route/watched.h"
+
+struct watched_table *watched_find(struct watched_table *tables, Oid table)
+{
+    struct watched_table *watched;
+    HASH_FIND(hh, tables, &table, sizeof table, watched);
+    return watched;
+}
+
+struct locator *locators_find(struct locator *locators, uint64_t hash)
+{
+    struct locator *locator;
+    HASH_FIND(hh, locators, &hash, sizeof hash, locator);
+    return locator;
+}
+
+bool watched_need_old_rows(const struct watched_table *tables)
+{
+    while (tables && !tables->old_row_refs)
+        tables = tables->hh.next;
+    return tables != NULL;
+}
+
+/* Adds `delta` references. Returns NULL once the last is gone. */
+static struct locator *count_locator(struct locator **locators, const char *sql, int delta)
+{
+    uint64_t hash = hash_str(sql);
+    struct locator *locator = locators_find(*locators, hash);
+    if (!locator) {
+        locator = mem_alloc(sizeof *locator);
+        *locator = (struct locator){.hash = hash, .sql = mem_strdup(sql)};
+        HASH_ADD(hh, *locators, hash, sizeof hash, locator);
+    }
+
+    locator->refs += delta;
+    if (locator->refs)
+        return locator;
+    HASH_DEL(*locators, locator);
+    free((void *)locator->storage.oids);
+    free(locator->sql);
+    free(locator);
+    return NULL;
+}
+
+static void count_facets(struct watched_table *watched, const struct route *route, int delta)
+{
+    if (route->kind == ROUTE_MATCH)
+        count_locator(&watched->facets, route->facet_sql, delta);
+    for (size_t i = 0; i < route->child_count; i++)
+        count_facets(watched, route->children[i], delta);
+}
+
+static void count_link(struct watched_table *watched, const struct query_needs *needs,
+                       const struct link *link, int delta)
+{
+    struct locator *locator = count_locator(&watched->links, link->roots_sql, delta);
+    if (!locator)
+        return;
+    if (link->selects_roots || !needs->plan->keyed_sql)
+        locator->selecting_refs += delta;
+    if (delta < 0)
+        return;
+
+    /* The newest query knows best: the same SQL may by now name another table. */
+    locator->root = needs->plan->table->oid;
+    Oid *oids = mem_resize((void *)locator->storage.oids, needs->storage.count, sizeof *oids);
+    locator->storage.oids = memcpy(oids, needs->storage.oids, needs->storage.count * sizeof *oids);
+    locator->storage.count = needs->storage.count;
+}
+
+/* A view that holds its rows' keys needs no old rows, unless a link used to run through them. */
+static bool needs_old_rows(const struct query_needs *needs, const struct watch *watch)
+{
+    if (needs->is_for_listeners || needs->plan->link_count)
+        return true;
+    return watch->kind == WATCH_RESULT && watch->route->kind != ROUTE_ALWAYS;
+}
+
+static bool count_watch(struct watched_table **tables, const struct query_needs *needs,
+                        const struct watch *watch, int delta)
+{
+    struct watched_table *watched = watched_find(*tables, watch->table->oid);
+    if (!watched) {
+        watched = mem_alloc(sizeof *watched);
+        watched->table = watch->table->oid;
+        HASH_ADD(hh, *tables, table, sizeof watched->table, watched);
+    }
+
+    bool is_first_need = needs_old_rows(needs, watch) && !watched->old_row_refs;
+    watched->refs += delta;
+    watched->old_row_refs += needs_old_rows(needs, watch) ? delta : 0;
+    watched->listener_refs += needs->is_for_listeners && watch->kind == WATCH_ROWS ? delta : 0;
+    if (watch->kind == WATCH_LINK)
+        count_link(watched, needs, watch->link, delta);
+    else
+        count_facets(watched, watch->route, delta);
+
+    if (!watched->refs) {
+        HASH_DEL(*tables, watched);
+        free(watched);
+    }
+    return is_first_need;
+}
+
+bool watched_add(struct watched_table **tables, const struct query_needs *needs)
+{
+    bool is_first_need = false;
+    for (size_t i = 0; i < needs->reach->watch_count; i++)
+        is_first_need |= count_watch(tables, needs, &needs->reach->watches[i], 1);
+    return is_first_need;
+}
+
+void watched_remove(struct watched_table **tables, const struct query_needs *needs)
+{
+    for (size_t i = 0; i < needs->reach->watch_count; i++)
+        count_watch(tables, needs, &needs->reach->watches[i], -1);
+}

@@ -1,0 +1,505 @@
+#include "realtime/scheduler.h"
+
+#include <assert.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+enum {
+    SHARES = 5, /* an account gets one of them */
+    MAX_REST_US = 1000000,
+    DEMAND_US = 250000, /* for this long after it had work, an account counts as having some */
+
+    ROUND_SPACING_US = 1000, /* for each busy round in a row */
+    MAX_BUSY_ROUNDS = 8,
+
+    KEYS_ALONE_US = 10000, /* of one round, for an account that has the server to itself */
+    ROWS_MERGED_PER_US = 50,
+    SLOW_KEY_US = 2000,
+    MAX_SLOW_KEYED_READS = 10,
+
+    SLOW_LISTEN_US = 200000,
+    MAX_SLOW_LISTENS = 3,
+
+    JOB_READS = 256,
+    JOB_US = 250000,
+    GUESS_US = 5000,
+    MAX_FIRST_READS = 32,
+    ROUND_WAIT_PER_ACCOUNT_US = 1000, /* for its full reads, if they could run beside the rounds */
+};
+
+/* What an account may spend at once. The first is all that it can add to a round of others. */
+static const int64_t BURST_US[BUDGET_COUNT] = {
+    [BUDGET_KEYED] = 1000, [BUDGET_FULL] = 100000, [BUDGET_REQUEST] = 500000};
+
+void scheduler_init(struct scheduler *scheduler, long pool_size, int64_t now_us)
+{
+    *scheduler = (struct scheduler){.request_slots = MAX(pool_size / 2, 1),
+                                    .job_slots = MAX(pool_size - pool_size / 2 - 2, 1),
+                                    .latest_us = now_us - DEMAND_US,
+                                    .others_us = now_us - DEMAND_US};
+}
+
+/* Budgets */
+
+static void charge(struct account *account, enum budget budget, int64_t cost_us, int64_t now_us)
+{
+    if (account->is_shared)
+        return;
+    int64_t from_us = MAX(account->paid_us[budget], now_us - BURST_US[budget] * SHARES);
+    account->paid_us[budget] = MIN(from_us + cost_us * SHARES, now_us + MAX_REST_US);
+}
+
+bool account_is_spent(const struct account *account, int64_t now_us)
+{
+    return account->paid_us[BUDGET_FULL] > now_us;
+}
+
+/* An account that is over its budget makes nobody else rest. */
+static void note_demand(struct scheduler *scheduler, const struct account *account, int64_t now_us)
+{
+    if (account_is_spent(account, now_us) || account->paid_us[BUDGET_REQUEST] > now_us)
+        return;
+    if (scheduler->latest_account != account)
+        scheduler->others_us = scheduler->latest_us;
+    scheduler->latest_account = account;
+    scheduler->latest_us = now_us;
+}
+
+static bool gives_way(const struct scheduler *scheduler, const struct account *account,
+                      int64_t now_us)
+{
+    int64_t others_us =
+        scheduler->latest_account == account ? scheduler->others_us : scheduler->latest_us;
+    return !account->is_shared && now_us - others_us < DEMAND_US;
+}
+
+static bool rests(const struct scheduler *scheduler, const struct account *account,
+                  enum budget budget, int64_t now_us)
+{
+    return account->paid_us[budget] > now_us && gives_way(scheduler, account, now_us);
+}
+
+#define GROUP_OF(account) ((account)->group ? (account)->group : (account))
+
+/* Turns */
+
+static void append(struct scheduler *scheduler, struct task *task, enum lane lane)
+{
+    struct account *account = task->account;
+    if (!account->lanes[lane].tasks)
+        DL_APPEND2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
+    DL_APPEND(account->lanes[lane].tasks, task);
+    task->lane = lane;
+}
+
+void scheduler_enqueue(struct scheduler *scheduler, struct task *task, enum lane lane,
+                       int64_t now_us)
+{
+    assert(!task->prev);
+    if (lane != LANE_REQUEST && !task->cost_us)
+        lane = LANE_FIRST;
+    else if (task->cost_us >= SLOW_READ_US)
+        lane = LANE_SLOW;
+
+    append(scheduler, task, lane);
+    task->queued_us = now_us;
+    note_demand(scheduler, task->account, now_us);
+}
+
+void scheduler_dequeue(struct scheduler *scheduler, struct task *task)
+{
+    struct account *account = task->account;
+    enum lane lane = task->lane;
+    if (!task->prev)
+        return;
+
+    DL_DELETE(account->lanes[lane].tasks, task);
+    task->prev = NULL;
+    if (!account->lanes[lane].tasks)
+        DL_DELETE2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
+}
+
+/* Dequeues the task, and sends its account to the back of the lane. */
+static void take_turn(struct scheduler *scheduler, struct task *task)
+{
+    struct account *account = task->account;
+    enum lane lane = task->lane;
+    assert(task->prev);
+    scheduler_dequeue(scheduler, task);
+    if (account->lanes[lane].tasks) {
+        DL_DELETE2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
+        DL_APPEND2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
+    }
+}
+
+/* Rounds */
+
+/*
+ * Short rounds back to back would take a core from the writers for little gain. So while each ends
+ * with the next already wanted, they start further apart. A change does not wait just because some
+ * client keeps asking for rounds.
+ */
+int64_t scheduler_round_delay_us(const struct scheduler *scheduler, bool changes_wait,
+                                 int64_t now_us)
+{
+    int64_t streak = changes_wait ? scheduler->hot_rounds : scheduler->busy_rounds;
+    return streak > 1 ? scheduler->round_started_us + streak * ROUND_SPACING_US - now_us : 0;
+}
+
+void scheduler_round_started(struct scheduler *scheduler, uint64_t round, int64_t now_us)
+{
+    scheduler->round = round;
+    scheduler->round_started_us = now_us;
+}
+
+void scheduler_round_ended(struct scheduler *scheduler, bool another_is_wanted, bool changes_wait)
+{
+    scheduler->busy_rounds =
+        another_is_wanted ? MIN(scheduler->busy_rounds + 1, MAX_BUSY_ROUNDS) : 0;
+    scheduler->hot_rounds = changes_wait ? MIN(scheduler->hot_rounds + 1, MAX_BUSY_ROUNDS) : 0;
+}
+
+void scheduler_note_trip(struct scheduler *scheduler, int64_t trip_us)
+{
+    if (!scheduler->least_trip_us || trip_us < scheduler->least_trip_us)
+        scheduler->least_trip_us = trip_us;
+}
+
+static struct account *account_in_round(struct account *account, uint64_t round)
+{
+    if (account->round != round) {
+        account->round = round;
+        account->has_keys = false;
+        account->keys_expected_us = account->keys_admitted_us = account->job_us = 0;
+    }
+    return account;
+}
+
+/* Keyed reads */
+
+static int64_t expected_keyed_us(const struct task *task, struct keyed_size size)
+{
+    if (!task->key_cost_us)
+        return task->cost_us;
+    return task->key_cost_us * (int64_t)size.keys + (int64_t)size.rows / ROWS_MERGED_PER_US;
+}
+
+/* The account's first view is left out of the sum, because it is always admitted. */
+void scheduler_expect_keys(struct scheduler *scheduler, const struct task *task,
+                           struct keyed_size size)
+{
+    struct account *account = account_in_round(task->account, scheduler->round);
+    if (!account->has_keys)
+        note_demand(scheduler, account, scheduler->round_started_us);
+    else if (task->key_cost_us)
+        account->keys_expected_us += expected_keyed_us(task, size);
+    account->has_keys = true;
+}
+
+/*
+ * The first view always fits, as a busy machine can inflate any one cost. If the others do not all
+ * fit, none does: the user must wait for some full reads anyway.
+ */
+bool scheduler_admit_keys(struct scheduler *scheduler, const struct task *task,
+                          struct keyed_size size)
+{
+    struct account *account = account_in_round(task->account, scheduler->round);
+    int64_t now_us = scheduler->round_started_us;
+    int64_t cost_us = expected_keyed_us(task, size);
+    if (task->full_reads_owed || (account->keys_admitted_us > KEYS_ALONE_US && !account->is_shared))
+        return false;
+
+    if (account->keys_admitted_us && gives_way(scheduler, account, now_us)) {
+        if (account->paid_us[BUDGET_KEYED] > now_us ||
+            account->keys_expected_us > BURST_US[BUDGET_KEYED])
+            return false;
+        charge(account, BUDGET_KEYED, cost_us, now_us);
+    }
+    account->keys_admitted_us += cost_us;
+    return true;
+}
+
+/* One slow read may be the machine's fault. After more, the view stays out of rounds a while. */
+void scheduler_keys_done(struct task *task, int64_t key_cost_us)
+{
+    task->key_cost_us = key_cost_us + 1;
+    task->slow_keyed_reads =
+        key_cost_us < SLOW_KEY_US ? 0 : MIN(task->slow_keyed_reads + 1, MAX_SLOW_KEYED_READS);
+    if (task->slow_keyed_reads > 1)
+        task->full_reads_owed = 1 << task->slow_keyed_reads;
+}
+
+/* The shared account stands for many users, so its reads are judged singly and not added up. */
+bool account_may_listen(struct account *account, uint64_t round, int64_t cost_us)
+{
+    if (account->listened_round != round) {
+        account->slow_listens =
+            account->listened_us > SLOW_LISTEN_US ? account->slow_listens + 1 : 0;
+        account->listened_round = round;
+        account->listened_us = 0;
+    }
+    account->listened_us =
+        account->is_shared ? MAX(account->listened_us, cost_us) : account->listened_us + cost_us;
+    return account->slow_listens + 1 < MAX_SLOW_LISTENS ||
+           (account->is_shared ? cost_us : account->listened_us) <= SLOW_LISTEN_US;
+}
+
+/* Full reads */
+
+/*
+ * What a read will cost, or 0 if nothing shows it. It takes two other accounts to call a shape
+ * slow, or one user could send everybody's first reads to the slow lane.
+ */
+static int64_t predicted_us(const struct scheduler *scheduler, const struct task *task)
+{
+    const struct shape_cost *known = &scheduler->shape_costs[task->shape % SHAPE_COSTS];
+    if (task->cost_us || known->shape != task->shape)
+        return task->cost_us;
+    if (known->account == task->account || known->cost_us < SLOW_READ_US)
+        return known->cost_us;
+    return MIN(known->cost_us, known->other_cost_us);
+}
+
+static struct grant grant_for(const struct scheduler *scheduler, const struct task *task)
+{
+    int64_t cost_us = predicted_us(scheduler, task);
+    struct grant grant = {.account = task->account,
+                          .expected_us = cost_us ? cost_us : GUESS_US,
+                          .is_guess = !cost_us,
+                          .is_slow = cost_us >= SLOW_READ_US};
+    grant.is_first = !task->cost_us && !grant.is_slow;
+
+    /* It is still only a trial, but nobody else's read is to wait behind it. */
+    if (grant.is_first && task->account->first_read_was_slow)
+        grant.expected_us = SLOW_READ_US;
+    return grant;
+}
+
+static bool has_job_slot(const struct scheduler *scheduler)
+{
+    return scheduler->jobs < scheduler->job_slots;
+}
+
+static bool has_slow_slot(const struct scheduler *scheduler)
+{
+    return has_job_slot(scheduler) &&
+           (!scheduler->slow_jobs || scheduler->slow_jobs + 1 < scheduler->job_slots);
+}
+
+/* What holds for all of an account's reads in a lane, so that its queue need not be searched. */
+static bool account_may_read(const struct scheduler *scheduler, const struct job_plan *plan,
+                             const struct account *account, enum lane lane)
+{
+    const struct account *group = GROUP_OF(account);
+    if (account->is_shared)
+        return true;
+    if (!plan->waives_rests && rests(scheduler, account, BUDGET_FULL, plan->now_us))
+        return false;
+
+    /* Nobody knows what a first read will cost, so an account earns the right to many at once. */
+    if (lane == LANE_FIRST)
+        return account->first_reads <= account->cheap_first_reads &&
+               (!account->first_read_was_slow || has_slow_slot(scheduler));
+    return lane != LANE_SLOW || !group->slow_reads || group->slow_round == plan->round;
+}
+
+bool scheduler_allows_read(const struct scheduler *scheduler, const struct job_plan *plan,
+                           const struct task *task)
+{
+    const struct account *account = task->account;
+    struct grant grant = grant_for(scheduler, task);
+    if (!account_may_read(scheduler, plan, account, grant.is_slow ? LANE_SLOW : task->lane) ||
+        (grant.expected_us >= SLOW_READ_US && !has_slow_slot(scheduler)))
+        return false;
+
+    /* With no slot free, only what the next round can wait for may run. */
+    if (!has_job_slot(scheduler) &&
+        (!task->cost_us || plan->expected_us + task->cost_us > CHEAP_READ_US))
+        return false;
+
+    int64_t waited_us = plan->now_us - MAX(task->queued_us, account->paid_us[BUDGET_FULL]);
+    return !plan->vetoes(task, plan->round, waited_us,
+                         !plan->waives_rests && gives_way(scheduler, account, plan->now_us));
+}
+
+/* First reads that have turned out to be slow move to that lane as they are met. */
+static struct task *next_of_account(struct scheduler *scheduler, const struct job_plan *plan,
+                                    struct account *account, enum lane lane)
+{
+    struct task *task, *next;
+    DL_FOREACH_SAFE (account->lanes[lane].tasks, task, next) {
+        if (lane == LANE_FIRST && predicted_us(scheduler, task) >= SLOW_READ_US) {
+            scheduler_dequeue(scheduler, task);
+            append(scheduler, task, LANE_SLOW);
+        } else if (scheduler_allows_read(scheduler, plan, task)) {
+            return task;
+        }
+    }
+    return NULL;
+}
+
+static struct task *next_in_lane(struct scheduler *scheduler, struct job_plan *plan, enum lane lane)
+{
+    if ((lane != LANE_URGENT && !has_job_slot(scheduler)) ||
+        (lane == LANE_SLOW && !has_slow_slot(scheduler)))
+        return NULL;
+
+    struct account *account =
+        plan->passed ? plan->passed->lanes[lane].next : scheduler->lanes[lane];
+    for (struct account *next; account; account = next) {
+        next = account->lanes[lane].next;
+        struct task *task = account_may_read(scheduler, plan, account, lane)
+                                ? next_of_account(scheduler, plan, account, lane)
+                                : NULL;
+        if (task)
+            return task;
+        if (account->lanes[lane].tasks)
+            plan->passed = account;
+    }
+    return NULL;
+}
+
+/*
+ * After the urgent lane, the others lead in turn, so that a flood in one starves none. The slow
+ * lane is always searched after the first reads, some of which move there.
+ */
+struct task *scheduler_next_read(struct scheduler *scheduler, struct job_plan *plan)
+{
+    enum { ORDERS = 3, STEPS = 5 }; /* LANE_COUNT ends a shorter order */
+    static const enum lane orders[ORDERS][STEPS] = {
+        {LANE_URGENT, LANE_FIRST, LANE_ROUTINE, LANE_SLOW, LANE_COUNT},
+        {LANE_URGENT, LANE_ROUTINE, LANE_FIRST, LANE_SLOW, LANE_COUNT},
+        {LANE_URGENT, LANE_SLOW, LANE_FIRST, LANE_ROUTINE, LANE_SLOW},
+    };
+    if (plan->count >= JOB_READS ||
+        plan->expected_us >= (has_job_slot(scheduler) ? JOB_US : CHEAP_READ_US))
+        return NULL;
+
+    const enum lane *order = orders[plan->round % ORDERS];
+    for (; plan->lanes_done < STEPS && order[plan->lanes_done] != LANE_COUNT; plan->lanes_done++) {
+        struct task *task = next_in_lane(scheduler, plan, order[plan->lanes_done]);
+        if (task)
+            return task;
+        plan->passed = NULL;
+    }
+    return NULL;
+}
+
+struct grant scheduler_take_read(struct scheduler *scheduler, struct job_plan *plan,
+                                 struct task *task)
+{
+    struct account *account = account_in_round(task->account, plan->round);
+    struct grant grant = grant_for(scheduler, task);
+    take_turn(scheduler, task);
+    if (plan->passed == account)
+        plan->passed = NULL;
+
+    account->first_reads += grant.is_first;
+    account->job_us = (account->is_shared ? 0 : account->job_us) + grant.expected_us;
+    if (grant.is_slow) {
+        GROUP_OF(account)->slow_reads++;
+        GROUP_OF(account)->slow_round = plan->round;
+    }
+
+    plan->count++;
+    plan->expected_us += grant.expected_us;
+    plan->is_slow |= grant.expected_us >= SLOW_READ_US;
+    plan->leaves_round |= !task->cost_us || plan->expected_us > CHEAP_READ_US ||
+                          (account->job_us > ROUND_WAIT_PER_ACCOUNT_US && has_job_slot(scheduler));
+    return grant;
+}
+
+static void learn_cost(struct scheduler *scheduler, struct task *task, struct account *account,
+                       int64_t cost_us)
+{
+    if (!task->cost_us) {
+        account->first_read_was_slow = cost_us >= SLOW_READ_US && !account->is_shared;
+        account->cheap_first_reads =
+            cost_us > CHEAP_READ_US ? 0 : MIN(account->cheap_first_reads + 1, MAX_FIRST_READS);
+    }
+    task->cost_us = cost_us + 1;
+    task->full_reads_owed -= task->full_reads_owed > 0;
+
+    struct shape_cost *known = &scheduler->shape_costs[task->shape % SHAPE_COSTS];
+    if (known->shape != task->shape)
+        *known = (struct shape_cost){.shape = task->shape};
+    if (known->account != account)
+        known->other_cost_us = known->cost_us;
+    known->account = account;
+    known->cost_us = task->cost_us;
+}
+
+void scheduler_read_done(struct scheduler *scheduler, struct task *task, const struct grant *grant,
+                         int64_t cost_us, bool complete, int64_t now_us)
+{
+    struct account *account = grant->account;
+    account->first_reads -= grant->is_first;
+    GROUP_OF(account)->slow_reads -= grant->is_slow;
+    assert(account->first_reads >= 0 && GROUP_OF(account)->slow_reads >= 0);
+
+    charge(account, BUDGET_FULL, cost_us, now_us);
+    note_demand(scheduler, account, now_us);
+    if (complete || cost_us >= SLOW_READ_US)
+        learn_cost(scheduler, task, account, cost_us);
+}
+
+void scheduler_job_started(struct scheduler *scheduler, const struct job_plan *plan)
+{
+    assert(has_job_slot(scheduler) || !plan->leaves_round);
+    scheduler->jobs++;
+    scheduler->slow_jobs += plan->is_slow;
+}
+
+void scheduler_job_ended(struct scheduler *scheduler, const struct job_plan *plan)
+{
+    scheduler->jobs--;
+    scheduler->slow_jobs -= plan->is_slow;
+}
+
+/* Requests */
+
+/* Cost is known only afterwards, so while others have work, slow requests run one at a time. */
+static bool account_may_request(const struct scheduler *scheduler, const struct account *account,
+                                int64_t now_us)
+{
+    if (GROUP_OF(account)->requests >= MAX(scheduler->request_slots - 1, 1) ||
+        rests(scheduler, account, BUDGET_REQUEST, now_us))
+        return false;
+    return !account->requests || !account->request_was_slow ||
+           !gives_way(scheduler, account, now_us);
+}
+
+static void count_request(struct scheduler *scheduler, struct account *account, int delta)
+{
+    scheduler->requests += delta;
+    account->requests += delta;
+    if (account->group)
+        account->group->requests += delta;
+    assert(account->requests >= 0 && scheduler->requests <= scheduler->request_slots);
+}
+
+struct task *scheduler_take_request(struct scheduler *scheduler, int64_t now_us)
+{
+    if (scheduler->requests == scheduler->request_slots)
+        return NULL;
+    struct account *account = scheduler->lanes[LANE_REQUEST];
+    while (account && !account_may_request(scheduler, account, now_us))
+        account = account->lanes[LANE_REQUEST].next;
+    if (!account)
+        return NULL;
+
+    struct task *task = account->lanes[LANE_REQUEST].tasks;
+    take_turn(scheduler, task);
+    count_request(scheduler, account, 1);
+    return task;
+}
+
+void scheduler_request_done(struct scheduler *scheduler, const struct task *task, int64_t took_us,
+                            int64_t now_us)
+{
+    /* A write takes two round trips. */
+    int64_t cost_us = MAX(took_us - 2 * scheduler->least_trip_us, 0);
+    count_request(scheduler, task->account, -1);
+    task->account->request_was_slow = cost_us >= SLOW_READ_US;
+    charge(task->account, BUDGET_REQUEST, cost_us, now_us);
+}

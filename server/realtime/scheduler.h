@@ -1,0 +1,221 @@
+/*
+ * Decides whose database work runs next. It does no I/O and is handed the clock.
+ *
+ * Work is charged to an *account*, and there is one for each user, however many sockets and
+ * requests that user has. Three rules keep one user from slowing the others:
+ *
+ *   Turns    Accounts take turns, so a newcomer waits for one task of each, not for all of them.
+ *   Slots    Slow reads never take the last connection for full reads, and one user's requests
+ *            never take the last connection for requests.
+ *   Budgets  After a burst, an account gets a fifth of the time, and rests in between. Budgets
+ *            bind only while other accounts have work: an idle server holds nobody back.
+ *
+ * There are three kinds of work, each with its own budget:
+ *
+ *   Keyed reads  A round waits for them, so they never queue. Those that do not fit become full
+ *                reads.
+ *   Full reads   They queue. Each round ends by starting one *job*, which runs some of them in the
+ *                round's transaction while the next round takes another connection.
+ *   Requests     They queue, and each runs in a transaction of its own.
+ *
+ * Of a pool of ten connections, five are slots for requests and three are slots for jobs. The other
+ * two are for the round and the previous snapshot.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    CHEAP_READ_US = 5000,  /* the next round may wait for full reads that cost this together */
+    SLOW_READ_US = 100000, /* a read that costs this much must leave a slot for others */
+};
+
+enum lane {
+    LANE_URGENT,  /* full reads that a change made necessary; they go first */
+    LANE_ROUTINE, /* rechecks, and the reads after an outage or a migration */
+    LANE_FIRST,   /* views that have never been read */
+    LANE_SLOW,    /* reads that are known to take long */
+    LANE_REQUEST,
+    LANE_COUNT
+};
+
+enum budget { BUDGET_KEYED, BUDGET_FULL, BUDGET_REQUEST, BUDGET_COUNT };
+
+/* A zeroed one is ready. It must outlive its tasks and their grants. */
+struct account {
+    /* It pays for work that serves several users, so it takes turns but never rests. */
+    bool is_shared;
+    /* Accounts with the same group count as one for slots. May be NULL. */
+    struct account *group;
+
+    /* The scheduler's own. */
+    struct {
+        struct task *tasks;
+        struct account *prev, *next; /* among those with tasks in this lane */
+    } lanes[LANE_COUNT];
+    int64_t paid_us[BUDGET_COUNT]; /* when what it has spent will have been earned again */
+
+    int first_reads, slow_reads, requests; /* that are running */
+    int cheap_first_reads;                 /* in a row */
+    bool first_read_was_slow, request_was_slow;
+
+    /* What the latest round that concerned it has planned for it. */
+    uint64_t round, slow_round;
+    bool has_keys;
+    int64_t keys_expected_us, keys_admitted_us, job_us;
+
+    /* The latest round that read for its listeners, and the rounds in a row where that was slow. */
+    uint64_t listened_round;
+    int64_t listened_us;
+    int slow_listens;
+};
+
+/* A view's reads, or one request. Its owner sets the first two members, and zeroes the rest. */
+struct task {
+    struct account *account;
+    uint64_t shape; /* equal for tasks that run the same SQL */
+
+    int64_t cost_us;      /* of its latest full read; 0 before the first */
+    int64_t key_cost_us;  /* of each key in its latest keyed read; likewise */
+    int slow_keyed_reads; /* in a row */
+    int full_reads_owed;  /* before its keys may be read in a round again */
+
+    enum lane lane;
+    int64_t queued_us;
+    struct task *prev, *next; /* `prev` is NULL unless it is queued */
+};
+
+/* What the latest two accounts paid for a full read of one shape. It predicts first reads. */
+struct shape_cost {
+    uint64_t shape;
+    const struct account *account; /* only compared: it may be gone */
+    int64_t cost_us, other_cost_us;
+};
+
+enum { SHAPE_COSTS = 1024 };
+
+struct scheduler {
+    long job_slots, request_slots;
+    long jobs, slow_jobs, requests;    /* that are running */
+    struct account *lanes[LANE_COUNT]; /* whose turn it is comes first */
+    struct shape_cost shape_costs[SHAPE_COSTS];
+
+    /* Who had work last, and when; and when anybody else did. */
+    const struct account *latest_account;
+    int64_t latest_us, others_us;
+
+    uint64_t round;
+    int64_t round_started_us;
+    int busy_rounds, hot_rounds; /* in a row that ended with another wanted; wanted by changes */
+    int64_t least_trip_us;
+};
+
+void scheduler_init(struct scheduler *scheduler, long pool_size, int64_t now_us);
+
+/* A first read or a slow one goes to its own lane, whichever `lane` is named. */
+void scheduler_enqueue(struct scheduler *scheduler, struct task *task, enum lane lane,
+                       int64_t now_us);
+
+/* Does nothing unless it is queued. */
+void scheduler_dequeue(struct scheduler *scheduler, struct task *task);
+
+/* Rounds */
+
+/* How long the next round should wait; not at all if this is 0 or less. */
+int64_t scheduler_round_delay_us(const struct scheduler *scheduler, bool changes_wait,
+                                 int64_t now_us);
+void scheduler_round_started(struct scheduler *scheduler, uint64_t round, int64_t now_us);
+void scheduler_round_ended(struct scheduler *scheduler, bool another_is_wanted, bool changes_wait);
+
+/* A trivial transaction took this long. Requests are not charged for the database's distance. */
+void scheduler_note_trip(struct scheduler *scheduler, int64_t trip_us);
+
+/* Keyed reads */
+
+/* How much one is asked to do: read `keys`, and merge them into a result of `rows`. */
+struct keyed_size {
+    size_t keys, rows;
+};
+
+/* Call for each view that has keys in this round, before asking about any. */
+void scheduler_expect_keys(struct scheduler *scheduler, const struct task *task,
+                           struct keyed_size size);
+
+/* Whether this round may read the keys. If not, the view needs a full read. */
+bool scheduler_admit_keys(struct scheduler *scheduler, const struct task *task,
+                          struct keyed_size size);
+
+void scheduler_keys_done(struct task *task, int64_t key_cost_us);
+
+/*
+ * Reads for listeners can neither queue nor become full reads. So this is told what one has cost,
+ * and returns false if the account keeps holding up rounds, and the listener must go.
+ */
+bool account_may_listen(struct account *account, uint64_t round, int64_t cost_us);
+
+/* Full reads */
+
+/*
+ * Whether a read that the scheduler would allow had better wait. `waited_us` leaves out rests, and
+ * `gives_way` says that other accounts have work.
+ */
+typedef bool read_veto_fn(const struct task *task, uint64_t round, int64_t waited_us,
+                          bool gives_way);
+
+/* The job that a round would start. The caller sets the first four members, and zeroes the rest. */
+struct job_plan {
+    uint64_t round;
+    int64_t now_us;
+    bool waives_rests; /* everybody waits for these reads, as after an outage */
+    read_veto_fn *vetoes;
+
+    size_t count;
+    int64_t expected_us;
+    bool leaves_round; /* the next round is not to wait for it */
+    bool is_slow;
+
+    /* How far the search has come. */
+    int lanes_done;
+    struct account *passed;
+};
+
+/* Leave to run one full read. */
+struct grant {
+    struct account *account;
+    int64_t expected_us;
+    bool is_guess; /* nothing like it has been read before, so it may take any time */
+    bool is_slow;  /* it gets the whole query timeout; the others get a short trial */
+    bool is_first; /* a trial of a view that has never been read */
+};
+
+/* The read whose turn it is, or NULL if the job is full or none may run. It stays queued. */
+struct task *scheduler_next_read(struct scheduler *scheduler, struct job_plan *plan);
+
+/* Whether a queued read may join the job out of turn. */
+bool scheduler_allows_read(const struct scheduler *scheduler, const struct job_plan *plan,
+                           const struct task *task);
+
+/* Moves the read from its queue to the job. */
+struct grant scheduler_take_read(struct scheduler *scheduler, struct job_plan *plan,
+                                 struct task *task);
+
+/* Once for each grant. If it is not `complete`, the read would have cost more than `cost_us`. */
+void scheduler_read_done(struct scheduler *scheduler, struct task *task, const struct grant *grant,
+                         int64_t cost_us, bool complete, int64_t now_us);
+
+/* A job holds its slot from the one call to the other. */
+void scheduler_job_started(struct scheduler *scheduler, const struct job_plan *plan);
+void scheduler_job_ended(struct scheduler *scheduler, const struct job_plan *plan);
+
+/* Whether it has used up its budget for full reads. */
+bool account_is_spent(const struct account *account, int64_t now_us);
+
+/* Requests */
+
+/* Gives a slot to the request whose turn it is. NULL if none may run now. */
+struct task *scheduler_take_request(struct scheduler *scheduler, int64_t now_us);
+
+void scheduler_request_done(struct scheduler *scheduler, const struct task *task, int64_t took_us,
+                            int64_t now_us);

@@ -1,0 +1,407 @@
+/* The scheduler's rules, with a clock that the tests move. */
+#include "base/mem.h"
+#include "realtime/scheduler.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+enum { POOL_SIZE = 10, TASKS = 1000 };
+static const int64_t MS = 1000, SECOND = 1000000;
+
+static struct world {
+    struct scheduler scheduler;
+    int64_t now_us;
+    uint64_t round;
+    struct account alice, bob, carol, shared;
+    struct task tasks[TASKS];
+    size_t task_count;
+    const struct task *vetoed;
+} world;
+
+struct test_job {
+    struct job_plan plan;
+    struct task *tasks[TASKS];
+    struct grant grants[TASKS];
+};
+
+static int reset(void **state)
+{
+    (void)state;
+    world = (struct world){.now_us = 100 * SECOND, .shared.is_shared = true};
+    scheduler_init(&world.scheduler, POOL_SIZE, world.now_us);
+    return 0;
+}
+
+/* Each has a shape of its own. A cost of 0 makes it a first read. */
+static struct task *new_task(struct account *account, int64_t cost_us)
+{
+    struct task *task = &world.tasks[world.task_count++];
+    *task = (struct task){account, world.task_count, .cost_us = cost_us};
+    return task;
+}
+
+static struct task *queue(struct account *account, enum lane lane, int64_t cost_us)
+{
+    struct task *task = new_task(account, cost_us);
+    scheduler_enqueue(&world.scheduler, task, lane, world.now_us);
+    return task;
+}
+
+static struct task *queue_first_read(struct account *account, uint64_t shape)
+{
+    struct task *task = queue(account, LANE_ROUTINE, 0);
+    task->shape = shape;
+    return task;
+}
+
+static bool vetoes(const struct task *task, uint64_t round, int64_t waited_us, bool gives_way)
+{
+    (void)round, (void)waited_us, (void)gives_way;
+    return task == world.vetoed;
+}
+
+static size_t start_job(struct test_job *job)
+{
+    job->plan = (struct job_plan){++world.round, world.now_us, .vetoes = vetoes};
+    for (struct task *task; (task = scheduler_next_read(&world.scheduler, &job->plan));) {
+        size_t at = job->plan.count;
+        job->tasks[at] = task;
+        job->grants[at] = scheduler_take_read(&world.scheduler, &job->plan, task);
+    }
+    if (job->plan.count)
+        scheduler_job_started(&world.scheduler, &job->plan);
+    return job->plan.count;
+}
+
+static void end_job(struct test_job *job, int64_t each_us)
+{
+    for (size_t i = 0; i < job->plan.count; i++) {
+        world.now_us += each_us;
+        scheduler_read_done(&world.scheduler, job->tasks[i], &job->grants[i], each_us, true,
+                            world.now_us);
+    }
+    if (job->plan.count)
+        scheduler_job_ended(&world.scheduler, &job->plan);
+}
+
+static size_t run_job(int64_t each_us)
+{
+    struct test_job job;
+    start_job(&job);
+    end_job(&job, each_us);
+    return job.plan.count;
+}
+
+static void show_demand(struct account *account)
+{
+    scheduler_dequeue(&world.scheduler, queue(account, LANE_URGENT, 1));
+}
+
+static struct task *take_request(void)
+{
+    return scheduler_take_request(&world.scheduler, world.now_us);
+}
+
+static void end_request(const struct task *task, int64_t took_us)
+{
+    world.now_us += took_us;
+    scheduler_request_done(&world.scheduler, task, took_us, world.now_us);
+}
+
+/* Full reads */
+
+static void users_take_turns_and_urgent_reads_go_first(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 900; i++)
+        queue(&world.alice, LANE_ROUTINE, MS);
+    struct task *newcomer = queue(&world.bob, LANE_ROUTINE, MS);
+    struct task *urgent = queue(&world.carol, LANE_URGENT, MS);
+
+    struct test_job job;
+    assert_int_equal(start_job(&job), 250);
+    assert_ptr_equal(job.tasks[0], urgent);
+    assert_ptr_equal(job.tasks[1], &world.tasks[0]);
+    assert_ptr_equal(job.tasks[2], newcomer);
+    assert_ptr_equal(job.tasks[3], &world.tasks[1]);
+}
+
+static void a_flood_in_one_lane_starves_no_other(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 900; i++)
+        queue(&world.shared, LANE_ROUTINE, 50 * MS);
+    struct task *slow = queue(&world.alice, LANE_ROUTINE, 400 * MS);
+    struct task *first = queue(&world.bob, LANE_ROUTINE, 0);
+
+    for (int i = 0; i < 3; i++)
+        run_job(MS);
+    assert_null(slow->prev);
+    assert_null(first->prev);
+}
+
+static void dropped_and_vetoed_reads_are_passed_over(void **state)
+{
+    (void)state;
+    scheduler_dequeue(&world.scheduler, queue(&world.bob, LANE_URGENT, MS));
+    world.vetoed = queue(&world.alice, LANE_URGENT, MS);
+    struct task *wanted = queue(&world.alice, LANE_URGENT, MS);
+
+    struct test_job job;
+    assert_int_equal(start_job(&job), 1);
+    assert_ptr_equal(job.tasks[0], wanted);
+    world.vetoed = NULL;
+    assert_int_equal(run_job(MS), 1);
+}
+
+static void first_reads_come_faster_as_they_prove_cheap(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 200; i++)
+        queue_first_read(&world.alice, 7);
+
+    static const size_t counts[] = {1, 2, 4, 8, 16, 32, 33};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        assert_int_equal(run_job(100), counts[i]);
+    run_job(CHEAP_READ_US + 1);
+    assert_int_equal(run_job(100), 1);
+}
+
+static void slow_reads_leave_a_slot_and_one_user_gets_only_one(void **state)
+{
+    (void)state;
+    static struct test_job jobs[3];
+    for (int i = 0; i < 10; i++)
+        queue(&world.alice, LANE_URGENT, 400 * MS);
+    assert_int_equal(start_job(&jobs[0]), 1);
+    assert_int_equal(start_job(&jobs[1]), 0);
+
+    queue(&world.bob, LANE_URGENT, 400 * MS);
+    assert_int_equal(start_job(&jobs[1]), 1);
+    queue(&world.carol, LANE_URGENT, 400 * MS);
+    assert_int_equal(start_job(&jobs[2]), 0);
+
+    struct task *newcomer = queue(&world.carol, LANE_ROUTINE, 0);
+    assert_int_equal(start_job(&jobs[2]), 1);
+    assert_ptr_equal(jobs[2].tasks[0], newcomer);
+}
+
+static void with_no_slot_free_a_round_waits_only_for_cheap_reads(void **state)
+{
+    (void)state;
+    static struct test_job jobs[4];
+    for (int i = 0; i < 3; i++) {
+        queue(&world.shared, LANE_URGENT, 50 * MS);
+        start_job(&jobs[i]);
+        assert_true(jobs[i].plan.leaves_round);
+    }
+
+    queue(&world.alice, LANE_URGENT, 50 * MS);
+    queue(&world.alice, LANE_ROUTINE, 0);
+    for (int i = 0; i < 10; i++)
+        queue(&world.bob, LANE_URGENT, 2 * MS);
+    assert_int_equal(start_job(&jobs[3]), 2);
+    assert_false(jobs[3].plan.leaves_round);
+}
+
+static void it_takes_two_users_to_call_a_shape_slow(void **state)
+{
+    (void)state;
+    struct test_job job;
+    queue_first_read(&world.alice, 7);
+    run_job(400 * MS);
+    queue_first_read(&world.bob, 7);
+    start_job(&job);
+    assert_true(job.grants[0].is_guess && !job.grants[0].is_slow);
+    end_job(&job, 400 * MS);
+
+    queue_first_read(&world.carol, 7);
+    assert_int_equal(start_job(&job), 1);
+    assert_true(job.grants[0].is_slow && job.plan.is_slow);
+}
+
+/* Returns the percentage of a minute that Alice's reads took. */
+static int64_t share_of_a_greedy_user(bool others_have_work)
+{
+    struct task *task = new_task(&world.alice, 50 * MS);
+    int64_t spent_us = 0;
+    for (int64_t end_us = world.now_us + 60 * SECOND; world.now_us < end_us; world.now_us += 100) {
+        if (others_have_work) {
+            show_demand(&world.bob);
+            world.task_count--;
+        }
+        if (!task->prev)
+            scheduler_enqueue(&world.scheduler, task, LANE_URGENT, world.now_us);
+        spent_us += (int64_t)run_job(50 * MS) * 50 * MS;
+    }
+    return spent_us * 100 / (60 * SECOND);
+}
+
+static void a_user_gets_a_fifth_of_the_time_while_others_have_work(void **state)
+{
+    (void)state;
+    assert_in_range(share_of_a_greedy_user(true), 19, 21);
+}
+
+static void an_idle_server_holds_nobody_back(void **state)
+{
+    (void)state;
+    assert_in_range(share_of_a_greedy_user(false), 99, 100);
+}
+
+/* Keyed reads and rounds */
+
+static size_t keyed_reads_admitted(struct account *account, size_t views)
+{
+    struct task task = {account, .cost_us = MS, .key_cost_us = 50};
+    struct keyed_size size = {.keys = 1};
+    scheduler_round_started(&world.scheduler, ++world.round, world.now_us);
+    for (size_t i = 0; i < views; i++)
+        scheduler_expect_keys(&world.scheduler, &task, size);
+
+    size_t admitted = 0;
+    for (size_t i = 0; i < views; i++)
+        admitted += scheduler_admit_keys(&world.scheduler, &task, size);
+    return admitted;
+}
+
+static void one_user_adds_little_to_a_round_of_others(void **state)
+{
+    (void)state;
+    assert_int_equal(keyed_reads_admitted(&world.alice, 1000), 201);
+    show_demand(&world.bob);
+    assert_int_equal(keyed_reads_admitted(&world.alice, 1000), 1);
+    assert_int_equal(keyed_reads_admitted(&world.alice, 10), 10);
+    assert_int_equal(keyed_reads_admitted(&world.shared, 1000), 1000);
+}
+
+static void a_view_whose_keys_are_slow_twice_stays_out_of_rounds(void **state)
+{
+    (void)state;
+    struct task *task = new_task(&world.shared, MS);
+    struct keyed_size size = {.keys = 1};
+    scheduler_keys_done(task, 50 * MS);
+    assert_true(scheduler_admit_keys(&world.scheduler, task, size));
+    scheduler_keys_done(task, 50 * MS);
+
+    int full_reads = 0;
+    for (; !scheduler_admit_keys(&world.scheduler, task, size); full_reads++) {
+        scheduler_enqueue(&world.scheduler, task, LANE_URGENT, world.now_us);
+        assert_int_equal(run_job(MS), 1);
+    }
+    assert_int_equal(full_reads, 4);
+}
+
+static void listeners_that_together_hold_up_three_rounds_must_go(void **state)
+{
+    (void)state;
+    for (uint64_t round = 1; round <= 3; round++) {
+        assert_true(account_may_listen(&world.alice, round, 150 * MS));
+        assert_int_equal(account_may_listen(&world.alice, round, 150 * MS), round < 3);
+        assert_true(account_may_listen(&world.shared, round, 150 * MS));
+        assert_true(account_may_listen(&world.shared, round, 150 * MS));
+    }
+}
+
+static void busy_rounds_are_spaced_but_a_change_does_not_wait_for_clients(void **state)
+{
+    (void)state;
+    for (uint64_t round = 1; round <= 20; round++) {
+        scheduler_round_started(&world.scheduler, round, world.now_us);
+        scheduler_round_ended(&world.scheduler, true, false);
+    }
+    assert_int_equal(scheduler_round_delay_us(&world.scheduler, false, world.now_us + MS), 7 * MS);
+    assert_int_equal(scheduler_round_delay_us(&world.scheduler, true, world.now_us), 0);
+
+    scheduler_round_ended(&world.scheduler, false, false);
+    assert_int_equal(scheduler_round_delay_us(&world.scheduler, false, world.now_us), 0);
+}
+
+/* Requests */
+
+static void one_user_never_takes_the_last_slot_for_requests(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 100; i++)
+        queue(&world.alice, LANE_REQUEST, 0);
+    for (int i = 0; i < 4; i++)
+        assert_ptr_equal(take_request(), &world.tasks[i]);
+    assert_null(take_request());
+
+    struct task *bobs = queue(&world.bob, LANE_REQUEST, 0);
+    struct task *carols = queue(&world.carol, LANE_REQUEST, 0);
+    assert_ptr_equal(take_request(), bobs);
+    assert_null(take_request());
+    end_request(bobs, MS);
+    assert_ptr_equal(take_request(), carols);
+}
+
+static void nor_do_the_clients_of_one_proxy(void **state)
+{
+    (void)state;
+    world.alice.group = world.bob.group = &world.carol;
+    for (int i = 0; i < 10; i++)
+        queue(i % 2 ? &world.alice : &world.bob, LANE_REQUEST, 0);
+    for (int i = 0; i < 4; i++)
+        assert_non_null(take_request());
+    assert_null(take_request());
+}
+
+static void slow_requests_run_singly_and_then_rest(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 100; i++)
+        queue(&world.alice, LANE_REQUEST, 0);
+    end_request(take_request(), 400 * MS);
+    show_demand(&world.bob);
+    struct task *second = take_request();
+    assert_non_null(second);
+    assert_null(take_request());
+
+    end_request(second, 400 * MS);
+    show_demand(&world.bob);
+    assert_null(take_request());
+    world.now_us += SECOND;
+    show_demand(&world.bob);
+    assert_non_null(take_request());
+}
+
+static void the_distance_to_the_database_is_not_charged(void **state)
+{
+    (void)state;
+    scheduler_note_trip(&world.scheduler, 80 * MS);
+    for (int i = 0; i < 100; i++) {
+        show_demand(&world.bob);
+        struct task *task = queue(&world.alice, LANE_REQUEST, 0);
+        assert_ptr_equal(take_request(), task);
+        end_request(task, 160 * MS);
+    }
+}
+
+#define TEST(name) cmocka_unit_test_setup(name, reset)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(users_take_turns_and_urgent_reads_go_first),
+        TEST(a_flood_in_one_lane_starves_no_other),
+        TEST(dropped_and_vetoed_reads_are_passed_over),
+        TEST(first_reads_come_faster_as_they_prove_cheap),
+        TEST(slow_reads_leave_a_slot_and_one_user_gets_only_one),
+        TEST(with_no_slot_free_a_round_waits_only_for_cheap_reads),
+        TEST(it_takes_two_users_to_call_a_shape_slow),
+        TEST(a_user_gets_a_fifth_of_the_time_while_others_have_work),
+        TEST(an_idle_server_holds_nobody_back),
+        TEST(one_user_adds_little_to_a_round_of_others),
+        TEST(a_view_whose_keys_are_slow_twice_stays_out_of_rounds),
+        TEST(listeners_that_together_hold_up_three_rounds_must_go),
+        TEST(busy_rounds_are_spaced_but_a_change_does_not_wait_for_clients),
+        TEST(one_user_never_takes_the_last_slot_for_requests),
+        TEST(nor_do_the_clients_of_one_proxy),
+        TEST(slow_requests_run_singly_and_then_rest),
+        TEST(the_distance_to_the_database_is_not_charged),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
