@@ -3,6 +3,8 @@ export { RowcastError } from './error.js';
 export type { Guess } from './guesses.js';
 export { paged, type Query, type QueryBuilder, type QuerySpec } from './query.js';
 export type { AnyRow, Listener, Result, Status } from './result.js';
+export { joinRoom, Room } from './room.js';
+export type { Broadcast, Presence, RoomOptions, Sent } from './room.js';
 export type { Extension, Options } from './session.js';
 export { readSnapshot, type Snapshot } from './snapshot.js';
 export type { TokenSource } from './token.js';

@@ -4,6 +4,8 @@ import { specKey, specOf, type Query, type QuerySpec } from './query.js';
 import { CONNECTING, type AnyRow, type Result } from './result.js';
 import { readSnapshot } from './snapshot.js';
 
+export { useBroadcast, usePresence, useRoom } from './react-rooms.js';
+
 export interface HookOptions extends SubscribeOptions {
   /** While a changed query is `connecting`, go on giving the last one's rows. */
   keepPrevious?: boolean;

@@ -26,6 +26,13 @@ install_packages() {
     fi
 }
 
+# try_conda_package NAME FOLDER: installs from conda-forge what only some tests or benchmarks need.
+try_conda_package() {
+    compgen -G "$2/conda-meta/$1-*" >/dev/null ||
+        micromamba create --yes --prefix "$2" --channel conda-forge "$1" &>/dev/null ||
+        say "$1 could not be installed with micromamba, so what needs it is left out"
+}
+
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
