@@ -147,6 +147,7 @@ export async function withSystem(db, system, workload, work) {
     DATABASE_URL: db.urlFor({ port: workload.databasePort }),
     REALTIME_CDC: system,
     ROWCAST_TABLES: workload.tables,
+    ROWCAST_FUNCTIONS: workload.functions,
   };
   const startedAt = performance.now();
   const server = await (system === 'postgraphile'

@@ -117,27 +117,10 @@ function specOfBuilder(builder: BuilderState, url: URL): QuerySpec<never> {
 
 const lastSegment = (url: URL) => url.pathname.split('/').at(-1);
 
-/** A call's JSON body as query parameters, in the text that PostgreSQL reads each value from. */
+/** A call's body, as the one parameter that holds all of its arguments. */
 function callArguments(body: object): string {
-  const isPlain = (value: unknown): boolean =>
-    Array.isArray(value) ? value.every(isPlain) : Object(value) !== value || value instanceof Date;
-  const textOf = (value: unknown): string => {
-    if (!isPlain(value)) return JSON.stringify(value);
-    if (Array.isArray(value)) return `{${value.map(elementOf)}}`;
-    return value instanceof Date ? value.toISOString() : String(value);
-  };
-  const elementOf = (value: unknown): string => {
-    if (value === null || value === undefined) return 'NULL';
-    return Array.isArray(value) ? textOf(value) : `"${textOf(value).replace(/["\\]/g, '\\$&')}"`;
-  };
-
-  const parameters = new URLSearchParams();
-  for (const [name, value] of Object.entries(body)) {
-    if (value === null)
-      throw unsupported(`null for the argument ${name}`, 'give it DEFAULT NULL, and leave it out');
-    if (value !== undefined) parameters.append(name, textOf(value));
-  }
-  return String(parameters);
+  const json = JSON.stringify(body, (_, value) => (typeof value === 'bigint' ? `${value}` : value));
+  return json === '{}' ? '' : `$args=${encodeURIComponent(json)}`;
 }
 
 /** The query that counts what `text` would give without its limit and offset. */

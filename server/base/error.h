@@ -16,6 +16,8 @@
     X(UNSUPPORTED, "unsupported", 400, false,                                                     \
       "The request uses something that Rowcast does not support.")                                \
     X(UNKNOWN_TABLE, "unknown_table", 404, false, "No such table is open to clients.")            \
+    X(UNKNOWN_FUNCTION, "unknown_function", 404, false,                                           \
+      "No function of that name and with those arguments is open to clients.")                    \
     X(UNKNOWN_COLUMN, "unknown_column", 400, false, "The table has no such column.")              \
     X(UNKNOWN_RELATIONSHIP, "unknown_relationship", 400, false,                                   \
       "No foreign key leads to the embedded table.")                                              \

@@ -47,6 +47,7 @@ struct settings {
     long pool_size;
     enum cdc_setting cdc;
     struct table_patterns tables;
+    struct table_patterns functions;
 
     const char *listen;
     const char *admin_listen;

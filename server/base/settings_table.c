@@ -17,6 +17,10 @@ const struct setting setting_table[] = {
     {"ROWCAST_TABLES", FIELD(TABLES, tables), .example = "todos, app.messages, public.*",
      .help = "Required unless channels are on. The tables that clients may query. A wildcard "
              "matches only tables with row-level security enabled."},
+    {"ROWCAST_FUNCTIONS", FIELD(TABLES, functions), .example = "search, api.*",
+     .help = "The functions that clients may call, or use as computed columns and relationships. "
+             "A wildcard leaves out extensions' functions, and SECURITY DEFINER ones that the role "
+             "was not granted."},
     {"ROWCAST_POOL_SIZE", FIELD(COUNT, pool_size), .fallback = "10",
      .help = "Most database connections for reads and writes."},
 

@@ -24,6 +24,12 @@ static void announce_everything(struct announcer *announcer, Oid relation)
     send_payload(announcer);
 }
 
+/* A function may have written to any table. */
+static Oid relation_of(const struct api_write *write)
+{
+    return write->table->function ? ALL_TABLES : table_partition_root(write->table)->oid;
+}
+
 static bool has_keys(const struct api_write *write)
 {
     return write->kind != CHANGE_EVERYTHING && write->key_count <= MAX_LISTED_ROWS;
@@ -87,7 +93,7 @@ void api_write_announce(const struct api_write *write, const struct catalog *cat
 {
     struct announcer announcer = {
         .conn = conn, .catalog = catalog, .transaction = write->transaction};
-    Oid relation = table_partition_root(write->table)->oid;
+    Oid relation = relation_of(write);
     if (!has_keys(write) || !key_may_be_public(write->table) ||
         !announce_keys(&announcer, relation, write))
         announce_everything(&announcer, relation);
@@ -99,7 +105,7 @@ void api_write_announce(const struct api_write *write, const struct catalog *cat
 void api_write_report(const struct api_write *write, const struct coverage *coverage,
                       struct backlog *backlog)
 {
-    Oid relation = table_partition_root(write->table)->oid;
+    Oid relation = relation_of(write);
     if (!has_keys(write) || write->key_count == 0) {
         backlog->wake(backlog->context, relation);
         return;

@@ -1,7 +1,9 @@
 #include "query/bind.h"
 
+#include "query/call.h"
 #include "query/lookup.h"
 #include "query/order.h"
+#include "query/parse.h"
 #include "query/relationship.h"
 
 /* PostgreSQL's own limits: it would cut a longer name short, and refuse a wider row. */
@@ -11,16 +13,11 @@ static bool bind_node(struct query *query, struct node *node);
 
 /* Conditions */
 
-static bool names_a_moving_time(const struct condition *test)
+/* Patterns and searches are not values of the column's type. */
+static bool takes_represented_value(const struct condition *test)
 {
-    static const char *const words[] = {"now", "today", "tomorrow", "yesterday"};
-    const struct column *column = test->field.column;
-    bool temporal = column->category == 'D' || column->category == 'R' ||
-                    (column->category == 'A' && !strstr(column->type_sql, "text"));
-    for (size_t i = 0; temporal && i < COUNT_OF(words); i++)
-        if (strcasestr(test->value, words[i]))
-            return true;
-    return false;
+    return !test->field.path && (test->op->operand == OPERAND_LIST ||
+                                 (test->op->operand == OPERAND_VALUE && test->op->sql[0] != '~'));
 }
 
 /* `author=is.null` asks whether the embedding is empty, even if a column has the same name. */
@@ -51,7 +48,12 @@ static bool bind_test(struct query *query, struct node *node, struct condition *
     }
     if (!lookup_field(query, node, &test->field))
         return false;
-    test->reads_clock = names_a_moving_time(test);
+
+    const struct column *column = test->field.column;
+    const struct function *from_text = column->representation.from_text;
+    if (from_text && !query->ignores_representations && takes_represented_value(test))
+        test->from_text = query_use(query, from_text);
+    test->reads_clock = text_names_a_moving_time(test->value, column->type_sql, column->category);
     query->reads_clock |= test->reads_clock;
     return true;
 }
@@ -146,17 +148,31 @@ static void splice(struct output **link, struct output *replacement)
     *link = rest;
 }
 
+/* For each output of a to-many embedding, one that holds the array of its values. */
+static struct output *arrays_of(struct query *query, struct node *embed)
+{
+    struct output *arrays = NULL, **tail = &arrays;
+    for (const struct output *item = embed->outputs; item; item = item->next) {
+        *tail = ARENA_NEW(&query->arena, struct output, 1);
+        **tail = (struct output){
+            .kind = OUTPUT_EMBED, .label = item->label, .embed = embed, .item = item};
+        tail = &(*tail)->next;
+    }
+    return arrays;
+}
+
 /* A spread's outputs become its parent's; an embedding that selects nothing only filters. */
-static void flatten_embeds(struct node *node)
+static void flatten_embeds(struct query *query, struct node *node)
 {
     for (struct output **link = &node->outputs; *link;) {
         struct node *embed = (*link)->embed;
+        struct output *rest = (*link)->next;
         if (embed && (embed->spread || !embed->outputs)) {
-            splice(link, embed->outputs);
+            splice(link, embed->relationship.to_one ? embed->outputs : arrays_of(query, embed));
             embed->outputs = NULL;
-        } else {
-            link = &(*link)->next;
         }
+        while (*link != rest)
+            link = &(*link)->next;
     }
 }
 
@@ -175,16 +191,47 @@ static void expand_star(struct query *query, struct node *node)
     splice(link, columns);
 }
 
+static bool has_representations(const struct query *query, const struct table *table)
+{
+    if (query->ignores_representations ||
+        (table->function && table->function->result_kind != RESULT_ROW))
+        return false;
+    for (size_t i = 0; i < table->column_count; i++)
+        if (table->columns[i].representation.to_json)
+            return true;
+    return false;
+}
+
+static void bind_representations(struct query *query, struct node *node)
+{
+    for (struct output *output = node->outputs; output; output = output->next) {
+        if (output->kind != OUTPUT_FIELD || output->field.path || output->aggregate)
+            continue;
+        const struct function *to_json = output->field.column->representation.to_json;
+        if (to_json && !query->ignores_representations)
+            output->to_json = query_use(query, to_json);
+    }
+}
+
 static bool bind_outputs(struct query *query, struct node *node)
 {
     for (struct output *output = node->outputs; output; output = output->next)
         if (!bind_output(query, node, output))
             return false;
-    flatten_embeds(node);
+    flatten_embeds(query, node);
+
+    bool aggregates = false;
     for (const struct output *output = node->outputs; output; output = output->next)
-        node->grouped |= output->aggregate && !node->spread;
-    if (node->grouped || node->spread)
+        aggregates |= output->aggregate != NULL;
+    if (aggregates && node->spread && !node->relationship.to_one)
+        return error_set(query->err, ERR_UNSUPPORTED, "leave out the dots",
+                         "aggregates in the to-many spread \"%s\" are not supported", node->name);
+    node->grouped = aggregates && !node->spread;
+
+    if (node->grouped || node->spread || (query->as_csv && !node->parent) ||
+        has_representations(query, node->table))
         expand_star(query, node);
+    bind_representations(query, node);
 
     const struct output *counted = NULL;
     int count = 0;
@@ -196,22 +243,25 @@ static bool bind_outputs(struct query *query, struct node *node)
 
 /* Embeddings */
 
-static bool require_hop_readable(struct query *query, const struct hop *hop)
+/* A function's rows need no grant on the table whose type they have. */
+static bool require_hop_readable(struct query *query, const struct table *source,
+                                 const struct hop *hop)
 {
-    return !hop->key || (require_all_readable(query, hop->key->from, &hop->key->from_columns) &&
-                         require_all_readable(query, hop->key->to, &hop->key->to_columns));
+    return !hop->key ||
+           ((source->function || require_all_readable(query, source, hop_source_columns(hop))) &&
+            require_all_readable(query, hop_target(hop), hop_target_columns(hop)));
 }
 
 static bool bind_embed(struct query *query, struct node *embed)
 {
     const struct relationship *relationship = &embed->relationship;
-    if (!relationship_find(query, embed) ||
-        !require_hop_readable(query, &relationship->to_junction) ||
-        !require_hop_readable(query, &relationship->to_target))
+    if (!relationship_find(query, embed))
         return false;
-    if (embed->spread && !relationship->to_one)
-        return error_set(query->err, ERR_UNSUPPORTED, "leave out the dots to get an array of rows",
-                         "spreading the to-many embedding \"%s\" is not supported", embed->name);
+
+    const struct table *parent = embed->parent->table, *junction = node_junction(embed);
+    if (!require_hop_readable(query, parent, &relationship->to_junction) ||
+        !require_hop_readable(query, junction ? junction : parent, &relationship->to_target))
+        return false;
     embed->selects_parent = embed->inner;
     return bind_node(query, embed);
 }
@@ -232,6 +282,17 @@ static bool bind_node(struct query *query, struct node *node)
                              child->label);
     order_complete(query, node);
     return true;
+}
+
+bool query_open(struct query *query, const struct request *request)
+{
+    if (!catalog_check_role(query->catalog, query->role_index, query->err) ||
+        !parse_check_encoding(query, request))
+        return false;
+    if (request_is_call(request))
+        return call_open(query, request);
+    return query_parse(query, request->table, request->arguments, request->argument_count) &&
+           lookup_root(query, request->schema);
 }
 
 bool query_bind(struct query *query)

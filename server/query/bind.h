@@ -3,7 +3,11 @@
  */
 #pragma once
 
+#include "query/request.h"
 #include "query/tree.h"
+
+/* Parses the request, and finds the table or the function that it names. */
+MUST_CHECK bool query_open(struct query *query, const struct request *request);
 
 /* The root's table must be known. A root without outputs gets none: see query_select_all(). */
 MUST_CHECK bool query_bind(struct query *query);

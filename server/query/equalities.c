@@ -14,7 +14,8 @@ struct choices {
 static bool gather_test(struct choices *choices, const struct condition *test)
 {
     const struct column *column = test->field.column;
-    if (test->field.path || test->reads_clock || (choices->column && choices->column != column))
+    if (test->field.path || column->function || test->from_text || test->reads_clock ||
+        (choices->column && choices->column != column))
         return false;
     choices->column = column;
 

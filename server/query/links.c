@@ -91,7 +91,8 @@ static bool add_links_below(links *all, struct sql *sql, const struct node *node
 {
     for (const struct node *embed = node->children; embed; embed = embed->next)
         if ((node_junction(embed) && !add_link(all, sql, embed, true)) ||
-            !add_link(all, sql, embed, false) || !add_links_below(all, sql, embed))
+            (!embed->table->function && !add_link(all, sql, embed, false)) ||
+            !add_links_below(all, sql, embed))
             return false;
     return true;
 }

@@ -1,12 +1,11 @@
 #include "query/lookup.h"
 
-#include "base/suggest.h"
 #include "query/scan.h"
 
 #include <strings.h>
 
-static const char *did_you_mean(struct query *query, const struct suggestion *nearest,
-                                const char *otherwise)
+const char *lookup_hint(struct query *query, const struct suggestion *nearest,
+                        const char *otherwise)
 {
     if (!nearest->best)
         return otherwise;
@@ -37,7 +36,7 @@ static bool refuse_table(struct query *query, const char *schema, const char *na
             suggestion_offer(&nearest, table->name);
     }
     return error_set(query->err, ERR_UNKNOWN_TABLE,
-                     did_you_mean(query, &nearest, "ROWCAST_TABLES lists what clients may query"),
+                     lookup_hint(query, &nearest, "ROWCAST_TABLES lists what clients may query"),
                      "could not find the table \"%s.%s\"", schema, name);
 }
 
@@ -45,6 +44,19 @@ static const char *take_table_part(struct scanner *in)
 {
     const char *quoted = scan_quoted(in);
     return quoted ? quoted : scan_copy(in, strcspn(in->at, "."));
+}
+
+bool lookup_split_name(struct query *query, const char *text, const char **schema,
+                       const char **name)
+{
+    struct scanner in = {.query = query, .argument = text, .at = text};
+    *name = take_table_part(&in);
+    if (scan_take(&in, ".")) {
+        *schema = *name;
+        *name = take_table_part(&in);
+    }
+    return (**name && !*in.at) ||
+           scan_refuse(&in, "a table or a function, with or without its schema");
 }
 
 bool lookup_root(struct query *query, const char *default_schema)
@@ -59,17 +71,36 @@ bool lookup_root(struct query *query, const char *default_schema)
                          "name a table and add arguments, as in notes?done=is.false&order=id.desc",
                          "a query is not SQL");
 
-    struct scanner in = {.query = query, .argument = root->name, .at = root->name};
-    const char *schema = default_schema;
-    const char *name = take_table_part(&in);
-    if (scan_take(&in, ".")) {
-        schema = name;
-        name = take_table_part(&in);
-    }
-    if (!*name || *in.at)
-        return scan_refuse(&in, "table or schema.table");
+    const char *schema = default_schema, *name;
+    if (!lookup_split_name(query, root->name, &schema, &name))
+        return false;
     root->table = find_listed(query, schema, name);
     return root->table || refuse_table(query, schema, name);
+}
+
+static bool takes_row(const struct function *function, const struct table *table)
+{
+    return !function->aggregate && function->argument_count &&
+           function->argument_count <= function->default_count + 1 && table->type &&
+           function->arguments[0].type == table->type;
+}
+
+const struct function *lookup_row_function(const struct query *query, const struct table *table,
+                                           const char *name)
+{
+    table = table_row_type(table);
+    size_t count;
+    const struct function *named = catalog_find_functions(query->catalog, name, &count);
+    const struct function *listed = NULL, *unlisted = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!takes_row(&named[i], table))
+            continue;
+        if (named[i].listed && (!listed || strcmp(named[i].schema, table->schema) == 0))
+            listed = &named[i];
+        else if (role_set_has(named[i].callable_by, query->role_index))
+            unlisted = &named[i];
+    }
+    return listed ? listed : unlisted;
 }
 
 /* People who know SQL write order=id desc. */
@@ -95,16 +126,55 @@ const struct column *lookup_column(struct query *query, const struct table *tabl
             suggestion_offer(&nearest, table->columns[i].name);
     const char *hint = direction_hint(query, name);
     error_fill(query->err, ERR_UNKNOWN_COLUMN,
-               hint ? hint : did_you_mean(query, &nearest, "check the name; letter case matters"),
+               hint ? hint : lookup_hint(query, &nearest, "check the name; letter case matters"),
                "column %s.%s does not exist", table->name, name);
     return NULL;
+}
+
+static bool bind_computed(struct query *query, struct field *field, const struct function *function)
+{
+    if (!require_computable(query, field->owner->table, function, "column"))
+        return false;
+    if (function->returns_set)
+        return error_set(query->err, ERR_UNSUPPORTED, "embed it, as in select=*,name(*)",
+                         "\"%s\" returns a set, so it is no computed column", function->name);
+    field->column = function->value;
+    return true;
 }
 
 bool lookup_field(struct query *query, const struct node *owner, struct field *field)
 {
     field->owner = owner;
+    const struct function *function = table_find_column(owner->table, field->name)
+                                          ? NULL
+                                          : lookup_row_function(query, owner->table, field->name);
+    if (function)
+        return bind_computed(query, field, function);
+
     field->column = lookup_column(query, owner->table, field->name);
     return field->column && require_readable(query, owner->table, field->column);
+}
+
+bool require_callable(struct query *query, const struct function *function)
+{
+    return role_set_has(function->open_to, query->role_index) ||
+           error_set(query->err, ERR_PERMISSION_DENIED,
+                     "grant the role EXECUTE on it, and USAGE on its schema",
+                     "permission denied for function %s", function->name);
+}
+
+bool require_computable(struct query *query, const struct table *table,
+                        const struct function *function, const char *what)
+{
+    if (!function->listed)
+        return error_set(query->err, ERR_UNSUPPORTED, "add its function to ROWCAST_FUNCTIONS",
+                         "the computed %s %s.%s is not open to clients", what, table->name,
+                         function->name);
+    if (!may_read_whole_rows(query, table))
+        return error_set(query->err, ERR_PERMISSION_DENIED,
+                         "a function of a row needs SELECT on all of its columns",
+                         "permission denied for table %s", table->name);
+    return require_callable(query, query_use(query, function));
 }
 
 /* The message names no column: behind `*` it may be one that the client knows nothing of. */
@@ -142,12 +212,17 @@ bool table_has_policies_for(const struct table *table, int role_index)
     return table->row_security && !((table->bypassed_by >> role_index) & 1);
 }
 
+bool may_read_columns(const struct query *query, const struct column_list *columns)
+{
+    for (size_t i = 0; i < columns->count; i++)
+        if (!query_may_read(query, columns->items[i]))
+            return false;
+    return columns->count > 0;
+}
+
 bool may_read_key(const struct query *query, const struct table *table)
 {
-    for (size_t i = 0; i < table->key.count; i++)
-        if (!query_may_read(query, table->key.items[i]))
-            return false;
-    return table->key.count > 0;
+    return may_read_columns(query, &table->key);
 }
 
 bool may_read_whole_rows(const struct query *query, const struct table *table)

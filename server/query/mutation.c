@@ -1,6 +1,7 @@
 #include "query/mutation.h"
 
 #include "base/quote.h"
+#include "query/barrier.h"
 #include "query/lookup.h"
 #include "query/qualify.h"
 #include "query/where.h"
@@ -14,7 +15,7 @@ static bool bind_conflict(struct mutation *mutation, struct query *query)
     if (query->on_conflict)
         conflict->items = ARENA_NEW(&query->arena, const struct column *, table->column_count);
     else
-        *conflict = table->key;
+        *conflict = *table_write_key(table);
     for (const struct name *name = query->on_conflict; name; name = name->next) {
         const struct column *column = lookup_column(query, table, name->text);
         if (!column)
@@ -35,12 +36,49 @@ static bool check_aim(struct query *query, const char *verb)
     if (root->limit != NO_LIMIT || root->offset)
         return error_set(query->err, ERR_UNSUPPORTED, "pick the rows with a filter",
                          "limit and offset are not supported in %s", verb);
+    for (const struct node *embed = root->children; embed; embed = embed->next)
+        if (embed->selects_parent && node_needs_barrier(root))
+            return error_set(query->err, ERR_UNSUPPORTED, "filter by the view's own columns",
+                             "filtering by an embedding is not supported in %s on a view", verb);
     if (root->conditions)
         return true;
     query->postgrest_code = "21000";
     return error_set(query->err, ERR_BAD_QUERY,
                      "add a filter; to mean every row, use one such as id=not.is.null",
                      "%s requires a WHERE clause", verb);
+}
+
+static bool names_row_by(const struct condition *conditions, const struct column *column)
+{
+    for (const struct condition *test = conditions; test; test = test->next)
+        if (test->kind == CONDITION_TEST && test->field.column == column && !test->field.path &&
+            !test->negated && !test->quantifier && strcmp(test->op->name, "eq") == 0)
+            return true;
+    return false;
+}
+
+static bool check_put(struct query *query)
+{
+    const struct node *root = query->root;
+    if (root->limit != NO_LIMIT || root->offset) {
+        query->postgrest_code = "PGRST114";
+        return error_set(query->err, ERR_BAD_QUERY, "leave them out",
+                         "limit and offset do not apply to PUT");
+    }
+
+    const struct column_list *key = table_write_key(root->table);
+    const struct condition *counted = NULL;
+    size_t count = 0;
+    LL_COUNT(root->conditions, counted, count);
+    bool names_row = count && count == key->count && !query->on_conflict;
+    for (size_t i = 0; i < key->count; i++)
+        names_row &= names_row_by(root->conditions, key->items[i]);
+    if (names_row)
+        return true;
+    query->postgrest_code = "PGRST105";
+    return error_set(query->err, ERR_BAD_QUERY,
+                     "for any other upsert, POST with Prefer: resolution=merge-duplicates",
+                     "PUT takes an eq filter on each column of the primary key, and no other");
 }
 
 static bool sets(const struct mutation *mutation, const struct column *column)
@@ -81,7 +119,7 @@ static bool bind_action(struct mutation *mutation, struct query *query)
     const struct request *request = mutation->request;
     if (request->action == ACTION_DELETE)
         return check_aim(query, "DELETE");
-    if (!payload_read(&mutation->payload, query, request))
+    if ((request->is_put && !check_put(query)) || !payload_read(&mutation->payload, query, request))
         return false;
     if (request->action == ACTION_INSERT)
         return request->resolution == RESOLUTION_FAIL || bind_conflict(mutation, query);
@@ -98,6 +136,8 @@ bool mutation_bind(struct mutation *mutation, struct query *query, const struct 
         return false;
     mutation->returns_keys = may_read_key(query, mutation->table) &&
                              may_return_columns(mutation, query) && !may_change_keys(mutation);
+    mutation->returns_location =
+        request->returns_key && may_read_columns(query, table_write_key(mutation->table));
     return true;
 }
 
@@ -131,7 +171,16 @@ static void add_name(struct sql *sql, const struct column *column, enum source s
 static void add_definition(struct sql *sql, const struct column *column, enum source source)
 {
     add_name(sql, column, source);
-    sql_printf(sql, " %s", column->type_sql);
+    sql_printf(sql, " %s", column->representation.from_json ? "json" : column->type_sql);
+}
+
+static void add_sent_value(struct sql *sql, const struct column *column)
+{
+    const struct function *from_json = column->representation.from_json;
+    if (from_json)
+        sql_printf(sql, "%s(", from_json->sql_name);
+    sql_add_column(sql, 'b', 0, column);
+    sql_add(sql, from_json ? ")" : "");
 }
 
 static void add_value(struct sql *sql, const struct column *column, enum source source)
@@ -143,10 +192,10 @@ static void add_value(struct sql *sql, const struct column *column, enum source 
         quote_literal(&sql->text, column->name);
         sql_printf(sql, " IS NULL THEN %s::%s ELSE ",
                    qualify_default(&sql->query->arena, column, "sent.doc"), column->type_sql);
-        sql_add_column(sql, 'b', 0, column);
+        add_sent_value(sql, column);
         sql_add(sql, " END");
     } else {
-        sql_add_column(sql, 'b', 0, column);
+        add_sent_value(sql, column);
     }
 }
 
@@ -218,7 +267,8 @@ static void add_returned(struct sql *sql, const struct mutation *mutation)
     for (const struct column *column = table->columns;
          column < table->columns + table->column_count; column++) {
         if (column_list_has(&mutation->conflict, column) ||
-            (mutation->returns_keys && column_list_has(&table->key, column))) {
+            ((mutation->returns_keys || mutation->returns_location) &&
+             column_list_has(table_write_key(table), column))) {
             sql_add(sql, ", ");
             sql_add_column(sql, 't', 0, column);
         }

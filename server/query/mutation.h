@@ -10,6 +10,7 @@ struct mutation {
     struct payload payload;
     struct column_list conflict; /* empty unless it is an upsert */
     bool returns_keys;           /* and they are those of all the rows that it changes */
+    bool returns_location;       /* the columns of table_write_key() */
 };
 
 /* `query` must be bound. */

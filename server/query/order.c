@@ -38,6 +38,41 @@ static bool bind_to_output(struct query *query, const struct node *node, struct 
                      "a result with aggregates cannot be ordered by \"%s\"", ordering->field.name);
 }
 
+static bool is_within(const struct node *node, const struct node *outer)
+{
+    while (node && node != outer)
+        node = node->parent;
+    return node;
+}
+
+/* The field of `owner`, or of a spread below it, that one of `outputs` shows as `label`. */
+static const struct field *find_alias(const struct output *outputs, const struct node *owner,
+                                      const char *label)
+{
+    for (const struct output *output = outputs; output; output = output->next)
+        if (output->kind == OUTPUT_FIELD && !output->cast && !output->aggregate &&
+            strcmp(output->label, label) == 0 && is_within(output->field.owner, owner))
+            return &output->field;
+    return NULL;
+}
+
+/* A name that is no column of `owner` may be the alias of one of its outputs. */
+static bool bind_to_field(struct query *query, const struct node *node, const struct node *owner,
+                          struct field *field)
+{
+    const struct output *outputs = owner->spread ? node->outputs : owner->outputs;
+    const struct field *aliased = field->path || table_find_column(owner->table, field->name)
+                                      ? NULL
+                                      : find_alias(outputs, owner, field->name);
+    if (!aliased)
+        return lookup_field(query, owner, field);
+
+    *field = *aliased;
+    for (const struct node *embed = field->owner; embed != node; embed = embed->parent)
+        ((struct node *)embed)->selects_parent = true;
+    return true;
+}
+
 static bool bind_to_embed(struct query *query, const struct node *node, struct ordering *ordering)
 {
     struct node *embed = query_require_embed(query, node, ordering->embed_name);
@@ -51,7 +86,7 @@ static bool bind_to_embed(struct query *query, const struct node *node, struct o
                          embed->label);
     }
     embed->selects_parent = true;
-    return lookup_field(query, embed, &ordering->field);
+    return bind_to_field(query, node, embed, &ordering->field);
 }
 
 static bool bind_ordering(struct query *query, const struct node *node, struct ordering *ordering)
@@ -60,7 +95,7 @@ static bool bind_ordering(struct query *query, const struct node *node, struct o
         return bind_to_output(query, node, ordering);
     if (ordering->embed_name)
         return bind_to_embed(query, node, ordering);
-    return lookup_field(query, node, &ordering->field);
+    return bind_to_field(query, node, node, &ordering->field);
 }
 
 bool order_bind(struct query *query, struct node *node)
@@ -102,7 +137,9 @@ static bool is_surely_sortable(const struct column *column)
 static void break_ties_by_columns(struct query *query, struct node *node)
 {
     const struct table *table = node->table;
-    bool keeps_own_order = !node->order && table->view_sql && strstr(table->view_sql, "ORDER BY");
+    bool keeps_own_order =
+        !node->order &&
+        (table->function || (table->view_sql && strstr(table->view_sql, "ORDER BY")));
     for (size_t i = 0; i < table->column_count && !keeps_own_order; i++)
         if (query_may_read(query, &table->columns[i]) && is_surely_sortable(&table->columns[i]))
             break_ties(query, node, &table->columns[i], 0);

@@ -110,37 +110,47 @@ static bool refuse_encoding(struct query *query)
                      "once decoded, the query holds a NUL or is not UTF-8");
 }
 
+bool parse_check_encoding(struct query *query, const struct request *request)
+{
+    bool valid = utf8_is_valid(request->table, strlen(request->table));
+    for (size_t i = 0; i < request->argument_count; i++)
+        valid &= utf8_is_valid(request->arguments[i], strlen(request->arguments[i]));
+    return valid || refuse_encoding(query);
+}
+
 bool query_parse(struct query *query, const char *table, const char *const *arguments,
                  size_t argument_count)
 {
-    if (!utf8_is_valid(table, strlen(table)))
-        return refuse_encoding(query);
-    for (size_t i = 0; i < argument_count; i++)
-        if (!utf8_is_valid(arguments[i], strlen(arguments[i])))
-            return refuse_encoding(query);
-
     query->root = ARENA_NEW(&query->arena, struct node, 1);
     *query->root = (struct node){.name = table, .label = table, .limit = NO_LIMIT};
     return parse_pass(query, arguments, argument_count, true) &&
            parse_pass(query, arguments, argument_count, false);
 }
 
-bool query_parse_text(struct query *query, const char *text)
+bool parse_query_string(struct query *query, const char *text, struct request *request)
 {
-    char *rest = arena_strdup(&query->arena, text);
-    char *table = strsep(&rest, "?");
-    if (!url_decode(table))
-        return refuse_encoding(query);
-
     size_t count = 1;
     for (const char *c = text; *c; c++)
         count += *c == '&';
     const char **arguments = ARENA_NEW(&query->arena, const char *, count);
-    for (count = 0; rest; count++) {
+    request->arguments = arguments;
+    request->argument_count = 0;
+
+    for (char *rest = arena_strdup(&query->arena, text); rest;) {
         char *argument = strsep(&rest, "&");
         if (!url_decode(argument))
             return refuse_encoding(query);
-        arguments[count] = argument;
+        if (*argument)
+            arguments[request->argument_count++] = argument;
     }
-    return query_parse(query, table, arguments, count);
+    return true;
+}
+
+bool parse_url(struct query *query, const char *text, struct request *request)
+{
+    size_t len = strcspn(text, "?");
+    char *table = arena_strndup(&query->arena, text, len);
+    *request = (struct request){.schema = "public", .table = table};
+    return (url_decode(table) || refuse_encoding(query)) &&
+           parse_query_string(query, text + len + (text[len] == '?'), request);
 }

@@ -60,6 +60,19 @@ static bool parse_operator(struct scanner *in, struct condition *test)
                            "phfts or wfts)");
 }
 
+bool parse_sees_test(const char *text)
+{
+    struct scanner in = {.at = text};
+    scan_take(&in, "not.");
+    for (size_t i = 0; i < COUNT_OF(operators); i++) {
+        if (!scan_take_word(&in, operators[i].name))
+            continue;
+        const char *modifier_end = *in.at == '(' ? strchr(in.at, ')') : NULL;
+        return *(modifier_end ? modifier_end + 1 : in.at) == '.';
+    }
+    return false;
+}
+
 static bool parse_keyword(struct scanner *in, struct condition *test)
 {
     static const char *const keywords[][2] = {

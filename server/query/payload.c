@@ -2,6 +2,7 @@
 
 #include "base/json_span.h"
 #include "base/utf8.h"
+#include "query/body.h"
 #include "query/lookup.h"
 
 struct census {
@@ -114,7 +115,10 @@ static bool fill_gaps(const struct census *census, bool defaults_missing)
 bool payload_read(struct payload *payload, struct query *query, const struct request *request)
 {
     size_t column_count = query->root->table->column_count;
-    const char *json = request->body + strspn(request->body, " \t\r\n");
+    const char *json = body_as_json(query, request);
+    if (!json)
+        return false;
+    json += strspn(json, " \t\r\n");
     *payload = (struct payload){
         .json = json,
         .is_array = *json == '[',

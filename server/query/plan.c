@@ -27,6 +27,51 @@ static bool check_live(struct query *query)
     return true;
 }
 
+/* Routing relies on a function's promise to write nothing, and to give the same for the same rows.
+ */
+static bool check_stable(struct query *query, const struct function *function)
+{
+    return !function->is_volatile || function->represents ||
+           error_set(query->err, ERR_UNSUPPORTED,
+                     "if it only reads, declare it STABLE; functions are VOLATILE by default",
+                     "the function %s is VOLATILE, so it cannot be live", function->name);
+}
+
+static bool check_call(struct query *query, const struct function *function)
+{
+    if (function->result_kind == RESULT_VOID)
+        return error_set(query->err, ERR_UNSUPPORTED, "call it over REST",
+                         "the function %s returns nothing, so it cannot be live", function->name);
+    return check_stable(query, function);
+}
+
+static bool collect_functions(struct plan *plan, struct query *query)
+{
+    const struct used_function *used = NULL;
+    LL_COUNT(query->functions, used, plan->function_count);
+    const struct function **functions =
+        ARENA_NEW(&plan->arena, const struct function *, plan->function_count);
+    plan->functions = functions;
+    for (used = query->functions; used; used = used->next) {
+        if (!check_stable(query, used->function))
+            return false;
+        *functions++ = used->function;
+    }
+    return true;
+}
+
+static void collect_arguments(struct plan *plan, const struct query *query)
+{
+    const struct function *function = plan->table->function;
+    const char **arguments = ARENA_NEW(&plan->arena, const char *, function->argument_count);
+    for (size_t i = 0; i < function->argument_count; i++) {
+        const struct argument_value *value = &query->values[i];
+        if (value->text && !value->is_json && !query->reads_clock)
+            arguments[i] = arena_strdup(&plan->arena, value->text);
+    }
+    plan->arguments = arguments;
+}
+
 static bool is_plain_column(const struct output *output)
 {
     return output->kind == OUTPUT_FIELD && !output->label && !output->field.path && !output->cast &&
@@ -67,7 +112,9 @@ static bool choose_event_columns(struct plan *plan, struct query *query)
 {
     struct node *root = query->root;
     for (struct output *output = root->outputs; output; output = output->next)
-        if (output->kind == OUTPUT_FIELD && !lookup_field(query, root, &output->field))
+        if (output->kind == OUTPUT_FIELD &&
+            !(lookup_column(query, root->table, output->field.name) &&
+              lookup_field(query, root, &output->field)))
             return false;
 
     struct column_list *chosen = &plan->event_columns;
@@ -127,11 +174,13 @@ static void describe_order(struct plan *plan, const struct node *root)
 
 /* Statements */
 
+/* A function that returns a table's rows may repeat a key or leave it NULL. Diffing copes. */
 static void add_key(struct sql *sql, const struct node *root)
 {
     if (!root->grouped) {
-        if (root->table->key.count)
-            key_add_text_sql(&sql->text, root->table, "t0");
+        const struct table *table = table_row_type(root->table);
+        if (table->key.count)
+            key_add_text_sql(&sql->text, table, "t0");
         else
             sql_add(sql, "NULL::text");
         return;
@@ -290,19 +339,26 @@ static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use u
 static bool compile(struct plan *plan, struct sql *sql, const char *text, enum plan_use use)
 {
     struct query *query = sql->query;
-    if (!catalog_check_role(query->catalog, query->role_index, query->err) ||
-        !query_parse_text(query, text) || !lookup_root(query, "public") || !check_live(query))
+    struct request request;
+    query->ignores_representations = use == PLAN_EVENTS;
+    if (!parse_url(query, text, &request) || !query_open(query, &request) || !check_live(query))
         return false;
+    const struct function *function = query->root->table->function;
+    if (function && !check_call(query, function))
+        return false;
+
     query_select_all(query);
     if (use == PLAN_EVENTS && !(check_events(query) && choose_event_columns(plan, query)))
         return false;
-    if (!query_bind(query))
+    if (!query_bind(query) || !collect_functions(plan, query))
         return false;
 
     plan->table = query->root->table;
     plan->limit = query->root->limit;
     plan->reads_clock = query->reads_clock;
     equalities_collect(plan, query->root);
+    if (function)
+        collect_arguments(plan, query);
     return write_statements(plan, sql, use) && links_collect(plan, query);
 }
 

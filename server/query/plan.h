@@ -44,14 +44,14 @@ struct link {
 enum { PLAN_KEY_COLUMN, PLAN_ROW_COLUMN, PLAN_FIRST_SORT_COLUMN };
 
 struct plan {
-    struct catalog *catalog; /* a reference */
-    const struct table *table;
+    struct catalog *catalog;   /* a reference */
+    const struct table *table; /* or the rows of the function that it calls */
     int role_index;
 
     /*
      * Both statements give the key (text), the row (json) and one column per sort term.
      * `full_sql` gives the result in order, and at most max_rows + 1 rows of it. Its key is NULL
-     * where rows have none (SQL views); an aggregate's key is its group.
+     * where rows have none (SQL views, most calls); an aggregate's key is its group.
      * `keyed_sql` takes a text[] of keys after the other parameters, and gives those of the rows
      * that pass the filter, in any order. It is NULL where the result depends on rows that it does
      * not hold (offset, aggregates, SQL views); then there are no sort terms.
@@ -71,6 +71,12 @@ struct plan {
     size_t equality_count;
     const struct link *links;
     size_t link_count;
+
+    /* For a call, each argument's text; NULL where routing cannot rely on one. */
+    const char *const *arguments;
+    /* Its computed columns and relationships, and its values' representations. */
+    const struct function *const *functions;
+    size_t function_count;
 
     /* Only for change events: the columns in the row, in order. */
     struct column_list event_columns;

@@ -6,6 +6,7 @@
 #include "base/vec.h"
 #include "query/column_guard.h"
 #include "query/operator.h"
+#include "query/policy/argument.h"
 #include "query/policy/facet.h"
 #include "query/policy/reads.h"
 #include "query/policy/rules.h"
@@ -17,7 +18,7 @@ struct hidden_table {
 };
 
 struct table_reach {
-    struct reads *by_role; /* NULL unless it is listed */
+    struct reads *by_role; /* NULL unless it was analysed */
     const struct hidden_table *hidden;
     bool is_captured;
     struct rules rules;
@@ -34,37 +35,75 @@ struct builder {
     VEC(struct version) versions;
 };
 
+static struct table_reach *reach_of_function(const struct catalog *catalog,
+                                             const struct function *function)
+{
+    return (struct table_reach *)catalog->reachings + catalog->table_count +
+           (function - catalog->functions);
+}
+
 static struct table_reach *reach_of_table(const struct catalog *catalog, const struct table *table)
 {
+    if (table->function)
+        return reach_of_function(catalog, table->function);
     return (struct table_reach *)&catalog->reachings[table - catalog->tables];
 }
 
-static void prepare_table(struct catalog *catalog, const struct table *table,
-                          bool reads_any_setting)
+static void complete_reads(struct catalog *catalog, struct table_reach *reach,
+                           bool reads_any_setting)
+{
+    for (size_t role = 0; reach->by_role && role < catalog->role_count; role++) {
+        struct reads *reads = &reach->by_role[role];
+        reads->inputs.all |= reads_any_setting;
+        for (size_t i = 0; i < reads->count; i++)
+            reach_of_table(catalog, table_partition_root(reads->items[i].table))->is_captured =
+                true;
+    }
+}
+
+static void prepare_table(struct catalog *catalog, const struct table *table)
 {
     struct table_reach *reach = reach_of_table(catalog, table);
     reach->rules = rules_of(catalog, table);
     reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
-    for (size_t role = 0; role < catalog->role_count; role++) {
-        struct reads reads = reach->by_role[role] = reads_of(catalog, table, (int)role);
-        reach->by_role[role].inputs.all |= reads_any_setting;
-        for (size_t i = 0; i < reads.count; i++)
-            reach_of_table(catalog, table_partition_root(reads.items[i].table))->is_captured = true;
-    }
+    for (size_t role = 0; role < catalog->role_count; role++)
+        reach->by_role[role] = reads_of(catalog, table, (int)role);
+}
+
+static void prepare_function(struct catalog *catalog, const struct function *function)
+{
+    struct table_reach *reach = reach_of_function(catalog, function);
+    reach->rules = rules_of_function(catalog, function);
+    reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
+    for (size_t role = 0; role < catalog->role_count; role++)
+        if (function->represents || role_set_has(function->open_to, (int)role))
+            reach->by_role[role] = reads_of_function(catalog, function, (int)role);
 }
 
 void reach_prepare(struct catalog *catalog)
 {
-    catalog->reachings = ARENA_NEW(&catalog->arena, struct table_reach, catalog->table_count);
-    bool reads_any_setting = indirect_calls_read_settings(catalog);
+    size_t count = catalog->table_count + catalog->function_count;
+    struct table_reach *all = ARENA_NEW(&catalog->arena, struct table_reach, count);
+    catalog->reachings = all;
     for (size_t i = 0; i < catalog->table_count; i++)
         if (catalog->tables[i].listed)
-            prepare_table(catalog, &catalog->tables[i], reads_any_setting);
+            prepare_table(catalog, &catalog->tables[i]);
+
+    for (size_t i = 0; i < catalog->function_count; i++) {
+        const struct function *function = &catalog->functions[i];
+        if (function->represents || (function->listed && !function->is_volatile))
+            prepare_function(catalog, function);
+    }
+
+    bool reads_any_setting = indirect_calls_read_settings(catalog);
+    for (size_t i = 0; i < count; i++)
+        complete_reads(catalog, &all[i], reads_any_setting);
 }
 
 void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
 {
-    const struct table *reader = catalog_find_oid(catalog, read.reader);
+    const struct function *called = catalog_find_function_oid(catalog, read.reader);
+    const struct table *reader = called ? called->rows : catalog_find_oid(catalog, read.reader);
     const struct table *table = catalog_find_oid(catalog, read.table);
     if (!reader || !reader->listed || !table)
         return;
@@ -84,14 +123,26 @@ struct rules reach_rules(const struct catalog *catalog, const struct table *tabl
     return reach_of_table(catalog, table)->rules;
 }
 
-bool reach_traps_errors(const struct catalog *catalog, const struct table *table, int role_index)
+/* A VOLATILE function is not analysed: it is taken to do anything. */
+static struct hazards hazards_of(const struct table_reach *reach, int role_index)
 {
-    return reach_of_table(catalog, table)->by_role[role_index].effects & (TRAPS_ERRORS | OPAQUE);
+    if (!reach->by_role)
+        return (struct hazards){{.fold_identity = true}, {.all = true}, true, true};
+    const struct reads *reads = &reach->by_role[role_index];
+    return (struct hazards){reach->rules, reads->inputs, reads->effects & (TRAPS_ERRORS | OPAQUE),
+                            reads->effects & SETS_SETTINGS};
 }
 
-bool reach_sets_settings(const struct catalog *catalog, const struct table *table, int role_index)
+struct hazards reach_hazards(const struct catalog *catalog, const struct table *table,
+                             int role_index)
 {
-    return reach_of_table(catalog, table)->by_role[role_index].effects & SETS_SETTINGS;
+    return hazards_of(reach_of_table(catalog, table), role_index);
+}
+
+struct hazards reach_function_hazards(const struct catalog *catalog,
+                                      const struct function *function, int role_index)
+{
+    return hazards_of(reach_of_function(catalog, function), role_index);
 }
 
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
@@ -177,18 +228,35 @@ static bool is_captured_by_key(const struct table *table)
            table == table_partition_root(table);
 }
 
-/* For the plan's own table when `link` is NULL. */
-static void add_table(struct builder *builder, const struct table *table, const struct link *link)
+/* Takes in all but the reads' routes. */
+static const struct reads *add_analysis(struct builder *builder, const struct table_reach *analysed)
 {
-    const struct plan *plan = builder->plan;
-    const struct reads *reads = &reach_of_table(plan->catalog, table)->by_role[plan->role_index];
+    const struct reads *reads = &analysed->by_role[builder->plan->role_index];
     builder->effects |= reads->effects;
     inputs_merge(&builder->reach->inputs, &builder->plan->arena, &reads->inputs);
     builder->reach->signature =
         hash_more(builder->reach->signature, &reads->signature, sizeof(uint64_t));
     builder->reach->rules_version += reads->rules_version;
-    add_rules(builder, reach_rules(plan->catalog, table));
+    add_rules(builder, analysed->rules);
+    return reads;
+}
 
+/* `arguments` are as the plan's, or NULL for a function whose arguments come from each row. */
+static void add_function(struct builder *builder, const struct function *function,
+                         const char *const *arguments)
+{
+    const struct reads *reads =
+        add_analysis(builder, reach_of_function(builder->plan->catalog, function));
+    for (const struct read *read = reads->items; read < reads->items + reads->count; read++)
+        add_result_watch(builder, read->table,
+                         route_given_arguments(&builder->scratch, read->route, arguments));
+}
+
+/* For the plan's own table when `link` is NULL. */
+static void add_table(struct builder *builder, const struct table *table, const struct link *link)
+{
+    const struct plan *plan = builder->plan;
+    const struct reads *reads = add_analysis(builder, reach_of_table(plan->catalog, table));
     bool by_key = is_captured_by_key(table) && is_captured_by_key(plan->table) &&
                   (link ? link->roots_sql : plan->keyed_sql);
     for (const struct read *read = reads->items; read < reads->items + reads->count; read++) {
@@ -273,6 +341,19 @@ static const char *filtered_term_sql(struct builder *builder, const struct term 
                         is_list ? arena_printf(scratch, "pg_catalog.unnest(%s)", param) : param);
 }
 
+/* Makes a parameter of each of the call's arguments that the term uses. */
+static const char *plain_term_sql(struct builder *builder, const struct term *term)
+{
+    struct buf sql = {0};
+    const char *rest = term->sql;
+    for (struct argument_mark mark; argument_mark_find(rest, &mark); rest = mark.end) {
+        VEC_PUSH(&builder->params, builder->plan->arguments[mark.position]);
+        buf_printf(&sql, "%.*s$%zu", (int)(mark.start - rest), rest, builder->params.count);
+    }
+    buf_add_str(&sql, rest);
+    return arena_take(&builder->scratch, &sql);
+}
+
 static const char *terms_sql(struct builder *builder, bool as_login)
 {
     struct buf sql = {0};
@@ -280,7 +361,8 @@ static const char *terms_sql(struct builder *builder, bool as_login)
         const struct term *term = builder->terms.items[i];
         if (term->as_login == as_login)
             buf_printf(&sql, "%s(SELECT %zu, %s)", sql.len ? " UNION ALL " : "", i,
-                       term->filter ? filtered_term_sql(builder, term) : term->sql);
+                       term->filter ? filtered_term_sql(builder, term)
+                                    : plain_term_sql(builder, term));
     }
     struct plan *plan = builder->plan;
     const char *guarded = sql.len ? column_guard_add(&plan->arena, plan->catalog, sql.data) : NULL;
@@ -336,9 +418,14 @@ static void finish(struct builder *builder)
 const struct reach *reach_of(struct plan *plan)
 {
     struct builder builder = {.plan = plan, .reach = ARENA_NEW(&plan->arena, struct reach, 1)};
-    add_table(&builder, plan->table, NULL);
+    if (plan->table->function)
+        add_function(&builder, plan->table->function, plan->arguments);
+    else
+        add_table(&builder, plan->table, NULL);
     for (size_t i = 0; i < plan->link_count; i++)
         add_table(&builder, plan->links[i].table, &plan->links[i]);
+    for (size_t i = 0; i < plan->function_count; i++)
+        add_function(&builder, plan->functions[i], NULL);
     add_hidden_tables(&builder);
     finish(&builder);
     VEC_FINI(&builder.watches);

@@ -97,10 +97,10 @@ struct reach {
 /* Lives in the plan's arena. Cheap: policies are parsed once per catalog, by reach_prepare(). */
 const struct reach *reach_of(struct plan *plan);
 
-/* Analyses the policies and views under the listed tables. Call it before sharing `catalog`. */
+/* Analyses what the listed tables and functions run. Call it before sharing `catalog`. */
 void reach_prepare(struct catalog *catalog);
 
-/* A query on the listed table `reader` was seen to read `table`, which no analysis had found. */
+/* A query on the listed table or function `reader` read `table`, which no analysis had found. */
 struct hidden_read {
     Oid reader, table;
 };
@@ -117,9 +117,20 @@ bool reach_needs_capture(const struct catalog *catalog, const struct table *tabl
 /* For a listed table. */
 struct rules reach_rules(const struct catalog *catalog, const struct table *table);
 
-/* For a listed table: as the members of struct reach. */
-bool reach_traps_errors(const struct catalog *catalog, const struct table *table, int role_index);
-bool reach_sets_settings(const struct catalog *catalog, const struct table *table, int role_index);
+/* What a statement must guard against. The others are as in struct reach. */
+struct hazards {
+    struct rules rules;
+    struct inputs inputs;
+    bool traps_errors, sets_settings;
+};
+
+/* For a listed table, or a listed function's rows. */
+struct hazards reach_hazards(const struct catalog *catalog, const struct table *table,
+                             int role_index);
+
+/* For a function that is listed or represents. */
+struct hazards reach_function_hazards(const struct catalog *catalog,
+                                      const struct function *function, int role_index);
 
 /* For advice. A policy that has every subscriber asked about every write to `table`, or NULL. */
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,

@@ -1,4 +1,4 @@
-/* Which foreign keys an embedding follows. Tables that are not listed do not exist here. */
+/* Which foreign keys or function an embedding follows. Tables that are not listed do not exist. */
 #pragma once
 
 #include "query/tree.h"

@@ -4,23 +4,35 @@
 #include "query/refusal.h"
 #include "query/where.h"
 
-static void add_unguarded_rows(struct sql *sql, const struct node *node)
+static void add_value(struct sql *sql, const struct node *node, const struct output *output);
+static void add_guarded_rows(struct sql *sql, const struct node *node, const struct output *item);
+
+/* With an `item`, each row is the value of that one output. */
+static void add_unguarded_rows(struct sql *sql, const struct node *node, const struct output *item)
 {
     sql_add(sql, "SELECT ");
+    if (item) {
+        sql_add(sql, "pg_catalog.to_json(");
+        add_value(sql, node, item);
+        sql_add(sql, ") FROM ");
+        select_add_page(sql, node);
+        return;
+    }
+
     select_add_row(sql, node);
     sql_add(sql, " FROM ");
     select_add_page(sql, node);
     select_add_shape(sql, node);
 }
 
-static void add_embed(struct sql *sql, const struct node *embed)
+static void add_embed(struct sql *sql, const struct node *embed, const struct output *item)
 {
     bool to_one = embed->relationship.to_one;
     sql_add(sql, to_one ? "(" : "pg_catalog.array_to_json(ARRAY(");
     if (to_one || node_is_total(embed))
-        add_unguarded_rows(sql, embed);
+        add_unguarded_rows(sql, embed, item);
     else
-        select_add_rows(sql, embed);
+        add_guarded_rows(sql, embed, item);
     sql_add(sql, to_one ? ")" : "))");
 }
 
@@ -43,8 +55,14 @@ static void add_value(struct sql *sql, const struct node *node, const struct out
         sql_add(sql, "*");
     } else if (output->kind == OUTPUT_EMBED) {
         where_begin_reach(sql, node, output->embed->parent);
-        add_embed(sql, output->embed);
+        add_embed(sql, output->embed, output->item);
         where_end_reach(sql, node, output->embed->parent);
+    } else if (output->to_json && !node->grouped) {
+        where_begin_reach(sql, node, output->field.owner);
+        sql_printf(sql, "%s(", output->to_json->sql_name);
+        where_add_field(sql, output->field.owner, &output->field);
+        sql_add(sql, ")");
+        where_end_reach(sql, node, output->field.owner);
     } else {
         where_add_field(sql, node, &output->field);
     }
@@ -131,14 +149,19 @@ void select_add_page(struct sql *sql, const struct node *node)
     sql_printf(sql, ") t%d", node->depth);
 }
 
-static bool is_whole_row(const struct node *node)
-{
-    return node->outputs && node->outputs->kind == OUTPUT_STAR && !node->outputs->next;
-}
-
 void select_add_row(struct sql *sql, const struct node *node)
 {
-    sql_printf(sql, "pg_catalog.to_json(%c%d.*)", is_whole_row(node) ? 't' : 'r', node->depth);
+    const struct function *function = node->table->function;
+    bool is_whole = node_is_whole_row(node);
+    if (sql->query->as_csv && !node->parent) {
+        sql_add(sql, "pg_catalog.to_json(ROW(r0.*)::text)");
+    } else if (is_whole && function && function->result_kind != RESULT_ROW) {
+        sql_add(sql, "coalesce(pg_catalog.to_json(");
+        sql_add_column(sql, 't', node->depth, node->table->columns);
+        sql_add(sql, "), 'null')");
+    } else {
+        sql_printf(sql, "pg_catalog.to_json(%c%d.*)", is_whole ? 't' : 'r', node->depth);
+    }
 }
 
 static void add_output(struct sql *sql, const struct node *node, const struct output *output,
@@ -148,7 +171,10 @@ static void add_output(struct sql *sql, const struct node *node, const struct ou
         sql_printf(sql, "t%d.*", node->depth);
         return;
     }
-    if (node->grouped)
+    if (node->grouped && output->to_json && !output->cast)
+        sql_printf(sql, "%s(t%d." GROUPED_COLUMN ")", output->to_json->sql_name, node->depth,
+                   position);
+    else if (node->grouped)
         sql_printf(sql, "t%d." GROUPED_COLUMN "%s", node->depth, position,
                    output->embed ? "::json" : "");
     else
@@ -159,7 +185,7 @@ static void add_output(struct sql *sql, const struct node *node, const struct ou
 
 void select_add_shape(struct sql *sql, const struct node *node)
 {
-    if (is_whole_row(node))
+    if (node_is_whole_row(node))
         return;
     sql_add(sql, ", LATERAL (SELECT ");
     int position = 1;
@@ -171,13 +197,18 @@ void select_add_shape(struct sql *sql, const struct node *node)
 }
 
 /* OFFSET 0 keeps the planner from building each row once to measure it and again to send it. */
-void select_add_rows(struct sql *sql, const struct node *node)
+static void add_guarded_rows(struct sql *sql, const struct node *node, const struct output *item)
 {
     sql_add(sql, "SELECT ");
     refusal_add_guard(&sql->text, sql->query->settings, "g.doc", may_pass_row_limit(sql, node));
     sql_add(sql, " FROM (");
-    add_unguarded_rows(sql, node);
+    add_unguarded_rows(sql, node, item);
     sql_add(sql, " OFFSET 0) g(doc)");
+}
+
+void select_add_rows(struct sql *sql, const struct node *node)
+{
+    add_guarded_rows(sql, node, NULL);
 }
 
 void select_add_page_count(struct sql *sql, const struct node *node)

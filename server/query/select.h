@@ -14,7 +14,10 @@
 /* "(SELECT …) t0", with at most max_rows + 1 rows. */
 void select_add_page(struct sql *sql, const struct node *node);
 
-/* The row as JSON, and what must follow the page in FROM for it. */
+/*
+ * The row as JSON, and what must follow the page in FROM for it. The row of a function that returns
+ * plain values is that value. For CSV it is a JSON string that holds the row's record literal.
+ */
 void select_add_row(struct sql *sql, const struct node *node);
 void select_add_shape(struct sql *sql, const struct node *node);
 

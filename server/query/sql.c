@@ -22,8 +22,18 @@ void sql_add_param(struct sql *sql, const char *value)
     sql_printf(sql, "$%zu", index + 1);
 }
 
+/* The alias may name a subquery, whose row has the right columns but no type of its own. */
+void sql_add_row_call(struct sql *sql, const struct function *function, int depth)
+{
+    sql_printf(sql, "%s((t%d.*)::%s)", function->sql_name, depth, function->arguments[0].type_sql);
+}
+
 void sql_add_column(struct sql *sql, char prefix, int depth, const struct column *column)
 {
+    if (column->function) {
+        sql_add_row_call(sql, column->function, depth);
+        return;
+    }
     sql_printf(sql, "%c%d.", prefix, depth);
     quote_identifier(&sql->text, column->name);
 }

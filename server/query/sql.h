@@ -24,6 +24,10 @@ void sql_add(struct sql *sql, const char *text);
 /* `value` is borrowed. The same pointer always gets the same number. */
 void sql_add_param(struct sql *sql, const char *value);
 
+/* A call of `function` with the whole row of the table at `depth`. */
+void sql_add_row_call(struct sql *sql, const struct function *function, int depth);
+
+/* The column may be a computed one. */
 void sql_add_column(struct sql *sql, char prefix, int depth, const struct column *column);
 
 struct sql_column {

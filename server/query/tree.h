@@ -2,12 +2,13 @@
  * A query in PostgREST's syntax, as a tree. Parsing builds it from text, binding fills in what the
  * names refer to and refuses what the role may not read, and select.h writes it as SQL.
  *
- * Each node is a table: the root, or one embedded in its parent along foreign keys.
+ * Each node is a table or a function's rows: the root, or one embedded in its parent along foreign
+ * keys or by a function of the parent's row.
  *
  * This folder, in the order that a query passes through it:
  *
  *   parse.h      text to tree, with scan.h
- *   bind.h       names to the catalog, with lookup.h and relationship.h
+ *   bind.h       names to the catalog, with lookup.h, relationship.h and call.h
  *   select.h     tree to SQL, with where.h and order.h, written through sql.h
  *   statement.h  all of that for a REST request; mutation.h and payload.h add the write
  *   plan.h       all of that for a live query; key.h, links.h and equalities.h serve routing
@@ -52,6 +53,9 @@ struct output {
     const char *label; /* its name in the row */
     struct field field;
     struct node *embed;
+    /* Of a to-many embedding that is spread: the one output whose values make up the array. */
+    const struct output *item;
+    const struct function *to_json; /* the field's representation, or NULL */
     /* These are SQL, from fixed lists, and apply in this order. Any may be NULL. */
     const char *cast, *aggregate, *aggregate_cast;
 };
@@ -92,6 +96,7 @@ struct condition {
     const char *value;      /* a parameter; for OPERAND_KEYWORD, SQL from a fixed list */
     struct name *items;     /* of OPERAND_LIST, whose `value` is their array literal */
     bool reads_clock;
+    const struct function *from_text; /* the field's representation, or NULL */
 };
 
 struct ordering {
@@ -113,11 +118,23 @@ static inline const struct table *hop_target(const struct hop *hop)
     return hop->forward ? hop->key->to : hop->key->from;
 }
 
-/* How a node is reached from its parent. */
+/* How a node is reached from its parent. A computed relationship has no hop with a key. */
 struct relationship {
     struct hop to_junction; /* its key is NULL unless many-to-many */
     struct hop to_target;
     bool to_one;
+};
+
+/* What a call gives one of its function's arguments. */
+struct argument_value {
+    bool given;
+    const char *text; /* as the type's input function reads it; NULL for SQL's NULL */
+    bool is_json;     /* `text` is instead {"v":…}, holding JSON for an array or a composite type */
+};
+
+struct used_function {
+    struct used_function *next;
+    const struct function *function;
 };
 
 struct node {
@@ -152,10 +169,15 @@ struct query {
     struct error *err;
 
     struct node *root;
-    struct name *columns, *on_conflict; /* for writes */
+    struct name *columns, *on_conflict;  /* for writes */
+    const struct argument_value *values; /* of a call: one for each of the function's arguments */
+    struct used_function *functions;     /* computed columns and relationships, representations */
+    bool ignores_representations;
+    bool as_csv;
     size_t part_count;
     bool reads_clock;
     const char *postgrest_code; /* of a refusal, where PostgREST's code is finer than ours */
+    const char *details_json;   /* of a refusal, where PostgREST gives more than a text */
     struct arena arena;
 };
 
@@ -163,6 +185,15 @@ static inline bool query_may_read(const struct query *query, const struct column
 {
     return (column->readable_by >> query->role_index) & 1;
 }
+
+/* Notes that the query runs `function`, and returns it. */
+const struct function *query_use(struct query *query, const struct function *function);
+
+/* Whether a date or time with this text changes its meaning as time passes. */
+bool text_names_a_moving_time(const char *text, const char *type_sql, char category);
+
+/* Whether it selects `*` and nothing else. */
+bool node_is_whole_row(const struct node *node);
 
 /* Whether it selects nothing but aggregates, and so always makes one row. */
 bool node_is_total(const struct node *node);

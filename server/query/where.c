@@ -3,6 +3,7 @@
 #include "base/quote.h"
 #include "db/types.h"
 #include "query/barrier.h"
+#include "query/call.h"
 
 static void add_json_path(struct sql *sql, const struct field *field)
 {
@@ -60,7 +61,7 @@ static void begin_search_call(struct sql *sql, const char *function, const char 
 static void add_operand(struct sql *sql, const struct condition *test)
 {
     const struct node *node = test->field.owner;
-    bool hides_statistics = node->table->kind == TABLE_VIEW && !condition_is_leakproof(test);
+    bool hides_statistics = table_may_hide_rows(node->table) && !condition_is_leakproof(test);
     if (hides_statistics) {
         sql_add(sql, "coalesce(");
         where_add_field(sql, node, &test->field);
@@ -82,6 +83,25 @@ static void add_search(struct sql *sql, const struct condition *test)
     sql_add(sql, ")");
 }
 
+static void add_filter_value(struct sql *sql, const struct condition *test)
+{
+    if (!test->from_text) {
+        sql_add_param(sql, test->value);
+        return;
+    }
+
+    const char *function = test->from_text->sql_name, *type = test->field.column->type_sql;
+    if (test->quantifier) {
+        sql_printf(sql, "ARRAY(SELECT %s(v)::%s FROM pg_catalog.unnest(", function, type);
+        sql_add_param(sql, test->value);
+        sql_add(sql, "::text[]) v)");
+    } else {
+        sql_printf(sql, "%s(", function);
+        sql_add_param(sql, test->value);
+        sql_printf(sql, "::text)::%s", type);
+    }
+}
+
 /*
  * Follows the left operand. The parameter of a built-in operator stays untyped: PostgreSQL gives it
  * the operator's type, with no length to cut to.
@@ -93,7 +113,7 @@ static void add_operation(struct sql *sql, const struct condition *test)
     operator_add(&sql->text, column, own, test->op->sql);
     if (test->quantifier)
         sql_printf(sql, "%s (", test->quantifier);
-    sql_add_param(sql, test->value);
+    add_filter_value(sql, test);
     operator_end(&sql->text, own, test->quantifier);
     /* The operators of composite types take any record, so they tell PostgreSQL nothing. */
     if (column->category == 'C' && !test->field.path && !own)
@@ -123,7 +143,8 @@ static void add_presence(struct sql *sql, const struct node *embed)
     } else {
         sql_add(sql, "EXISTS (SELECT");
         where_add_from(sql, embed);
-        if (embed->offset)
+        /* An offset also keeps the planner from a join, which could reorder a function's rows. */
+        if (embed->offset || embed->parent->table->function)
             sql_printf(sql, " OFFSET %ld", embed->offset);
         sql_add(sql, ")");
     }
@@ -157,7 +178,7 @@ static void add_regex_check(struct sql *sql, const struct condition *condition)
     sql_add(sql, ") IS NOT NULL");
 }
 
-static void add_conditions(struct sql *sql, const struct condition *conditions)
+void where_add_conditions(struct sql *sql, const struct condition *conditions)
 {
     for (const struct condition *condition = conditions; condition; condition = condition->next) {
         sql_add(sql, " AND ");
@@ -176,12 +197,34 @@ static void add_leakproof_conditions(struct sql *sql, const struct node *node)
     }
 }
 
+static void add_source(struct sql *sql, const struct node *node)
+{
+    if (node->table->function)
+        call_add_rows(sql, node);
+    else
+        sql_add(sql, node->table->sql_name);
+}
+
+static void add_tie_to_parent(struct sql *sql, const struct node *node)
+{
+    if (node->relationship.to_target.key)
+        sql_add_target_join(sql, node);
+    else
+        sql_add(sql, "true");
+}
+
 /* See barrier.h. Outside, the leakproof conditions are applied again, which changes nothing. */
 static void add_barrier(struct sql *sql, const struct node *node)
 {
     sql_add(sql, "(SELECT ");
     sql_add_readable_columns(sql, node);
-    sql_printf(sql, " FROM %s t%d WHERE true", node->table->sql_name, node->depth);
+    sql_add(sql, " FROM ");
+    add_source(sql, node);
+    sql_printf(sql, " t%d WHERE ", node->depth);
+    if (node_junction(node))
+        sql_add(sql, "true");
+    else
+        add_tie_to_parent(sql, node);
     add_leakproof_conditions(sql, node);
     sql_add(sql, " OFFSET 0)");
 }
@@ -189,7 +232,9 @@ static void add_barrier(struct sql *sql, const struct node *node)
 static void add_tested_columns(struct sql *sql, const struct condition *conditions)
 {
     for (const struct condition *each = conditions; each; each = each->next) {
-        if (each->kind == CONDITION_TEST) {
+        if (each->kind == CONDITION_TEST && each->field.column->function) {
+            sql_add(sql, ", t0.*");
+        } else if (each->kind == CONDITION_TEST) {
             sql_add(sql, ", ");
             sql_add_column(sql, 't', 0, each->field.column);
         }
@@ -210,7 +255,7 @@ void where_add_for_write(struct sql *sql, const struct node *root)
 {
     sql_add(sql, " WHERE true");
     if (!node_needs_barrier(root)) {
-        add_conditions(sql, root->conditions);
+        where_add_conditions(sql, root->conditions);
         return;
     }
 
@@ -225,7 +270,7 @@ void where_add_for_write(struct sql *sql, const struct node *root)
 
 void where_add_filters(struct sql *sql, const struct node *node)
 {
-    add_conditions(sql, node->conditions);
+    where_add_conditions(sql, node->conditions);
     for (const struct node *child = node->children; child; child = child->next) {
         if (child->inner) {
             sql_add(sql, " AND ");
@@ -245,16 +290,13 @@ void where_add_from(struct sql *sql, const struct node *node)
     else if (node_needs_barrier(node))
         add_barrier(sql, node);
     else
-        sql_add(sql, node->table->sql_name);
+        add_source(sql, node);
     sql_printf(sql, " t%d", node->depth);
     if (junction) {
         sql_printf(sql, " JOIN %s j%d ON ", junction->sql_name, node->depth);
         sql_add_junction_join(sql, node);
     }
     sql_add(sql, " WHERE ");
-    if (node->parent)
-        sql_add_target_join(sql, node);
-    else
-        sql_add(sql, "true");
+    add_tie_to_parent(sql, node);
     where_add_filters(sql, node);
 }

@@ -6,6 +6,8 @@
 /* " FROM … WHERE …" */
 void where_add_from(struct sql *sql, const struct node *node);
 
+/* " AND …" for each condition; for a node, also for each of its inner embeddings. */
+void where_add_conditions(struct sql *sql, const struct condition *conditions);
 void where_add_filters(struct sql *sql, const struct node *node);
 
 /* A field of `node`, or of a to-one embedding below it. */

@@ -37,8 +37,10 @@ static bool fetch_fingerprint(PGconn *conn, uint64_t *fingerprint, struct error 
 static bool run_steps(struct loader *loader)
 {
     bool ok = db_run(loader->conn, asset_text("server/schema/begin.sql"), loader->err) &&
-              load_definitions(loader) && load_tables(loader) && load_overloads(loader) &&
-              load_functions(loader) && load_listing(loader) && load_rights(loader) &&
+              load_definitions(loader) && load_tables(loader) && load_functions(loader) &&
+              load_listing(loader) && load_view_keys(loader) && load_function_listing(loader) &&
+              load_results(loader) && load_overloads(loader) && load_representations(loader) &&
+              load_rights(loader) &&
               fetch_fingerprint(loader->conn, &loader->catalog->fingerprint, loader->err) &&
               check_nothing_vanished(loader);
     db_rollback(loader->conn);
@@ -70,6 +72,7 @@ static struct catalog *load_once(PGconn *conn, const struct settings *settings,
                                 loader.notes.count * sizeof(struct catalog_note));
     catalog->note_count = loader.notes.count;
     VEC_FINI(&loader.notes);
+    VEC_FINI(&loader.columns);
     buf_fini(&role_names);
     if (ok)
         return catalog;
@@ -208,11 +211,27 @@ const struct table *catalog_find_oid(const struct catalog *catalog, Oid oid)
     return bsearch(&oid, catalog->tables, catalog->table_count, sizeof(struct table), compare_oid);
 }
 
+const struct function *catalog_find_function_oid(const struct catalog *catalog, Oid oid)
+{
+    for (size_t i = 0; i < catalog->function_count; i++)
+        if (catalog->functions[i].oid == oid)
+            return &catalog->functions[i];
+    return NULL;
+}
+
 const struct column *table_find_column(const struct table *table, const char *name)
 {
     for (size_t i = 0; i < table->column_count; i++)
         if (strcmp(table->columns[i].name, name) == 0)
             return &table->columns[i];
+    return NULL;
+}
+
+const struct argument *function_find_argument(const struct function *function, const char *name)
+{
+    for (size_t i = 0; *name && i < function->argument_count; i++)
+        if (strcmp(function->arguments[i].name, name) == 0)
+            return &function->arguments[i];
     return NULL;
 }
 

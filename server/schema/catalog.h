@@ -24,11 +24,17 @@ struct overload {
     role_set usable_by;
 };
 
+/* A domain's implicit casts, which say how clients spell its values. Any may be NULL. */
+struct representation {
+    const struct function *to_json, *from_json, *from_text;
+};
+
 struct column {
     const char *name;
-    int number;            /* attnum */
-    Oid type;              /* with domains resolved to their base type */
-    const char *type_sql;  /* that type as a cast names it, with no length limit */
+    int number;           /* attnum */
+    Oid type;             /* with domains resolved to their base type */
+    const char *type_sql; /* that type as a cast names it, with no length limit */
+    Oid declared_type;
     const char *type_name; /* pg_type.typname as declared: int4, _text, a domain's own name */
     char category;         /* pg_type.typcategory of `type` */
     bool generated;
@@ -39,6 +45,8 @@ struct column {
     const char *default_equals; /* the `=` of its NULLIF, CASE or DISTINCT; NULL if built in */
     const struct overload *overloads; /* for `type` */
     size_t overload_count;
+    struct representation representation; /* of `declared_type` */
+    const struct function *function;      /* if it is a function's value, and not stored */
 };
 
 struct column_list {
@@ -46,6 +54,7 @@ struct column_list {
     size_t count;
 };
 
+/* A listed view has those of its base tables, under their names, where it shows their columns. */
 struct foreign_key {
     const char *name;
     const struct table *from, *to;
@@ -70,6 +79,7 @@ enum table_kind {
     TABLE_MATERIALIZED,
     TABLE_FOREIGN,
     TABLE_HYPERTABLE, /* TimescaleDB's, whose rows move between chunks without firing a trigger */
+    TABLE_FUNCTION,   /* a function's rows. It is not among the catalog's tables. */
 };
 
 struct table {
@@ -78,10 +88,13 @@ struct table {
     const char *sql_name; /* qualified and quoted */
     enum table_kind kind;
     bool listed; /* clients may query it */
+    Oid type;    /* of its rows */
 
     const struct column *columns;
     size_t column_count;
     struct column_list key; /* empty without a primary key */
+    /* Where a listed view shows a base table's primary key. Its rows may repeat the values. */
+    struct column_list base_key;
 
     const struct foreign_key **foreign_keys; /* from it and to it */
     size_t foreign_key_count;
@@ -101,6 +114,9 @@ struct table {
     const char *view_sql; /* NULL if a lock kept it from being read */
     bool security_invoker;
 
+    const struct function *function; /* whose rows these are */
+    const struct table *row_type;    /* whose row type that function returns, or NULL */
+
     const struct table *parent; /* of a partition or an inheritance child */
     bool has_app_triggers;      /* triggers or rules other than Rowcast's and foreign keys' */
 
@@ -117,7 +133,15 @@ enum function_language { LANGUAGE_SQL, LANGUAGE_PLPGSQL, LANGUAGE_COMPILED, LANG
 struct argument {
     const char *name; /* "" if it has none */
     const char *type_sql;
-    Oid type; /* 0 for a pseudo-type, such as anyelement */
+    Oid type;      /* 0 for a pseudo-type, such as anyelement */
+    Oid base_type; /* with domains resolved */
+    char category; /* pg_type.typcategory */
+};
+
+enum result_kind {
+    RESULT_VOID,
+    RESULT_VALUE, /* a scalar, an array, or a record whose columns are not declared */
+    RESULT_ROW,   /* a composite type, or OUT arguments */
 };
 
 struct function {
@@ -128,7 +152,7 @@ struct function {
     enum function_language language;
     const char *body;   /* NULL if a lock kept it from being read */
     bool standard_body; /* BEGIN ATOMIC or RETURN: its names were resolved when it was created */
-    bool immutable;
+    bool immutable, is_volatile;
     bool strict;
     bool aggregate;
     bool shadows_builtin; /* pg_catalog has a function of this name */
@@ -151,6 +175,19 @@ struct function {
     bool changes_settings;               /* other than search_path and row_security */
     role_set callable_by;                /* EXECUTE, and USAGE on its schema */
     uint64_t signature;
+
+    const char *extension; /* that it belongs to, or NULL */
+    role_set granted_to;   /* EXECUTE other than through PUBLIC */
+    const char *isolation; /* its own default_transaction_isolation, or NULL */
+    bool gives_one_row;    /* it returns no set, or is declared ROWS 1 */
+
+    bool listed;      /* clients may call it, or use it as a computed column or relationship */
+    role_set open_to; /* of a listed function: the roles that may */
+    bool represents;  /* it is part of a domain's representation */
+    /* These describe a listed function's result. A RESULT_VALUE is one column, named as it is. */
+    enum result_kind result_kind;
+    const struct table *rows;
+    const struct column *value; /* the whole result, as a computed column */
 };
 
 /* A user-defined operator or cast, or an aggregate's step: syntax that runs a function. */
@@ -192,7 +229,7 @@ struct catalog {
     size_t note_count;
 
     const struct catalog_index *index;   /* private to the catalog */
-    const struct table_reach *reachings; /* private to query/reach: one for each table */
+    const struct table_reach *reachings; /* private to query/reach: for each table and function */
     struct arena arena;
 };
 
@@ -217,7 +254,11 @@ void catalog_unref(struct catalog *catalog); /* accepts NULL */
 const struct table *catalog_find(const struct catalog *catalog, const char *schema,
                                  const char *name);
 const struct table *catalog_find_oid(const struct catalog *catalog, Oid oid);
+const struct function *catalog_find_function_oid(const struct catalog *catalog, Oid oid);
 const struct column *table_find_column(const struct table *table, const char *name);
+
+/* NULL also for "", which unnamed arguments have. */
+const struct argument *function_find_argument(const struct function *function, const char *name);
 
 /* The first of the `*count` functions called `name`, in any schema. */
 const struct function *catalog_find_functions(const struct catalog *catalog, const char *name,
@@ -250,6 +291,18 @@ bool column_is_citext(const struct column *column);
 /* Fails for a role that is missing, out of the login's reach, or bypasses policies unbidden. */
 MUST_CHECK bool catalog_check_role(const struct catalog *catalog, int role_index,
                                    struct error *err);
+
+/* The columns that an upsert and a Location go by. */
+static inline const struct column_list *table_write_key(const struct table *table)
+{
+    return table->key.count ? &table->key : &table->base_key;
+}
+
+/* The table whose foreign keys and computed columns apply to these rows. */
+static inline const struct table *table_row_type(const struct table *table)
+{
+    return table->row_type ? table->row_type : table;
+}
 
 static inline bool role_set_has(role_set roles, int role_index)
 {

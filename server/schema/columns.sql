@@ -46,7 +46,7 @@ bytewise_collations as (
               when 'b' then true end
 )
 select c.oid as table, a.attname as name, a.attnum as number, t.base as type, t.type_sql,
-       t.type_name, t.typcategory as category,
+       t.type_name, t.typcategory as category, a.atttypid as declared_type,
        a.attgenerated <> '' as generated, coalesce(l.collisdeterministic, true) as deterministic,
        t.base in ('text'::regtype, 'varchar'::regtype)
            and a.attcollation in (select oid from bytewise_collations) as bytewise,

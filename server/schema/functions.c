@@ -54,6 +54,8 @@ static void read_types(struct arena *arena, const char *json, struct function *f
         types[i].name = arena_strdup(arena, json_string_value(json_array_get(item, 0)));
         types[i].type_sql = arena_strdup(arena, json_string_value(json_array_get(item, 1)));
         types[i].type = (Oid)json_integer_value(json_array_get(item, 2));
+        types[i].base_type = (Oid)json_integer_value(json_array_get(item, 3));
+        types[i].category = *json_string_value(json_array_get(item, 4));
         function->argument_count = i;
     }
     function->result = types[0];
@@ -72,6 +74,7 @@ static void read_function(struct loader *loader, struct row row, struct function
         .language = language_named(row_text(row, "language")),
         .standard_body = row_bool(row, "standard_body"),
         .immutable = row_bool(row, "immutable"),
+        .is_volatile = row_bool(row, "volatile"),
         .strict = row_bool(row, "strict"),
         .aggregate = row_bool(row, "aggregate"),
         .shadows_builtin = row_bool(row, "shadows_builtin"),
@@ -87,6 +90,10 @@ static void read_function(struct loader *loader, struct row row, struct function
         .owner_bypasses = row_bool(row, "owner_bypasses"),
         .changes_settings = row_bool(row, "changes_settings"),
         .callable_by = row_number(row, "callable_by"),
+        .extension = row_copy(loader, row, "extension"),
+        .granted_to = row_number(row, "granted_to"),
+        .isolation = row_copy(loader, row, "isolation"),
+        .gives_one_row = row_bool(row, "gives_one_row"),
     };
     function->body = function->standard_body
                          ? loader_definition(loader, DEFINITION_FUNCTION, row_oid(row, "oid"))
@@ -107,12 +114,11 @@ static bool load_indirect_calls(struct loader *loader)
     struct catalog *catalog = loader->catalog;
     struct indirect_call *calls = ARENA_NEW(loader->arena, struct indirect_call, PQntuples(rows));
     EACH_ROW (row, rows) {
-        Oid called = row_oid(row, "function");
-        for (size_t i = 0; i < catalog->function_count; i++)
-            if (catalog->functions[i].oid == called)
-                calls[catalog->indirect_call_count++] =
-                    (struct indirect_call){row_copy(loader, row, "schema"),
-                                           row_copy(loader, row, "name"), &catalog->functions[i]};
+        const struct function *called =
+            catalog_find_function_oid(catalog, row_oid(row, "function"));
+        if (called)
+            calls[catalog->indirect_call_count++] = (struct indirect_call){
+                row_copy(loader, row, "schema"), row_copy(loader, row, "name"), called};
     }
     catalog->indirect_calls = calls;
     PQclear(rows);

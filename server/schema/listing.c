@@ -6,23 +6,15 @@
 
 #include <strings.h>
 
-static void add_note(struct loader *loader, struct catalog_note note)
-{
-    VEC_EACH (earlier, &loader->notes)
-        if (strcmp(earlier->text, note.text) == 0)
-            return;
-    VEC_PUSH(&loader->notes, note);
-}
-
 static void note(struct loader *loader, enum log_level level, const char *text, const char *fix)
 {
-    add_note(loader,
-             (struct catalog_note){NOTE_ON_TABLE, level, level == LEVEL_WARNING, text, fix});
+    loader_note(loader,
+                (struct catalog_note){NOTE_ON_TABLE, level, level == LEVEL_WARNING, text, fix});
 }
 
 static void note_role(struct loader *loader, bool is_refused, const char *text, const char *fix)
 {
-    add_note(loader, (struct catalog_note){NOTE_ON_ROLE, LEVEL_WARNING, is_refused, text, fix});
+    loader_note(loader, (struct catalog_note){NOTE_ON_ROLE, LEVEL_WARNING, is_refused, text, fix});
 }
 
 static const char *name_of(struct loader *loader, const struct table *table)
@@ -36,22 +28,23 @@ static void note_table(struct loader *loader, enum log_level level, const struct
     note(loader, level, arena_printf(loader->arena, "%s %s", name_of(loader, table), fate), fix);
 }
 
-/* Lists the table unless live queries could not tell its rows apart. */
 static void list(struct loader *loader, struct table *table)
 {
-    bool needs_key = table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED;
-    if (needs_key && table->key.count == 0) {
+    if (table->listed)
+        return;
+    table->listed = true;
+    table->signature = ~table->signature;
+
+    if (table->kind == TABLE_HYPERTABLE)
+        note_table(loader, LEVEL_INFO, table,
+                   "is a TimescaleDB hypertable, whose writes cannot be captured",
+                   "live queries on it are polled, and it has no change events");
+    if ((table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED) && !table->key.count)
         note_table(
-            loader, LEVEL_WARNING, table, "is skipped: it has no primary key",
+            loader, LEVEL_INFO, table,
+            "has no primary key, so it has no change events, and each write has all of its live "
+            "queries read again",
             arena_printf(loader->arena, "ALTER TABLE %s ADD PRIMARY KEY (...)", table->sql_name));
-    } else if (!table->listed) {
-        table->listed = true;
-        table->signature = ~table->signature;
-        if (table->kind == TABLE_HYPERTABLE)
-            note_table(loader, LEVEL_INFO, table,
-                       "is a TimescaleDB hypertable, whose writes cannot be captured",
-                       "live queries on it are polled, and it has no change events");
-    }
 }
 
 static const struct table *guarded_ancestor(const struct table *table)

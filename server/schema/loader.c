@@ -23,6 +23,14 @@ struct table *loader_table(struct loader *loader, Oid oid)
     return (struct table *)catalog_find_oid(loader->catalog, oid);
 }
 
+void loader_note(struct loader *loader, struct catalog_note note)
+{
+    VEC_EACH (earlier, &loader->notes)
+        if (strcmp(earlier->text, note.text) == 0)
+            return;
+    VEC_PUSH(&loader->notes, note);
+}
+
 const char *loader_qualify(struct loader *loader, const char *schema, const char *name)
 {
     struct buf sql = {0};
@@ -73,4 +81,13 @@ void row_sign(struct row row, uint64_t *signature)
     for (int i = 0; i < PQnfields(row.result); i++)
         *signature = hash_more(*signature, PQgetvalue(row.result, row.number, i),
                                (size_t)PQgetlength(row.result, row.number, i) + 1);
+}
+
+size_t row_count_alike(struct row row, const char *field)
+{
+    Oid oid = row_oid(row, field);
+    struct row end = row;
+    while (end.number < PQntuples(row.result) && row_oid(end, field) == oid)
+        end.number++;
+    return (size_t)(end.number - row.number);
 }

@@ -41,6 +41,7 @@ struct loader {
     struct arena *arena;
     const char *role_names; /* an array literal */
     VEC(struct catalog_note) notes;
+    VEC(struct column *) columns; /* of all tables and results so far */
     struct error *err;
 };
 
@@ -58,6 +59,11 @@ MUST_CHECK PGresult *loader_query(struct loader *loader, const char *name);
 /* For changing a table while the catalog is being built. */
 struct table *loader_table(struct loader *loader, Oid oid);
 
+/* A repeated text is dropped. */
+void loader_note(struct loader *loader, struct catalog_note note);
+
+void loader_attach_foreign_key(struct loader *loader, const struct foreign_key *key);
+
 /* Borrowed from the result; "" for NULL. */
 const char *row_text(struct row row, const char *field);
 /* In the catalog's arena; NULL for NULL. */
@@ -66,6 +72,8 @@ bool row_bool(struct row row, const char *field);
 Oid row_oid(struct row row, const char *field);
 uint64_t row_number(struct row row, const char *field);
 void row_sign(struct row row, uint64_t *signature);
+/* How many rows from `row` on have the same oid in `field`. */
+size_t row_count_alike(struct row row, const char *field);
 
 const char *loader_qualify(struct loader *loader, const char *schema, const char *name);
 const char *loader_definition(const struct loader *loader, enum definition_kind kind, Oid oid);
@@ -73,7 +81,11 @@ const char *loader_definition(const struct loader *loader, enum definition_kind 
 /* In the order in which they run. */
 MUST_CHECK bool load_definitions(struct loader *loader);
 MUST_CHECK bool load_tables(struct loader *loader);
-MUST_CHECK bool load_overloads(struct loader *loader);
 MUST_CHECK bool load_functions(struct loader *loader);
 MUST_CHECK bool load_listing(struct loader *loader);
+MUST_CHECK bool load_view_keys(struct loader *loader);
+MUST_CHECK bool load_function_listing(struct loader *loader);
+MUST_CHECK bool load_results(struct loader *loader);
+MUST_CHECK bool load_overloads(struct loader *loader);
+MUST_CHECK bool load_representations(struct loader *loader);
 MUST_CHECK bool load_rights(struct loader *loader);

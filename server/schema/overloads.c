@@ -23,9 +23,7 @@ bool load_overloads(struct loader *loader)
                                             .operand_sql = row_copy(loader, row, "operand_sql"),
                                             .usable_by = row_number(row, "usable_by")};
     PQclear(rows);
-    const struct catalog *catalog = loader->catalog;
-    for (size_t i = 0; i < catalog->table_count; i++)
-        for (size_t j = 0; j < catalog->tables[i].column_count; j++)
-            attach((struct column *)&catalog->tables[i].columns[j], all, count);
+    VEC_EACH (column, &loader->columns)
+        attach(*column, all, count);
     return true;
 }

@@ -126,7 +126,8 @@ static void begin(struct schema_poller *poller)
 {
     assert(!poller->is_polling);
     poller->is_polling = true;
-    poller->is_wanted = poller->has_fingerprint = false;
+    poller->is_wanted = false;
+    poller->has_fingerprint = false;
     poller->started_at = ev_now(poller->loop);
     set_timer(poller, FINGERPRINT_LIMIT_S);
 

@@ -18,6 +18,13 @@ relations as not materialized (
     join schemas s on s.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'v', 'm', 'f') and s.nspname <> 'rowcast'
 ),
+-- Each domain with the type that it comes down to, through any other domains.
+domains as (
+    select d.oid, d.typbasetype as base
+    from pg_type d join pg_type b on b.oid = d.typbasetype and b.typtype <> 'd'
+    union all
+    select d.oid, domains.base from domains join pg_type d on d.typbasetype = domains.oid
+),
 -- What each role may do through its memberships, for code that runs with its owner's rights.
 owners as (
     select r.oid, r.rolname, r.rolsuper or r.rolbypassrls as bypasses,

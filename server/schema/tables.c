@@ -2,16 +2,6 @@
 #include "base/hash.h"
 #include "schema/loader.h"
 
-/* How many rows from `row` on describe the same table. */
-static size_t rows_of_table(struct row row)
-{
-    Oid table = row_oid(row, "table");
-    struct row end = row;
-    while (end.number < PQntuples(row.result) && row_oid(end, "table") == table)
-        end.number++;
-    return (size_t)(end.number - row.number);
-}
-
 static void sign_text(struct table *table, const char *text)
 {
     table->signature = hash_more(table->signature, text ? text : "", text ? strlen(text) : 0);
@@ -33,6 +23,7 @@ static void read_table(struct loader *loader, struct row row, struct table *tabl
         .name = row_copy(loader, row, "name"),
         .sql_name = loader_qualify(loader, row_text(row, "schema"), row_text(row, "name")),
         .kind = kind_of(row_text(row, "kind")),
+        .type = row_oid(row, "type"),
         .owner = row_oid(row, "owner"),
         .owner_bypasses = row_bool(row, "owner_bypasses"),
         .row_security = row_bool(row, "row_security"),
@@ -53,12 +44,15 @@ static void read_table(struct loader *loader, struct row row, struct table *tabl
 static void add_column(struct loader *loader, struct row row, struct table *table)
 {
     if (!table->columns)
-        table->columns = ARENA_NEW(loader->arena, struct column, rows_of_table(row));
-    ((struct column *)table->columns)[table->column_count++] = (struct column){
+        table->columns = ARENA_NEW(loader->arena, struct column, row_count_alike(row, "table"));
+    struct column *column = (struct column *)&table->columns[table->column_count++];
+    VEC_PUSH(&loader->columns, column);
+    *column = (struct column){
         .name = row_copy(loader, row, "name"),
         .number = (int)row_oid(row, "number"),
         .type = row_oid(row, "type"),
         .type_sql = row_copy(loader, row, "type_sql"),
+        .declared_type = row_oid(row, "declared_type"),
         .type_name = row_copy(loader, row, "type_name"),
         .category = *row_text(row, "category"),
         .generated = row_bool(row, "generated"),
@@ -73,7 +67,7 @@ static void add_column(struct loader *loader, struct row row, struct table *tabl
 static void add_policy(struct loader *loader, struct row row, struct table *table)
 {
     if (!table->policies)
-        table->policies = ARENA_NEW(loader->arena, struct policy, rows_of_table(row));
+        table->policies = ARENA_NEW(loader->arena, struct policy, row_count_alike(row, "table"));
     struct policy policy = {
         .name = row_copy(loader, row, "name"),
         .command = *row_text(row, "command"),
@@ -92,7 +86,7 @@ static void add_policy(struct loader *loader, struct row row, struct table *tabl
 static void add_descendant(struct loader *loader, struct row row, struct table *table)
 {
     if (!table->storage)
-        table->storage = ARENA_NEW(loader->arena, Oid, rows_of_table(row));
+        table->storage = ARENA_NEW(loader->arena, Oid, row_count_alike(row, "table"));
     struct table *member = loader_table(loader, row_oid(row, "member"));
     if (row_bool(row, "stores_rows"))
         ((Oid *)table->storage)[table->storage_count++] = member->oid;
@@ -133,10 +127,10 @@ static struct column_list columns_numbered(struct loader *loader, const struct t
     return list;
 }
 
-static void attach_foreign_key(struct loader *loader, struct row row, const char *end,
-                               const struct foreign_key *key)
+static void attach_to_end(struct loader *loader, const struct foreign_key *key,
+                          const struct table *end)
 {
-    struct table *table = loader_table(loader, row_oid(row, end));
+    struct table *table = loader_table(loader, end->oid);
     size_t count = table->foreign_key_count++;
     bool full = (count & (count - 1)) == 0; /* the room doubles at each power of two */
     if (full) {
@@ -147,7 +141,13 @@ static void attach_foreign_key(struct loader *loader, struct row row, const char
         table->foreign_keys = keys;
     }
     table->foreign_keys[count] = key;
-    row_sign(row, &table->signature);
+}
+
+void loader_attach_foreign_key(struct loader *loader, const struct foreign_key *key)
+{
+    attach_to_end(loader, key, key->from);
+    if (key->to != key->from)
+        attach_to_end(loader, key, key->to);
 }
 
 static bool load_foreign_keys(struct loader *loader)
@@ -164,9 +164,9 @@ static bool load_foreign_keys(struct loader *loader)
         key->to_columns = columns_numbered(loader, key->to, row_text(row, "to_columns"));
         key->unique = row_bool(row, "unique");
         key->cascades = row_bool(row, "cascades");
-        attach_foreign_key(loader, row, "from", key);
-        if (key->to != key->from)
-            attach_foreign_key(loader, row, "to", key);
+        loader_attach_foreign_key(loader, key);
+        row_sign(row, &loader_table(loader, key->from->oid)->signature);
+        row_sign(row, &loader_table(loader, key->to->oid)->signature);
     }
     PQclear(rows);
     return true;

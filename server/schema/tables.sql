@@ -1,4 +1,5 @@
 select c.oid, c.nspname as schema, c.relname as name, c.relkind as kind, c.relowner as owner,
+       c.reltype as type,
        o.bypasses as owner_bypasses, c.relrowsecurity as row_security,
        c.relforcerowsecurity as force_row_security,
        (select coalesce(bit_or(bit), 0) from clients join pg_roles r using (oid)

@@ -46,13 +46,13 @@ withServer('the list of tables', { schema, env: { ROWCAST_TABLES } }, (app) => {
     await app.db.query(ownedTable('newcomer'));
     await eventually(async () => assert.ok(await isOpen('newcomer')));
     assert.ok(await isOpen('Odd name'));
+    assert.ok(await isOpen('keyless'));
     for (const [table, fate] of [
       ['open', 'is left out of public.*: row-level security is off'],
       ['frozen', 'is left out of public.*: it cannot have row-level security'],
       ['owners_view', 'is left out of public.*: the view bypasses row-level security'],
       ['plain_rest', 'is left out of public.*: it is a partition'],
       ['guarded_part', "is skipped: it is a partition, and reading it would bypass its parent's"],
-      ['keyless', 'is skipped: it has no primary key'],
       ['later', 'is skipped: it does not exist'],
     ]) {
       assert.ok(!(await isOpen(table)), table);

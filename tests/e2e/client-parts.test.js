@@ -61,16 +61,13 @@ describe('texts', () => {
     );
   });
 
-  test("a call's arguments become PostgreSQL's text for them", () => {
+  test("a call's arguments stay JSON", () => {
     const db = new PostgrestClient('http://127.0.0.1/rest/v1');
-    const args = { q: 'a&b', n: 1, tags: ['x,"y"', null], where: { a: [1] }, unset: undefined };
+    const args = { q: 'a&b', limit: 1n, tags: ['x', null], since: null, unset: undefined };
     const [name, search] = specOf(db.schema('app').rpc('find', args).gt('id', 2)).rows.split('?');
     assert.equal(name, 'rpc/app.find');
     assert.deepEqual(Object.fromEntries(new URLSearchParams(search)), {
-      q: 'a&b',
-      n: '1',
-      tags: '{"x,\\"y\\"",NULL}',
-      where: '{"a":[1]}',
+      $args: '{"q":"a&b","limit":"1","tags":["x",null],"since":null}',
       id: 'gt.2',
     });
   });

@@ -325,7 +325,6 @@ withServer('the client library', { schema, env }, (app) => {
       [todos().delete().eq('id', 1).select(), /a write/],
       [todos().select().csv(), /csv/],
       [todos().select('*', { head: true }), /head/],
-      [db.rpc('f', { since: null }), /null for the argument since/],
       [{ data: [] }, /string or a query builder/],
       [undefined, /string or a query builder/],
     ]) {

@@ -83,7 +83,7 @@ describe('rowcast doctor', () => {
       { ROWCAST_TABLES: 'public.*, members, absent' },
       1,
       /problem.*public.absent is skipped: it does not exist/,
-      /problem.*public.keyless is skipped.*\n +fix: ALTER TABLE .* ADD PRIMARY KEY/,
+      /note.*public.keyless has no primary key, so it has no change events/,
       /problem.*role authenticated cannot subscribe to public.hidden_key/,
       /warning.*public.members has no row-level security.*\n.*ENABLE ROW LEVEL SECURITY/,
       /warning.*members by who.*\n +fix: CREATE INDEX CONCURRENTLY ON public.members \(who\)/,
@@ -211,7 +211,7 @@ describe('rowcast doctor', () => {
     await assertExplains(null, `${todo} 1`, /cause: token/);
     await assertExplains({ ...alice, exp: 1 }, `${todo} 1`, /expired/, /cause: token/);
     await assertExplains({ ...alice, role: 'postgres' }, `${todo} 1`, /cause: role/);
-    await assertExplains(alice, '--table keyless --key 1', /no primary key/, /cause: table/);
+    await assertExplains(alice, '--table absent --key 1', /could not find/, /cause: table/);
     await assertExplains(alice, '--table ungranted --key 1', /cause: grant/);
     await assertExplains(alice, `${todo} 99`, /no row with the key 99/, /cause: row/);
     await assertExplains(

@@ -111,6 +111,6 @@ withServer("supabase-js's from()", { schema, env }, (app) => {
 
     assert.equal((await todos().insert({ title: 'milk' })).error.code, '23505');
     assert.match((await todos().delete()).error.message, /requires a WHERE clause/);
-    assert.match((await supabase.rpc('anything')).error.message, /not supported/);
+    assert.match((await supabase.rpc('anything')).error.hint, /ROWCAST_FUNCTIONS/);
   });
 });

@@ -215,7 +215,7 @@ withServer('REST', { schema, env }, (app) => {
     assertRefused(await remove('things?id=gt.0', { accept: OBJECT }), 406, 'PGRST116');
     const atMostTwo = { prefer: 'handling=strict, max-affected=2' };
     assertRefused(await remove('things?id=gt.0', atMostTwo), 400, 'PGRST124');
-    assertRefused(await remove('things?id=gt.0', { prefer: 'tx=rollback' }), 400, 'PGRST122');
+    assertRefused(await remove('things?id=gt.0', { prefer: 'tx=maybe' }), 400, 'PGRST122');
     assertRefused(await call('POST', 'things', [{ name: 'd' }, { name: 'a' }]), 409, '23505');
     assertRefused(await call('POST', 'things', { name: 'd', qty: -1 }), 400, '23514');
     assertRefused(await call('POST', 'promises', { id: 1, thing_id: 9 }), 409, '23503');
@@ -232,8 +232,8 @@ withServer('REST', { schema, env }, (app) => {
     assertRefused(await call('PATCH', 'things?id=eq.1', [{}, {}]), 400, 'PGRST102', /one object/);
     assertRefused(await call('POST', 'things', { nam: 'd' }), 400, 'PGRST204', /mean "name"/);
     assertRefused(await call('POST', 'things', { qty: 'many' }), 400, '22P02');
-    const csv = { 'content-type': 'text/csv' };
-    assertRefused(await call('POST', 'things', 'name\nd', csv), 415, 'PGRST107', /text\/csv/);
+    const xml = { 'content-type': 'text/xml' };
+    assertRefused(await call('POST', 'things', '<d/>', xml), 415, 'PGRST107', /text\/xml/);
   });
 
   test('bad and unsupported requests are refused by name', async () => {
@@ -243,10 +243,10 @@ withServer('REST', { schema, env }, (app) => {
     assertRefused(await get('things?id=eq.x'), 400, '22P02');
     assertRefused(await get('things?select=notes(id)'), 400, 'PGRST200', /notes/);
     assertRefused(await get('things?parts.n=eq.1'), 400, 'PGRST108', /parts/);
-    assertRefused(await get('things', { accept: 'text/csv' }), 406, 'PGRST107', /text\/csv/);
+    assertRefused(await get('things', { accept: 'text/xml' }), 406, 'PGRST107', /text\/xml/);
     assertRefused(await get('things', { prefer: 'handling=strict,x=y' }), 400, 'PGRST122', /x=y/);
-    assertRefused(await call('PUT', 'things?id=eq.1', { id: 1 }), 405, 'PGRST117', /PUT/);
-    assertRefused(await call('POST', 'rpc/add', {}), 400, 'PGRST127', /rpc/);
+    assertRefused(await call('PURGE', 'things?id=eq.1'), 405, 'PGRST117', /PURGE/);
+    assertRefused(await call('POST', 'rpc/add', {}), 404, 'PGRST202', /ROWCAST_FUNCTIONS/);
   });
 
   test('errors do not name tables that clients may not query', async () => {

@@ -45,6 +45,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                              .security_definer = size % 2});
     check_query(catalog, "posts?author_id=eq.1");
     check_query(catalog, "post_stats?post_id=in.(1,2)");
+    check_query(catalog, "rpc/helper?arg=1");
+    check_query(catalog, "rpc/helper?$args={\"arg\":null}");
     catalog_unref(catalog);
     free(policy);
     return 0;

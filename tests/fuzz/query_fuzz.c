@@ -1,6 +1,7 @@
 /*
  * A query, and on a second line a body. As a live query, as change events and as each kind of REST
- * request, it gives either one statement that PostgreSQL can parse, or an error fit to be sent.
+ * request or call, it gives either one statement that PostgreSQL can parse, or an error fit to be
+ * sent.
  */
 #include "../support/blog_catalog.h"
 #include "base/utf8.h"
@@ -41,10 +42,11 @@ static void try_live(struct catalog *catalog, const char *text, enum plan_use us
     check_sql(plan->keyed_sql);
     for (size_t i = 0; i < plan->link_count; i++)
         check_sql(plan->links[i].roots_sql);
+    check_sql(reach_of(plan)->terms_sql);
     plan_free(plan);
 }
 
-static void try_rest(const struct catalog *catalog, const struct request *request)
+static void try_rest(const struct catalog *catalog, struct request *request)
 {
     struct error err = {0};
     struct statement statement = {
@@ -64,14 +66,23 @@ static void try_each_method(const struct catalog *catalog, char *text, const cha
     VEC(const char *) arguments = {0};
     while (text)
         VEC_PUSH(&arguments, strsep(&text, "&"));
-    for (enum action action = ACTION_READ; action <= ACTION_DELETE; action++) {
+    for (enum action action = ACTION_READ; action <= ACTION_CALL; action++) {
+        if (action != ACTION_READ &&
+            text_starts_with(table, CALL_PREFIX) != (action == ACTION_CALL))
+            continue;
         struct request request = {
             .action = action,
             .schema = "public",
             .table = table,
             .arguments = arguments.items,
             .argument_count = arguments.count,
-            .body = body,
+            .body = action == ACTION_READ ? NULL : body,
+            .body_len = strlen(body),
+            .media = *body == '{' || *body == '[' ? MEDIA_JSON
+                                                  : options % (action == ACTION_CALL ? 6 : 3),
+            .as_csv = options % 5 == 0,
+            .returns_key = options % 7 == 0,
+            .is_put = action == ACTION_INSERT && options % 9 == RESOLUTION_MERGE,
             .returns_rows = options & 1,
             .counts = options & 2,
             .defaults_missing = options & 4,
@@ -85,14 +96,20 @@ static void try_each_method(const struct catalog *catalog, char *text, const cha
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct catalog *catalog = blog_catalog_new();
-    reach_prepare(catalog);
+    static const struct client_role role = {"reader", NULL};
+    static struct catalog *catalog;
+    if (!catalog) {
+        catalog = blog_catalog_new();
+        catalog->roles = &role;
+        catalog->role_count = 1;
+        reach_prepare(catalog);
+    }
+
     char *body = mem_strndup((const char *)data, size);
     char *text = strsep(&body, "\n");
     try_live(catalog, text, PLAN_RESULT);
     try_live(catalog, text, PLAN_EVENTS);
     try_each_method(catalog, text, body ? body : "", size);
     free(text);
-    catalog_unref(catalog);
     return 0;
 }

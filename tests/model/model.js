@@ -7,14 +7,14 @@ import fs from 'node:fs';
 import { alice, createDatabase, eventually } from '../support/index.js';
 import { Application } from './application.js';
 import { firstPolicies, randomMigration } from './migrations.js';
-import { LISTED } from './tables.js';
+import { FUNCTIONS, LISTED } from './tables.js';
 import { Viewer } from './viewer.js';
 import { firstRows, randomApiWrite, randomTransaction } from './writes.js';
 
 const VIEWERS = 6;
 const STEPS_IN_REPORT = 30;
 
-export const SERVER_SETTINGS = { ROWCAST_TABLES: LISTED, ROWCAST_ANON_ROLE: 'anon' };
+export const SERVER_SETTINGS = { ROWCAST_TABLES: LISTED, ROWCAST_FUNCTIONS: FUNCTIONS, ROWCAST_ANON_ROLE: 'anon' };
 
 /** Writers deadlock each other now and then. */
 export const POSTGRES_SETTINGS = { deadlock_timeout: '50ms' };

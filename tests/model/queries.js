@@ -197,6 +197,34 @@ function commonQuery(random) {
   ]);
 }
 
+/** Calls, and computed columns and relationships. */
+function functionQuery(random) {
+  const room = random.pick(TABLES.rooms.columns.id);
+  const score = random.between(0, 9);
+  return random.pick([
+    { text: 'rpc/inbox?limit=4', sql: 'SELECT * FROM inbox() LIMIT 4' },
+    { text: `rpc/inbox?room=${room}`, sql: `SELECT * FROM inbox(${room})` },
+    {
+      text: `rpc/inbox?at_least=${score}&place=lte.3&order=id`,
+      sql: `SELECT * FROM inbox(at_least => ${score}) WHERE place <= 3 ORDER BY id`,
+    },
+    {
+      text: `rpc/room_scores?room=${room}&select=scores:room_scores`,
+      sql: `SELECT room_scores(${room}) AS scores`,
+    },
+    { text: `rpc/is_member?room=${room}&select=is_member`, sql: `SELECT is_member(${room})` },
+    { text: 'rpc/my_rooms?select=my_rooms&order=my_rooms', sql: 'SELECT my_rooms() ORDER BY 1' },
+    {
+      text: 'rooms?select=id,member_count,last_message(mark,people(name))&order=member_count&limit=3',
+      sql: `SELECT id, member_count(r),
+              (SELECT json_build_object('mark', m.mark, 'people',
+                 (SELECT json_build_object('name', name) FROM people WHERE id = m.author_id))
+               FROM last_message(r) m) AS last_message
+            FROM rooms r ORDER BY 2, id LIMIT 3`,
+    },
+  ]);
+}
+
 export function randomQuery(random) {
   const anyTable = () =>
     random.pick(['messages', 'messages', 'notes', 'readings', 'rooms', 'people']);
@@ -207,6 +235,7 @@ export function randomQuery(random) {
     () => rowsQuery(random, random.pick(Object.keys(RELATIONS)), 1),
     () => rowsQuery(random, random.pick(Object.keys(RELATIONS)), 2),
     () => aggregateQuery(random),
+    () => functionQuery(random),
     () => commonQuery(random),
     () => commonQuery(random),
   ])();

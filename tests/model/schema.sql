@@ -94,6 +94,30 @@ BEGIN
     RETURN EXISTS (SELECT FROM public.members WHERE room_id = room AND user_id = auth.uid());
 END $$;
 
+-- For clients to call. No migration changes the types of what they return.
+CREATE FUNCTION inbox(room int DEFAULT NULL, at_least int DEFAULT -9)
+RETURNS TABLE (id int, author text, place bigint, mark text) LANGUAGE sql STABLE AS $$
+    WITH scored AS (SELECT * FROM messages WHERE (room IS NULL OR room_id = room) AND score >= at_least)
+    SELECT s.id, p.name, rank() OVER (ORDER BY s.score DESC), s.mark
+    FROM scored s LEFT JOIN people p ON p.id = s.author_id
+    ORDER BY s.id DESC
+$$;
+
+CREATE FUNCTION room_scores(room int) RETURNS json LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    IF NOT is_member(room) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT json_build_object('messages', count(*), 'total', sum(score))
+            FROM public.messages WHERE room_id = room);
+END $$;
+
+CREATE FUNCTION member_count(rooms) RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT count(*) FROM members WHERE room_id = $1.id $$;
+
+CREATE FUNCTION last_message(room rooms) RETURNS SETOF messages ROWS 1 LANGUAGE sql STABLE
+AS $$ SELECT * FROM messages WHERE room_id = room.id ORDER BY id DESC LIMIT 1 $$;
+
 GRANT SELECT ON ALL TABLES IN SCHEMA public TO anon, authenticated;
 GRANT UPDATE ON people TO authenticated;
 

@@ -66,5 +66,7 @@ export const TABLES = {
 
 export const LISTED = 'people, tags, rooms, messages, message_tags, notes, readings, pinned';
 
+export const FUNCTIONS = 'inbox, room_scores, member_count, last_message, my_rooms, is_member';
+
 export const literal = (value) =>
   value === null ? 'NULL' : `'${String(value).replaceAll("'", "''")}'`;

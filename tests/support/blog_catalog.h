@@ -5,6 +5,8 @@
  *   posts(id, author_id, editor_id, title, score, data, created_at, done)
  *   comments(id, post_id, parent_id, body), tags(id, name), post_tags(post_id, tag_id)
  *   post_stats, a view; and secrets(id, post_id), which is not listed
+ *   find(words, page, VARIADIC ids) and related(posts) give posts; slug(posts) and echo(json) a
+ * value
  */
 #pragma once
 
@@ -84,6 +86,7 @@ static struct table blog_table(struct arena *arena, size_t i)
         .sql_name = arena_printf(arena, "public.%s", blog_tables[i].name),
         .kind = i == POST_STATS ? TABLE_VIEW : TABLE_PLAIN,
         .listed = i != SECRETS,
+        .type = FIRST_USER_OID + (Oid)i,
         .columns = blog_tables[i].columns,
         .key = blog_columns(arena, blog_tables[i].columns, blog_tables[i].key_width),
         .foreign_keys = ARENA_NEW(arena, const struct foreign_key *, BLOG_TABLES),
@@ -93,6 +96,64 @@ static struct table blog_table(struct arena *arena, size_t i)
     while (table.columns[table.column_count].name)
         table.column_count++;
     return table;
+}
+
+/* It returns rows of `row_type`, or a text if that is NULL. */
+static void blog_list_function(struct arena *arena, struct function *function,
+                               const struct table *row_type)
+{
+    struct column value = TEXT_COLUMN(function->name);
+    struct table rows = {
+        .schema = function->schema,
+        .name = function->name,
+        .kind = TABLE_FUNCTION,
+        .listed = true,
+        .columns = row_type ? row_type->columns : arena_copy(arena, &value, sizeof value),
+        .column_count = row_type ? row_type->column_count : 1,
+        .function = function,
+        .row_type = row_type,
+    };
+    value.function = function;
+
+    function->listed = true;
+    function->open_to = 1;
+    function->returns_set = row_type;
+    function->result_kind = row_type ? RESULT_ROW : RESULT_VALUE;
+    function->rows = arena_copy(arena, &rows, sizeof rows);
+    function->value = arena_copy(arena, &value, sizeof value);
+}
+
+static void blog_add_functions(struct catalog *catalog)
+{
+    static const struct argument document = {"", "json", TYPE_JSON, TYPE_JSON, 'U'};
+    static const struct argument post = {"", "public.posts", FIRST_USER_OID + POSTS, 0, 'C'};
+    static const struct argument search[] = {
+        {"words", "text", TYPE_TEXT, TYPE_TEXT, 'S'},
+        {"page", "integer", TYPE_INT4, TYPE_INT4, 'N'},
+        {"ids", "integer[]", TYPE_INT4_ARRAY, TYPE_INT4_ARRAY, 'A'},
+    };
+    static const struct function declared[] = {
+        {.name = "echo", .arguments = &document, .argument_count = 1, .is_volatile = true},
+        {.name = "find",
+         .arguments = search,
+         .argument_count = 3,
+         .default_count = 2,
+         .variadic = true,
+         .returns_set = true},
+        {.name = "related", .arguments = &post, .argument_count = 1, .returns_set = true},
+        {.name = "slug", .arguments = &post, .argument_count = 1},
+    };
+
+    struct function *functions = arena_copy(&catalog->arena, declared, sizeof declared);
+    for (struct function *each = functions; each < functions + COUNT_OF(declared); each++) {
+        each->schema = "public";
+        each->sql_name = arena_printf(&catalog->arena, "public.%s", each->name);
+        each->body = "SELECT * FROM public.posts WHERE title = $1";
+        blog_list_function(&catalog->arena, each,
+                           each->returns_set ? &catalog->tables[POSTS] : NULL);
+    }
+    catalog->functions = functions;
+    catalog->function_count = COUNT_OF(declared);
 }
 
 static struct catalog *blog_catalog_new(void)
@@ -116,5 +177,6 @@ static struct catalog *blog_catalog_new(void)
     catalog->tables = tables;
     catalog->table_count = BLOG_TABLES;
     catalog->index = index;
+    blog_add_functions(catalog);
     return catalog;
 }

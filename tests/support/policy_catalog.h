@@ -13,7 +13,7 @@ struct definitions {
 
 static struct catalog *policy_catalog_new(struct definitions definitions)
 {
-    static const struct argument argument = {"arg", "integer", TYPE_INT4};
+    static const struct argument argument = {"arg", "integer", TYPE_INT4, TYPE_INT4, 'N'};
     static const struct client_role role = {"reader", NULL};
     static const char *path[] = {"$user", "public"};
     struct catalog *catalog = blog_catalog_new();
@@ -45,10 +45,12 @@ static struct catalog *policy_catalog_new(struct definitions definitions)
         .owner_name = "owner",
         .arguments = &argument,
         .argument_count = 1,
-        .result = {"", "boolean", TYPE_BOOL},
+        .result = {"", "boolean", TYPE_BOOL, TYPE_BOOL, 'B'},
         .callable_by = 1,
     };
-    catalog->functions = arena_copy(arena, &helper, sizeof helper);
+    struct function *listed = arena_copy(arena, &helper, sizeof helper);
+    blog_list_function(arena, listed, NULL);
+    catalog->functions = listed;
     catalog->function_count = 1;
     catalog->roles = &role;
     catalog->role_count = 1;

@@ -200,7 +200,7 @@ static void refusals_name_their_cause(void **state)
         {"posts?%ff=eq.1", ERR_BAD_QUERY, "UTF-8"},
         {"posts?select=title::regclass", ERR_UNSUPPORTED, "regclass"},
         {"posts?select=score.stddev()", ERR_UNSUPPORTED, "stddev"},
-        {"posts?select=...comments(body)", ERR_UNSUPPORTED, "spreading"},
+        {"posts?select=...comments(count())", ERR_UNSUPPORTED, "to-many spread"},
         {"posts?columns=id", ERR_UNSUPPORTED, "columns"},
         {"posts?select=\"\":id", ERR_BAD_QUERY, "1 to 63 bytes"},
         {"posts?select=count()&order=id", ERR_BAD_QUERY, "aggregates"},

@@ -73,6 +73,10 @@ static void test_a_table_fits_and_values_cannot_steer_the_terminal(void **state)
                  "─────\n"
                  "12.30\n"
                  "… 2 more rows … more columns: choose with select=");
+
+    assert_true(apply(&result, "{\"type\":\"rows\",\"rows\":[{\"key\":\"1\",\"row\":[1,2]},"
+                               "{\"key\":\"2\",\"row\":\"text\"}]}"));
+    expect_table(&result, 17, 6, "value\n─────\n[1,2]\ntext\n");
     watched_result_fini(&result);
 }
 

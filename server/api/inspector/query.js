@@ -28,16 +28,19 @@ function cell(value) {
   return text.slice(0, MAX_SHOWN_CHARACTERS);
 }
 
+/** A function's row can be a plain value. */
+const columnsOf = (row) => (row?.constructor === Object ? row : { value: row });
+
 function showRows(fresh = []) {
   const freshKeys = new Set(fresh.map(({ key }) => key));
   const rows = entries.slice(0, MAX_SHOWN_ROWS).map(({ key, row }) => {
-    const shown = tableRow(Object.values(row).map(cell));
+    const shown = tableRow(Object.values(columnsOf(row)).map(cell));
     shown.classList.toggle('fresh', freshKeys.has(key));
     return shown;
   });
   const hidden = entries.length - rows.length;
   byId('rows').replaceChildren(
-    table(Object.keys(entries[0]?.row ?? {}), rows, 'No rows match for this token.'),
+    table(entries.length ? Object.keys(columnsOf(entries[0].row)) : [], rows, 'No rows match for this token.'),
     hidden ? quiet(`and ${figure(hidden)} more`, 'p') : '',
   );
 }

@@ -5,7 +5,14 @@
 #include "query/statement.h"
 #include "realtime/read/lock_watch.h"
 
+#include <jansson.h>
+
 enum { NO_MAX_AFFECTED = -1 };
+
+struct chosen_header {
+    struct chosen_header *next;
+    const char *name, *value;
+};
 
 struct rest_call {
     struct rest *rest;
@@ -17,7 +24,9 @@ struct rest_call {
     struct request request;
     bool names_profile;
     long max_affected;
-    struct buf applied; /* the value of Preference-Applied */
+    bool rolls_back;
+    const char *timezone; /* or NULL */
+    struct buf applied;   /* the value of Preference-Applied */
 
     struct job compilation;
     struct statement statement;
@@ -33,6 +42,11 @@ struct rest_call {
     struct user *user; /* NULL until it counts among that user's connections */
     struct queued_request queued;
     int64_t started_us; /* when it first got a connection */
+
+    /* What the SQL says of the response: as it set it, or NULL; and once that is checked. */
+    const char *status_setting, *headers_setting;
+    long chosen_status; /* or 0 */
+    struct chosen_header *chosen_headers;
 
     /* What a write tells capture: an upsert can both insert and update. */
     struct api_write writes[2];
@@ -71,3 +85,25 @@ void rest_respond(struct rest_call *call);
 
 /* A column of the statement's result: its text, "" for NULL. */
 const char *rest_result_text(const struct rest_call *call, int column);
+
+/* These go before the statement, once the identity is set, and after it. */
+void rest_send_context(struct rest_call *call);
+void rest_ask_response_settings(struct rest_call *call);
+
+/* Sets the chosen status and headers, or the call's error. */
+MUST_CHECK bool rest_read_response_settings(struct rest_call *call);
+
+/* Adds a JSON object's members to the chosen headers. False if one of them may not be set. */
+MUST_CHECK bool rest_choose_headers(struct rest_call *call, const json_t *object);
+
+/* NULL unless the SQL chose it. */
+const char *rest_chosen_header(const struct rest_call *call, const char *name);
+
+/* Responds, with what the SQL chose in place of `status` and `content_type`. */
+void rest_send_response(struct rest_call *call, int status, const char *content_type,
+                        const char *body, size_t len);
+
+static inline bool rest_is_final_status(long status)
+{
+    return status >= 200 && status < 600;
+}

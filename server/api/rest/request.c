@@ -1,6 +1,7 @@
 /* Reads PostgREST's request headers: Prefer, Accept, Content-Type, Range and the profiles. */
 #include "api/rest/call.h"
 #include "base/text.h"
+#include "base/utf8.h"
 
 #include <limits.h>
 #include <strings.h>
@@ -28,26 +29,41 @@ static bool is(const char *text, const char *expected)
     return strcmp(text, expected) == 0;
 }
 
+static bool read_call_method(struct rest_call *call, const char *method)
+{
+    call->request.action = is(method, "POST") ? ACTION_CALL : ACTION_READ;
+    call->request.returns_rows = !is(method, "HEAD");
+    if (is(method, "GET") || is(method, "HEAD") || is(method, "POST"))
+        return true;
+    http_add_header(call->exchange, "Allow", "GET, HEAD, POST");
+    return rest_fail(call, ERR_UNSUPPORTED, "PGRST101", "use GET, HEAD or POST",
+                     "a function cannot be called with %s", method);
+}
+
 static bool read_method(struct rest_call *call)
 {
     static const struct {
         const char *name;
         enum action action;
     } methods[] = {
-        {"GET", ACTION_READ},     {"HEAD", ACTION_READ},     {"POST", ACTION_INSERT},
-        {"PATCH", ACTION_UPDATE}, {"DELETE", ACTION_DELETE},
+        {"GET", ACTION_READ},   {"HEAD", ACTION_READ},    {"POST", ACTION_INSERT},
+        {"PUT", ACTION_INSERT}, {"PATCH", ACTION_UPDATE}, {"DELETE", ACTION_DELETE},
     };
     const char *method = http_request(call->exchange)->method;
+    if (request_is_call(&call->request))
+        return read_call_method(call, method);
+
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         if (is(method, methods[i].name)) {
             call->request.action = methods[i].action;
             call->request.returns_rows = is(method, "GET");
+            call->request.is_put = is(method, "PUT");
+            call->request.resolution = call->request.is_put ? RESOLUTION_MERGE : RESOLUTION_FAIL;
             return true;
         }
     }
-    http_add_header(call->exchange, "Allow", "GET, HEAD, POST, PATCH, DELETE");
-    return rest_fail(call, ERR_UNSUPPORTED, "PGRST117",
-                     "to upsert, POST with Prefer: resolution=merge-duplicates",
+    http_add_header(call->exchange, "Allow", "GET, HEAD, POST, PUT, PATCH, DELETE");
+    return rest_fail(call, ERR_UNSUPPORTED, "PGRST117", "use one of those in the Allow header",
                      "the method %s is not supported", method);
 }
 
@@ -56,9 +72,6 @@ static bool check_path(struct rest_call *call, const char *table)
     if (!*table)
         return rest_fail(call, ERR_UNSUPPORTED, NULL, "name a table: /rest/v1/TABLE",
                          "the OpenAPI description is not supported");
-    if (text_starts_with(table, "rpc/"))
-        return rest_fail(call, ERR_UNSUPPORTED, NULL, "put the function in an SQL view and list it",
-                         "calling functions (rpc) is not supported");
     return true;
 }
 
@@ -73,9 +86,12 @@ static bool read_profile(struct rest_call *call)
     for (size_t i = 0; i < call->catalog->table_count; i++)
         if (call->catalog->tables[i].listed && is(call->catalog->tables[i].schema, schema))
             return true;
+    for (size_t i = 0; i < call->catalog->function_count; i++)
+        if (call->catalog->functions[i].listed && is(call->catalog->functions[i].schema, schema))
+            return true;
     return rest_fail(call, ERR_UNKNOWN_TABLE, "PGRST106",
-                     "ROWCAST_TABLES lists what clients may query",
-                     "no table in the schema \"%s\" is open to clients", schema);
+                     "ROWCAST_TABLES and ROWCAST_FUNCTIONS list what clients may use",
+                     "nothing in the schema \"%s\" is open to clients", schema);
 }
 
 static bool read_accept(struct rest_call *call)
@@ -88,32 +104,60 @@ static bool read_accept(struct rest_call *call)
         const char *type = strsep(&options, ";");
         bool object = text_starts_with(type, "application/vnd.pgrst.object");
         bool own = object || text_starts_with(type, "application/vnd.pgrst.array");
-        if (own || is(type, "application/json") || is(type, "application/*") || is(type, "*/*")) {
+        call->request.as_csv = is(type, "text/csv");
+        if (own || call->request.as_csv || is(type, "application/json") ||
+            is(type, "application/*") || is(type, "*/*")) {
             call->request.singular = object;
             call->request.strips_nulls = own && options && strstr(options, "nulls=stripped");
             return true;
         }
     }
-    return rest_fail(call, ERR_UNSUPPORTED, "PGRST107", "accept application/json",
+    return rest_fail(call, ERR_UNSUPPORTED, "PGRST107", "accept application/json or text/csv",
                      "none of these media types is supported: %s",
                      http_header(call->exchange, "accept"));
+}
+
+static bool read_media(struct rest_call *call, const char *body)
+{
+    static const char *const types[] = {
+        [MEDIA_JSON] = "application/json",
+        [MEDIA_CSV] = "text/csv",
+        [MEDIA_FORM] = "application/x-www-form-urlencoded",
+        [MEDIA_TEXT] = "text/plain",
+        [MEDIA_XML] = "text/xml",
+        [MEDIA_BYTES] = "application/octet-stream",
+    };
+    char *options = copy_header(call, "content-type");
+    const char *type = options ? strsep(&options, ";") : types[MEDIA_JSON];
+    enum media last = call->request.action == ACTION_CALL ? MEDIA_BYTES : MEDIA_FORM;
+    for (enum media media = MEDIA_JSON; media <= last; media++) {
+        call->request.media = media;
+        /* `curl -d` calls any body a form. */
+        if (is(type, types[media]) && !(media == MEDIA_FORM && (*body == '{' || *body == '[')))
+            return true;
+    }
+    return rest_fail(call, ERR_BAD_MESSAGE, "PGRST107", "send Content-Type: application/json",
+                     "the Content-Type %s is not supported for this body", type);
 }
 
 static bool read_body(struct rest_call *call)
 {
     const struct http_request *http = http_request(call->exchange);
-    if (call->request.action != ACTION_INSERT && call->request.action != ACTION_UPDATE)
+    struct request *request = &call->request;
+    if (request->action == ACTION_READ || request->action == ACTION_DELETE)
         return true;
-    char *options = copy_header(call, "content-type");
-    const char *type = strsep(&options, ";");
-    if (type && !is(type, "application/json"))
-        return rest_fail(call, ERR_BAD_MESSAGE, "PGRST107", "send Content-Type: application/json",
-                         "the Content-Type %s is not supported", type);
+    if (!read_media(call, http->body))
+        return false;
+
+    request->body = http->body;
+    request->body_len = http->body_len;
+    if (request->media == MEDIA_BYTES)
+        return true;
     if (strlen(http->body) != http->body_len)
-        return rest_fail(call, ERR_BAD_MESSAGE, NULL, "send JSON in UTF-8",
+        return rest_fail(call, ERR_BAD_MESSAGE, NULL, "send text in UTF-8",
                          "the body holds a NUL byte");
-    bool marked = text_starts_with(http->body, BYTE_ORDER_MARK);
-    call->request.body = http->body + (marked ? strlen(BYTE_ORDER_MARK) : 0);
+    if (request->media != MEDIA_TEXT && text_starts_with(http->body, BYTE_ORDER_MARK))
+        request->body += strlen(BYTE_ORDER_MARK);
     return true;
 }
 
@@ -140,7 +184,7 @@ static enum verdict prefer_return(struct request *request, const char *value)
 {
     if (!is(value, "representation") && !is(value, "headers-only") && !is(value, "minimal"))
         return UNKNOWN;
-    if (request->action == ACTION_READ)
+    if (request->action == ACTION_READ || request->action == ACTION_CALL)
         return IRRELEVANT;
     request->returns_rows = is(value, "representation");
     request->returns_key = is(value, "headers-only") && request->action == ACTION_INSERT;
@@ -151,7 +195,7 @@ static enum verdict prefer_resolution(struct request *request, const char *value
 {
     if (!is(value, "merge-duplicates") && !is(value, "ignore-duplicates"))
         return UNKNOWN;
-    if (request->action != ACTION_INSERT)
+    if (request->action != ACTION_INSERT || request->is_put)
         return IRRELEVANT;
     request->resolution = is(value, "merge-duplicates") ? RESOLUTION_MERGE : RESOLUTION_IGNORE;
     return APPLIED;
@@ -171,7 +215,18 @@ static enum verdict prefer_missing(struct request *request, const char *value)
     if (!is(value, "default") && !is(value, "null"))
         return UNKNOWN;
     request->defaults_missing = is(value, "default");
-    return request->body ? APPLIED : IRRELEVANT;
+    return request->body && request->action != ACTION_CALL ? APPLIED : IRRELEVANT;
+}
+
+/* PostgreSQL checks the name. It is taken as it was sent, to be given back in Preference-Applied.
+ */
+static enum verdict prefer_timezone(struct rest_call *call, const char *value)
+{
+    const char *sent = strcasestr(http_header(call->exchange, "prefer"), value);
+    if (!*value || !sent || !utf8_is_valid(value, strlen(value)))
+        return UNSUPPORTED;
+    call->timezone = arena_strndup(scratch(call), sent, strlen(value));
+    return APPLIED;
 }
 
 static enum verdict prefer(struct rest_call *call, const char *name, const char *value)
@@ -191,9 +246,13 @@ static enum verdict prefer(struct rest_call *call, const char *name, const char 
         return IRRELEVANT;
     if (is(name, "max-affected"))
         return text_to_number(value, &call->max_affected) ? APPLIED : UNSUPPORTED;
-    if (is(name, "tx"))
-        return is(value, "commit") ? APPLIED : UNSUPPORTED;
-    return is(name, "timezone") ? UNSUPPORTED : UNKNOWN;
+    if (is(name, "tx")) {
+        call->rolls_back = is(value, "rollback");
+        return call->rolls_back || is(value, "commit") ? APPLIED : UNSUPPORTED;
+    }
+    if (is(name, "timezone"))
+        return prefer_timezone(call, value);
+    return is(name, "params") ? UNSUPPORTED : UNKNOWN;
 }
 
 static bool is_applied(struct rest_call *call, const char *name)
@@ -216,7 +275,8 @@ static bool read_preferences(struct rest_call *call)
             return rest_fail(call, ERR_UNSUPPORTED, "PGRST122", "leave it out of the Prefer header",
                              "the preference %s=%s is not supported", name, value ? value : "");
         if (verdict == APPLIED)
-            buf_printf(&call->applied, "%s%s=%s", call->applied.len ? ", " : "", name, value);
+            buf_printf(&call->applied, "%s%s=%s", call->applied.len ? ", " : "", name,
+                       is(name, "timezone") ? call->timezone : value);
     }
     return true;
 }

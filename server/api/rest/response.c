@@ -20,6 +20,12 @@ static long result_count(const struct rest_call *call, int column)
     return strtol(rest_result_text(call, column), NULL, 10);
 }
 
+static void add_header(struct rest_call *call, const char *name, const char *value)
+{
+    if (!rest_chosen_header(call, name))
+        http_add_header(call->exchange, name, value);
+}
+
 static void add_content_range(struct rest_call *call, long first, long count)
 {
     char range[MAX_RANGE_BYTES];
@@ -28,7 +34,7 @@ static void add_content_range(struct rest_call *call, long first, long count)
         (void)snprintf(range, sizeof range, "%ld-%ld/%s", first, first + count - 1, total);
     else
         (void)snprintf(range, sizeof range, "*/%s", total);
-    http_add_header(call->exchange, "Content-Range", range);
+    add_header(call, "Content-Range", range);
 }
 
 static bool refuse_count(struct rest_call *call, const char *postgrest_code, const char *message,
@@ -39,6 +45,28 @@ static bool refuse_count(struct rest_call *call, const char *postgrest_code, con
     return false;
 }
 
+/* A read, or a call: its answer is a range of rows. */
+static bool gives_range(const struct request *request)
+{
+    return request->action == ACTION_READ || request->action == ACTION_CALL;
+}
+
+static bool check_affected(struct rest_call *call)
+{
+    struct query *query = &call->statement.query;
+    const struct function *function = query->root->table->function;
+    if (call->max_affected == NO_MAX_AFFECTED || call->request.action == ACTION_READ)
+        return true;
+    if (function && !function->returns_set)
+        return rest_fail(call, ERR_BAD_QUERY, "PGRST128", "have it return the rows that it changes",
+                         "max-affected needs a function that returns a set");
+
+    long affected = result_count(call, function ? STATEMENT_MERGED : STATEMENT_TOTAL);
+    return affected <= call->max_affected ||
+           refuse_count(call, "PGRST124", "Query result exceeds max-affected preference constraint",
+                        arena_printf(&query->arena, "The query affects %ld rows", affected));
+}
+
 /* Clients match these texts: supabase-js looks for "0 rows". */
 bool rest_check_result(struct rest_call *call)
 {
@@ -46,14 +74,15 @@ bool rest_check_result(struct rest_call *call)
     long shown = result_count(call, STATEMENT_SHOWN);
     long total = result_count(call, STATEMENT_TOTAL);
     long offset = query->root->offset;
+    if (call->request.is_put && (shown != 1 || total != 1))
+        return rest_fail(call, ERR_BAD_MESSAGE, "PGRST115", "send one row, with the URL's key",
+                         "the body's primary key does not match the filter");
     if (call->request.singular && shown != 1)
         return refuse_count(call, "PGRST116", "Cannot coerce the result to a single JSON object",
                             arena_printf(&query->arena, "The result contains %ld rows", shown));
-    if (call->max_affected != NO_MAX_AFFECTED && total > call->max_affected)
-        return refuse_count(call, "PGRST124",
-                            "Query result exceeds max-affected preference constraint",
-                            arena_printf(&query->arena, "The query affects %ld rows", total));
-    if (call->request.action != ACTION_READ || !call->request.counts || offset <= total)
+    if (!check_affected(call) || !rest_read_response_settings(call))
+        return false;
+    if (!gives_range(&call->request) || !call->request.counts || offset <= total)
         return true;
     add_content_range(call, 0, 0);
     return refuse_count(call, "PGRST103", "Requested range not satisfiable",
@@ -73,28 +102,35 @@ static void add_location(struct rest_call *call, const char *header, const char 
         url_encode(&location, arguments[i], "=,()*:!");
     }
     if (location.len <= MAX_LOCATION_BYTES)
-        http_add_header(call->exchange, header, buf_str(&location));
+        add_header(call, header, buf_str(&location));
     buf_fini(&location);
 }
 
-static void add_row_location(struct rest_call *call, const char *key)
+static void add_row_location(struct rest_call *call)
 {
     struct query *query = &call->statement.query;
-    const struct column_list *columns = &query->root->table->key;
+    const struct column_list *columns = table_write_key(query->root->table);
     const char **filters = ARENA_NEW(&query->arena, const char *, columns->count);
-    json_t *parts = columns->count > 1 ? json_loads(key, 0, NULL) : NULL;
-    for (size_t i = 0; i < columns->count; i++)
-        filters[i] = arena_printf(&query->arena, "%s=eq.%s", columns->items[i]->name,
-                                  parts ? json_string_value(json_array_get(parts, i)) : key);
+    json_t *parts = json_loads(rest_result_text(call, STATEMENT_LOCATION), 0, NULL);
+    size_t count = 0;
+    for (const char *part; (part = json_string_value(json_array_get(parts, count))); count++)
+        filters[count] = arena_printf(&query->arena, "%s=eq.%s", columns->items[count]->name, part);
     json_decref(parts);
-    add_location(call, "Location", filters, columns->count);
+
+    if (count && count == columns->count)
+        add_location(call, "Location", filters, count);
 }
 
 static int describe_read(struct rest_call *call)
 {
     long shown = result_count(call, STATEMENT_SHOWN);
     add_content_range(call, call->statement.query.root->offset, shown);
-    add_location(call, "Content-Location", call->request.arguments, call->request.argument_count);
+    const struct function *function = call->statement.query.root->table->function;
+    if (function && function->result_kind == RESULT_VOID)
+        return HTTP_NO_CONTENT;
+    if (!function)
+        add_location(call, "Content-Location", call->request.arguments,
+                     call->request.argument_count);
     return shown < result_count(call, STATEMENT_TOTAL) ? HTTP_PARTIAL_CONTENT : HTTP_OK;
 }
 
@@ -102,14 +138,15 @@ static int describe_write(struct rest_call *call)
 {
     const struct request *request = &call->request;
     long written = result_count(call, STATEMENT_TOTAL);
-    add_content_range(call, 0, request->action == ACTION_UPDATE ? written : 0);
-    if (request->returns_key && written == 1 && call->write_count && call->writes[0].key_count)
-        add_row_location(call, call->writes[0].keys[0]);
+    long merged = result_count(call, STATEMENT_MERGED);
+    if (!request->is_put)
+        add_content_range(call, 0, request->action == ACTION_UPDATE ? written : 0);
+    if (request->returns_key && written == 1 && !merged)
+        add_row_location(call);
 
-    if (request->action != ACTION_INSERT)
+    if (request->action != ACTION_INSERT || (request->is_put && !request->returns_rows))
         return request->returns_rows ? HTTP_OK : HTTP_NO_CONTENT;
-    bool only_merged =
-        request->resolution == RESOLUTION_MERGE && written == result_count(call, STATEMENT_MERGED);
+    bool only_merged = request->resolution == RESOLUTION_MERGE && written == merged;
     return only_merged ? HTTP_OK : HTTP_CREATED;
 }
 
@@ -123,17 +160,18 @@ static const char *content_type(const struct request *request)
     };
     if (request->action != ACTION_READ && !request->returns_rows)
         return NULL;
-    return types[request->singular][request->strips_nulls];
+    return request->as_csv ? "text/csv; charset=utf-8"
+                           : types[request->singular][request->strips_nulls];
 }
 
 void rest_respond(struct rest_call *call)
 {
-    int status = call->request.action == ACTION_READ ? describe_read(call) : describe_write(call);
-    const char *type = content_type(&call->request);
+    int status = gives_range(&call->request) ? describe_read(call) : describe_write(call);
+    const char *type = status == HTTP_NO_CONTENT ? NULL : content_type(&call->request);
     if (type && call->names_profile)
-        http_add_header(call->exchange, "Content-Profile", call->request.schema);
+        add_header(call, "Content-Profile", call->request.schema);
     if (call->applied.len)
-        http_add_header(call->exchange, "Preference-Applied", call->applied.data);
-    http_respond(call->exchange, status, type, rest_result_text(call, STATEMENT_BODY),
-                 (size_t)PQgetlength(call->result, 0, STATEMENT_BODY));
+        add_header(call, "Preference-Applied", call->applied.data);
+    rest_send_response(call, status, type, rest_result_text(call, STATEMENT_BODY),
+                       (size_t)PQgetlength(call->result, 0, STATEMENT_BODY));
 }

@@ -121,6 +121,7 @@ static void collect_writes(struct rest_call *call)
         [ACTION_INSERT] = CHANGE_INSERT,
         [ACTION_UPDATE] = CHANGE_UPDATE,
         [ACTION_DELETE] = CHANGE_DELETE,
+        [ACTION_CALL] = CHANGE_EVERYTHING,
     };
     if (PQgetisnull(call->result, 0, STATEMENT_TRANSACTION))
         return;
@@ -241,7 +242,7 @@ static void on_executed(struct rest_call *call, const struct error *err)
         retry_or_refuse(call, err);
     else if (!rest_check_result(call))
         refuse(call);
-    else if (call->request.action == ACTION_READ)
+    else if (call->request.action == ACTION_READ || call->rolls_back)
         answer(call);
     else
         commit(call);
@@ -306,7 +307,7 @@ static void execute(struct rest_call *call)
 {
     bool reads = call->request.action == ACTION_READ;
     struct db_conn *conn = call->conn;
-    db_begin(conn, reads ? "BEGIN READ ONLY" : "BEGIN");
+    db_begin(conn, call->statement.begin_sql);
     send_settings(call);
     if (call->statement.fresh_plans) {
         db_conn_distrust_plans(conn);
@@ -315,12 +316,17 @@ static void execute(struct rest_call *call)
         send_version_check(call);
     }
     identity_assume(conn, call->identity, call->statement.fresh_plans);
+    rest_send_context(call);
     struct db_statement statement = {
         .sql = call->statement.sql,
         .params = call->statement.params,
         .param_count = call->statement.param_count,
     };
     db_send(conn, &statement, keep_result, call);
+    /* The deferred constraints must still be seen to hold. */
+    if (call->rolls_back && !reads)
+        db_send_sql(conn, "SET CONSTRAINTS ALL IMMEDIATE");
+    rest_ask_response_settings(call);
     if (!call->statement.fresh_plans)
         rights_check_end(&call->rights, conn);
     if (reads)

@@ -1,7 +1,7 @@
 /*
  * /rest/v1: PostgREST's reads and writes, run as the caller. caller.c finds who that is, request.c
  * reads the headers, queue.c waits for a connection, rest.c runs the transaction, and response.c or
- * error.c answers.
+ * error.c answers. context.c shows the request to the SQL, and lets it shape the response.
  */
 #pragma once
 

@@ -79,7 +79,21 @@ static size_t larger(size_t a, size_t b)
 
 static struct json_cursor cells_of(const struct watched_row *row)
 {
-    return json_span_enter((struct json_span){row->json, strlen(row->json)});
+    struct json_span json = json_span_of(row->json);
+    return *json.at == '{' ? json_span_enter(json)
+                           : (struct json_cursor){json.at, json.at + json.len};
+}
+
+/* A function's row can be a plain value, which makes one cell. */
+static bool next_cell(const struct watched_row *row, struct json_cursor *cells,
+                      struct json_span *name, struct json_span *value)
+{
+    if (*row->json == '{')
+        return json_cursor_next_member(cells, name, value);
+    *name = json_span_of("\"value\"");
+    *value = (struct json_span){cells->at, (size_t)(cells->end - cells->at)};
+    cells->at = cells->end;
+    return value->len > 0;
 }
 
 static void measure(struct layout *layout, const struct watched_row *row, size_t columns)
@@ -87,7 +101,7 @@ static void measure(struct layout *layout, const struct watched_row *row, size_t
     struct json_cursor cells = cells_of(row);
     struct json_span name;
     struct json_span value;
-    for (size_t i = 0; i < MAX_COLUMNS && json_cursor_next_member(&cells, &name, &value); i++) {
+    for (size_t i = 0; i < MAX_COLUMNS && next_cell(row, &cells, &name, &value); i++) {
         size_t width = width_of(value, columns);
         bool numeric = *value.at == '-' || (*value.at >= '0' && *value.at <= '9');
         layout->count = larger(layout->count, i + 1);
@@ -132,7 +146,7 @@ static void draw_line(const struct layout *layout, const struct watched_row *row
     struct json_cursor cells = cells_of(row);
     struct json_span name;
     struct json_span value;
-    for (size_t i = 0; i < layout->count && json_cursor_next_member(&cells, &name, &value); i++) {
+    for (size_t i = 0; i < layout->count && next_cell(row, &cells, &name, &value); i++) {
         struct json_span shown = heading ? name : value;
         int padding = (int)(layout->widths[i] - width_of(shown, layout->widths[i]));
         buf_printf(out, "%*s%s", (i ? GAP : 0) + (layout->numeric[i] ? padding : 0), "",

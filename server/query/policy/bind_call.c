@@ -4,6 +4,7 @@
  */
 #include "base/text.h"
 #include "db/types.h"
+#include "query/policy/argument.h"
 #include "query/policy/binder.h"
 #include "query/policy/words.h"
 
@@ -334,6 +335,22 @@ const struct expr *bind_call(struct binder *binder, const json_t *node)
     if (json_object_get(node, "over"))
         model.traits |= ACROSS_ROWS;
     return bind_node(binder, model);
+}
+
+/* Only the client's own statement of terms has parameters. Any default may come into play. */
+void bind_client_call(struct binder *binder, const struct function *function)
+{
+    struct call call = {{function->schema, function->name},
+                        .positional = !function->loose_equality};
+    for (size_t i = 0; i < function->argument_count; i++) {
+        struct expr mark = {EXPR_OTHER, .readers = AS_CLIENT,
+                            .before = argument_mark_text(binder->arena, i)};
+        call.args = exprs_with(binder->arena, call.args, expr_new(binder->arena, mark));
+    }
+
+    if (function->defaults_sql)
+        bind_defaults(*binder, function);
+    bind_node(binder, bind_function(binder, function, &call));
 }
 
 unsigned bind_indirect_calls(struct binder *binder, struct qualified_name name)

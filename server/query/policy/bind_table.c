@@ -142,6 +142,12 @@ static struct binder client_binder(struct analysis *analysis)
                            .search_path = &analysis->catalog->search_path};
 }
 
+void analysis_call(struct analysis *analysis, const struct function *function)
+{
+    struct binder binder = client_binder(analysis);
+    bind_client_call(&binder, function);
+}
+
 struct source *analysis_read(struct analysis *analysis, const struct table *table)
 {
     struct binder binder = client_binder(analysis);

@@ -46,6 +46,9 @@ struct source *analysis_read(struct analysis *analysis, const struct table *tabl
  */
 struct inputs analysis_finish_inputs(struct analysis *analysis);
 
+/* Binds a client's call of `function`, with marks for its arguments (argument.h). */
+void analysis_call(struct analysis *analysis, const struct function *function);
+
 /* Each of these returns the effects of all that has been scanned. */
 
 unsigned scan_function(struct analysis *analysis, const struct function *function);
@@ -170,6 +173,7 @@ const struct expr *cast_to_declared(struct binder *binder, const struct expr *va
 
 /* bind_call.c */
 const struct expr *bind_call(struct binder *binder, const json_t *node);
+void bind_client_call(struct binder *binder, const struct function *function);
 /* Follows the user's operators, casts or aggregates that `name` may mean. Returns their effects. */
 unsigned bind_indirect_calls(struct binder *binder, struct qualified_name name);
 

@@ -7,8 +7,6 @@
 #include <ctype.h>
 #include <strings.h>
 
-#define ONE_CLAIM_PREFIX "request.jwt.claim."
-
 /* Stands for any value of which only the presence matters. It is no user's id. */
 static const char placeholder[] = "\"5e1f0b0d-7c4a-8d2e-9b63-a90c41d7e8f2\"";
 

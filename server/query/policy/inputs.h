@@ -25,6 +25,7 @@
 #include <stdbool.h>
 
 #define CLAIMS_SETTING "request.jwt.claims"
+#define ONE_CLAIM_PREFIX "request.jwt.claim."
 
 /* What matters about a value. */
 enum need {

@@ -174,6 +174,35 @@ static void sign(struct reads *reads, const struct analysis *analysis)
     }
 }
 
+/* Ends the analysis. `root` is the source of the table that was read, or NULL after a call. */
+static struct reads finish(struct catalog *catalog, struct analysis *analysis, struct source *root)
+{
+    struct collector collector = {.analysis = analysis};
+    collect(&collector);
+
+    struct arena *arena = &catalog->arena;
+    VEC_EACH (read, &collector.reads) {
+        read->route = route_copy(arena, read->route);
+        if (root && read->shown)
+            read->shown = arena_copy(arena, (const void *)read->shown,
+                                     root->table->column_count * sizeof(const struct column *));
+    }
+    struct reads reads = {
+        .items =
+            arena_copy(arena, collector.reads.items, collector.reads.count * sizeof(struct read)),
+        .count = collector.reads.count,
+        .unrouted = root ? find_unrouted(&collector, root) : NULL,
+        .effects = analysis->effects,
+    };
+    sign(&reads, analysis);
+    struct inputs inputs = analysis_finish_inputs(analysis);
+    inputs_merge(&reads.inputs, arena, &inputs);
+
+    VEC_FINI(&collector.reads);
+    arena_fini(&analysis->arena);
+    return reads;
+}
+
 struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index)
 {
     struct analysis analysis;
@@ -183,28 +212,14 @@ struct reads reads_of(struct catalog *catalog, const struct table *table, int ro
         positions[i] = i + 1;
     struct source *root = analysis_read(&analysis, table);
     show_source(&analysis.arena, root, table, positions);
-    struct collector collector = {.analysis = &analysis};
-    collect(&collector);
+    return finish(catalog, &analysis, root);
+}
 
-    struct arena *arena = &catalog->arena;
-    VEC_EACH (read, &collector.reads) {
-        read->route = route_copy(arena, read->route);
-        if (read->shown)
-            read->shown = arena_copy(arena, (const void *)read->shown,
-                                     table->column_count * sizeof(const struct column *));
-    }
-    struct reads reads = {
-        .items =
-            arena_copy(arena, collector.reads.items, collector.reads.count * sizeof(struct read)),
-        .count = collector.reads.count,
-        .unrouted = find_unrouted(&collector, root),
-        .effects = analysis.effects,
-    };
-    sign(&reads, &analysis);
-    struct inputs inputs = analysis_finish_inputs(&analysis);
-    inputs_merge(&reads.inputs, arena, &inputs);
-
-    VEC_FINI(&collector.reads);
-    arena_fini(&analysis.arena);
-    return reads;
+struct reads reads_of_function(struct catalog *catalog, const struct function *function,
+                               int role_index)
+{
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, role_index);
+    analysis_call(&analysis, function);
+    return finish(catalog, &analysis, NULL);
 }

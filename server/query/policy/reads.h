@@ -28,3 +28,7 @@ struct reads {
 
 /* The result lives in the catalog's arena. */
 struct reads reads_of(struct catalog *catalog, const struct table *table, int role_index);
+
+/* The same for a call. Its routes' terms may hold marks for the arguments (argument.h). */
+struct reads reads_of_function(struct catalog *catalog, const struct function *function,
+                               int role_index);

@@ -70,3 +70,14 @@ struct rules rules_of(struct catalog *catalog, const struct table *table)
     arena_fini(&analysis.arena);
     return rules;
 }
+
+struct rules rules_of_function(struct catalog *catalog, const struct function *function)
+{
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, 0);
+    analysis.scans_dormant_policies = true;
+    scan_function(&analysis, function);
+    struct rules rules = collect(catalog, &analysis);
+    arena_fini(&analysis.arena);
+    return rules;
+}

@@ -16,6 +16,7 @@ struct rules {
 
 /* The result lives in the catalog's arena. */
 struct rules rules_of(struct catalog *catalog, const struct table *table);
+struct rules rules_of_function(struct catalog *catalog, const struct function *function);
 
 /*
  * Whether a user's operator, cast or aggregate reads settings. PostgreSQL may call those where no

@@ -1,0 +1,112 @@
+// What SQL sees of a request, and how it shapes the response.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { alice, bob, guardedTable, openTable, withServer } from '../support/index.js';
+
+const setting = (name) => `nullif(current_setting('${name}', true), '')`;
+
+const schema = `
+  ${guardedTable('by_header', 'id int PRIMARY KEY, tenant text', `tenant = ${setting('request.headers')}::json ->> 'x-tenant'`)}
+  ${guardedTable('by_cookie', 'id int PRIMARY KEY, cart text', `cart = ${setting('request.cookies')}::json ->> 'cart'`)}
+  ${guardedTable('by_claim', 'id int PRIMARY KEY, owner_id uuid', `owner_id = ${setting('request.jwt.claim.sub')}::uuid`)}
+  INSERT INTO by_header VALUES (1, 'acme'), (2, 'café');
+  INSERT INTO by_cookie VALUES (1, 'a=b'), (2, 'c');
+  INSERT INTO by_claim VALUES (1, '${alice.sub}'), (2, '${bob.sub}');
+
+  ${openTable(
+    'audit',
+    `id int PRIMARY KEY, method text DEFAULT ${setting('request.method')},
+     path text DEFAULT ${setting('request.path')}, email text DEFAULT ${setting('request.jwt.claim.email')}`,
+  )}
+  CREATE FUNCTION locate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM set_config('response.headers', '[{"Location": "/elsewhere"}]', true);
+    RETURN NULL;
+  END $$;
+  CREATE TRIGGER locate AFTER INSERT ON audit FOR EACH ROW EXECUTE FUNCTION locate();
+
+  ${openTable('replies', 'id serial PRIMARY KEY')}
+  GRANT USAGE ON replies_id_seq TO authenticated;
+  CREATE FUNCTION reply(status text DEFAULT '', headers text DEFAULT '') RETURNS text LANGUAGE sql AS $$
+    INSERT INTO replies DEFAULT VALUES;
+    SELECT set_config('response.status', status, false), set_config('response.headers', headers, false);
+    SELECT 'done' $$;
+  CREATE FUNCTION teapot() RETURNS text STABLE RETURN set_config('response.status', '418', true);
+  CREATE FUNCTION fail(message text, detail text) RETURNS void LANGUAGE plpgsql
+    AS $$ BEGIN RAISE SQLSTATE 'PGRST' USING MESSAGE = message, DETAIL = detail; END $$;
+  CREATE FUNCTION setting(name text) RETURNS text STABLE RETURN nullif(current_setting(name, true), '')`;
+
+const env = {
+  ROWCAST_TABLES: 'public.*, audit',
+  ROWCAST_FUNCTIONS: 'public.*',
+  ROWCAST_POOL_SIZE: '3',
+};
+
+withServer("the request's context", { schema, env }, (app) => {
+  const ids = async (table, headers, as = alice) =>
+    (await app.server.rest('GET', table, { as, headers })).json.map((row) => row.id);
+  const call = (name, body) => app.server.rest('POST', `rpc/${name}`, { as: alice, body });
+
+  test("policies see each request's own headers, cookies and claims", async () => {
+    assert.deepEqual(await ids('by_header', { 'X-Tenant': 'acme' }), [1]);
+    assert.deepEqual(await ids('by_header', { 'X-Tenant': 'café' }), [2]);
+    assert.deepEqual(await ids('by_header', { 'X-Tenant': '","x-tenant":"acme' }), []);
+    assert.deepEqual(await ids('by_header'), []);
+    assert.deepEqual(await ids('by_cookie', { cookie: 'flag; other=1;  cart=a=b' }), [1]);
+    assert.deepEqual(await ids('by_claim'), [1]);
+    assert.deepEqual(await ids('by_claim', {}, bob), [2]);
+    assert.equal((await call('setting', { name: 'request.path' })).json, '/rpc/setting');
+  });
+
+  test('defaults see the request, and a trigger replaces a header', async () => {
+    const as = { ...alice, email: 'a@example.com', 'https://example.com/plan': 1, '1st': null };
+    const headers = { prefer: 'return=headers-only' };
+    const response = await app.server.rest('POST', 'audit', { as, headers, body: { id: 1 } });
+    assert.equal(response.headers.get('location'), '/elsewhere', response.text);
+    assert.deepEqual(await app.db.query('SELECT method, path, email FROM audit'), [
+      { method: 'POST', path: '/audit', email: 'a@example.com' },
+    ]);
+  });
+
+  test('a function sets the status and headers of its own response only', async () => {
+    const headers = JSON.stringify([
+      { 'Cache-Control': 'public' },
+      { 'Cache-Control': 'max-age=5' },
+      { 'Content-Type': 'text/x-done\r\nX-Injected: 1' },
+      { 'X-Name': 'a\r\nX-Injected: 1' },
+    ]);
+    const response = await call('reply', { status: '202', headers });
+    assert.deepEqual([response.status, response.text], [202, '"done"']);
+    assert.equal(response.headers.get('cache-control'), 'public, max-age=5');
+    assert.equal(response.headers.get('content-type'), 'text/x-done  X-Injected: 1');
+    assert.equal(response.headers.get('x-injected'), null);
+
+    assert.equal((await call('reply', { status: '304' })).status, 304);
+    assert.equal((await call('teapot')).status, 418);
+    const next = await call('setting', { name: 'response.headers' });
+    assert.deepEqual([next.status, next.json], [200, null]);
+  });
+
+  test('a status or header that would garble the response rolls the request back', async () => {
+    await app.db.query('TRUNCATE replies');
+    for (const [body, code] of [
+      [{ status: '101' }, 'PGRST112'],
+      [{ status: 'fine' }, 'PGRST112'],
+      [{ headers: '{"a": "b"}' }, 'PGRST111'],
+      [{ headers: '[{"a": 1}]' }, 'PGRST111'],
+      [{ headers: '[{"a: b\\r\\nc": "d"}]' }, 'PGRST111'],
+      [{ headers: '[{"Content-Length": "1"}]' }, 'PGRST111'],
+    ]) {
+      const { status, json } = await call('reply', body);
+      assert.deepEqual([status, json.code], [500, code], JSON.stringify(body));
+    }
+    assert.deepEqual(await app.db.query('SELECT FROM replies'), []);
+  });
+
+  test("RAISE SQLSTATE 'PGRST' gives the whole response", async () => {
+    const error = { code: '123', details: 'Quota exceeded', hint: null, message: 'Pay up' };
+    const detail = JSON.stringify({ status: 402, headers: { 'X-Plan': 'free' } });
+    const { status, json, headers } = await call('fail', { message: JSON.stringify(error), detail });
+    assert.deepEqual([status, json, headers.get('x-plan')], [402, error, 'free']);
+    assert.equal((await call('fail', { message: 'plain', detail })).json.code, 'PGRST121');
+  });
+});
