@@ -149,7 +149,8 @@ test('it lists what a move from Supabase would break, until the settings cover i
     ROWCAST_TABLES: 'public.*, countries',
     ROWCAST_ROLES: 'authenticated, editor',
     ROWCAST_ANON_ROLE: 'anon',
+    ROWCAST_FUNCTIONS: 'public.*',
     ROWCAST_CHANNELS: 'private',
   });
-  assert.doesNotMatch(covered, /moving.*ROWCAST_(TABLES|ROLES|ANON_ROLE|CHANNELS)/);
+  assert.doesNotMatch(covered, /moving.*ROWCAST_(TABLES|FUNCTIONS|ROLES|ANON_ROLE|CHANNELS)/);
 });

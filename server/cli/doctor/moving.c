@@ -32,6 +32,10 @@ void examine_move(struct doctor *doctor)
     for (size_t i = 0; i < catalog->table_count; i++)
         if (catalog->tables[i].listed)
             add_table(doctor, arrays, &catalog->tables[i]);
+    for (size_t i = 0; i < catalog->function_count; i++)
+        if (catalog->functions[i].listed)
+            quote_array_append(&arrays[FUNCTIONS],
+                               arena_printf(&doctor->arena, "%u", catalog->functions[i].oid));
     for (size_t i = 0; i < catalog->role_count; i++)
         quote_array_append(&arrays[ROLES], catalog->roles[i].name);
 
