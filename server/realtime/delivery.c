@@ -35,7 +35,7 @@ void delivery_fini(struct delivery *delivery)
 
 static size_t patch_bytes(const struct update *update)
 {
-    return update->replaces ? 0 : update->members.len + BYTES_PER_PATCH;
+    return update->kind == UPDATE_PATCH ? update->members.len + BYTES_PER_PATCH : 0;
 }
 
 void delivery_stage(struct subscription *subscription, struct update *update, uint64_t round,
@@ -54,7 +54,7 @@ void delivery_stage(struct subscription *subscription, struct update *update, ui
         return;
 
     /* Views do not keep their rows, so nothing else would count a whole result that waits here. */
-    uint32_t bytes = update->replaces ? (uint32_t)(update->members.len / sharers) : 0;
+    uint32_t bytes = update->kind == UPDATE_PATCH ? 0 : (uint32_t)(update->members.len / sharers);
     if (bytes)
         user_resize(delivery->user, 0, bytes);
     delivery->patch_bytes += patch_bytes(update);

@@ -13,7 +13,7 @@
 #pragma once
 
 #include "realtime/agenda.h"
-#include "realtime/diff/patch.h"
+#include "realtime/diff/diff.h"
 #include "realtime/user.h"
 
 struct subscription {
@@ -33,6 +33,7 @@ struct subscription {
 
     /* The session's. */
     const char *query;
+    struct update_options options; /* its resume goes once the client has had an answer */
     bool needs_view;
     bool has_worked;       /* the client has had rows */
     uint64_t asked_round;  /* the latest that had started when it came to need a view */

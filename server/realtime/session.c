@@ -7,6 +7,7 @@
 
 enum {
     MAX_QUERY_BYTES = 16 * 1024 * 1024, /* all of a session's together */
+    MAX_RESUME_BYTES = 4 * 1024 * 1024, /* likewise, while they wait for their answers */
     LONG_HOLD_US = 2500000,
     SHED_INTERVAL_US = 50000,
 };
@@ -22,7 +23,7 @@ struct session {
     const struct session_events *events;
     void *context;
 
-    size_t query_bytes;
+    size_t query_bytes, resume_bytes;
     VEC(struct sync) syncs;
     int64_t held_since_us; /* 0 until that is noticed */
     bool knows_it_is_held;
@@ -49,6 +50,30 @@ static struct agenda *agenda_of(const struct session *session)
 static size_t subscription_size(const char *id, const char *query)
 {
     return sizeof(struct subscription) + strlen(id) + 1 + strlen(query) + 1;
+}
+
+static void drop_resume(struct session *session, struct subscription *subscription)
+{
+    struct resume *resume = subscription->options.resume;
+    if (!resume)
+        return;
+    session->resume_bytes -= resume_bytes(resume);
+    user_resize(session->delivery.user, resume_bytes(resume), 0);
+    resume_unref(resume);
+    subscription->options.resume = NULL;
+}
+
+/* A resume that the socket or its user has no room for is passed over: whole rows are right too. */
+static void hold_resume(struct session *session, struct subscription *subscription)
+{
+    size_t bytes = resume_bytes(subscription->options.resume);
+    session->resume_bytes += bytes;
+    user_resize(session->delivery.user, 0, bytes);
+
+    struct error err;
+    if (session->resume_bytes > MAX_RESUME_BYTES ||
+        !user_check_memory(session->delivery.user, &err))
+        drop_resume(session, subscription);
 }
 
 static void want_admission(struct session *session)
@@ -86,6 +111,7 @@ static void discard(struct session *session, struct subscription *subscription)
 
 static void subscription_free(struct session *session, struct subscription *subscription)
 {
+    drop_resume(session, subscription);
     user_remove_subscription(session->delivery.user,
                              subscription_size(subscription->id, subscription->query));
     discard(session, subscription);
@@ -136,11 +162,18 @@ static bool may_subscribe(const struct session *session, const char *query, stru
 
 void session_subscribe(struct session *session, const char *id, const char *query)
 {
+    session_subscribe_with(session, id, query, (struct update_options){0});
+}
+
+void session_subscribe_with(struct session *session, const char *id, const char *query,
+                            struct update_options options)
+{
     session_unsubscribe(session, id);
     size_t size = subscription_size(id, query);
     struct error err;
     if (!may_subscribe(session, query, &err) ||
         !user_add_subscription(session->delivery.user, size, &err)) {
+        resume_unref(options.resume);
         session->events->failed(session->context, id, &err, error_kinds[err.code].retry);
         return;
     }
@@ -151,6 +184,8 @@ void session_subscribe(struct session *session, const char *id, const char *quer
     memcpy(subscription->id, id, id_len + 1);
     subscription->query = memcpy(subscription->id + id_len + 1, query, query_size);
     subscription->delivery = &session->delivery;
+    subscription->options = options;
+    hold_resume(session, subscription);
     session->query_bytes += query_size;
     HASH_ADD_KEYPTR(hh, session->delivery.subscriptions, subscription->id, id_len, subscription);
     want_view(session, subscription);
@@ -182,10 +217,12 @@ static void start_over(struct session *session)
 
 static void move_to_user(struct session *session, struct user *user)
 {
+    struct subscription *subscription, *next;
+    HASH_ITER (hh, session->delivery.subscriptions, subscription, next)
+        drop_resume(session, subscription);
+
     struct user *old = session->delivery.user;
     session->delivery.user = user_ref(user);
-
-    struct subscription *subscription, *next;
     HASH_ITER (hh, session->delivery.subscriptions, subscription, next) {
         size_t size = subscription_size(subscription->id, subscription->query);
         struct error err;
@@ -410,13 +447,14 @@ static void tell_if_held(struct session *session, bool is_held)
 
 static void send_update(struct subscription *subscription, struct update *update, bool more)
 {
-    const struct session *session = session_of(subscription->delivery);
+    struct session *session = session_of(subscription->delivery);
     /* Invariant 1: it was read for the identity that the session has now. */
     assert(!session->paused && subscription->view);
     /* Invariant 2: a patch follows the rows that it changes. */
-    assert(update->replaces || subscription->has_worked);
+    assert(update->kind != UPDATE_PATCH || subscription->has_worked);
 
     subscription->has_worked = true;
+    drop_resume(session, subscription);
     session->events->updated(session->context, subscription->id, update, more);
 }
 

@@ -56,6 +56,10 @@ void session_pause(struct session *session);
 
 /* Replaces an `id` in use. A refusal comes as `failed`, possibly before the call returns. */
 void session_subscribe(struct session *session, const char *id, const char *query);
+
+/* The same for a client that asks to be sent less. Takes the reference in `options`. */
+void session_subscribe_with(struct session *session, const char *id, const char *query,
+                            struct update_options options);
 void session_unsubscribe(struct session *session, const char *id);
 
 /* `synced` follows once everything committed before this call has been delivered. */

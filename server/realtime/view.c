@@ -4,6 +4,7 @@
 #include "base/json_writer.h"
 #include "base/metrics.h"
 #include "query/refusal.h"
+#include "query/shape.h"
 
 #include <assert.h>
 #include <sys/param.h>
@@ -236,10 +237,12 @@ static bool awaits_rows_of(const struct subscription *subscription, uint64_t rou
 
 struct diff view_next_diff(const struct view *view, uint64_t round, bool is_full_read)
 {
-    struct diff diff = {.round = round};
-    for (const struct subscription *s = view->subscriptions; s; s = s->next) {
-        diff.wants_rows |= is_full_read && awaits_rows_of(s, round);
-        diff.wants_patch |= !s->wants_rows_from;
+    struct diff diff = {.round = round, .is_full_read = is_full_read};
+    for (struct subscription *s = view->subscriptions; s; s = s->next) {
+        if (!s->wants_rows_from)
+            diff_add_subscriber(&diff, &s->options);
+        else if (is_full_read && awaits_rows_of(s, round))
+            diff_add_newcomer(&diff, &s->options);
     }
     return diff;
 }
@@ -260,12 +263,17 @@ bool view_publish(struct view *view, struct diff *diff, struct term_reading *ter
     view->result_round = diff->round;
 
     for (struct subscription *s = view->subscriptions; s; s = s->next) {
-        if (diff->patch && !s->wants_rows_from) {
-            delivery_stage(s, diff->patch, diff->round, view->subscription_count);
-        } else if (diff->rows && awaits_rows_of(s, diff->round)) {
-            delivery_stage(s, diff->rows, diff->round, view->subscription_count);
-            s->wants_rows_from = 0;
-        }
+        struct update *update = NULL;
+        if (!s->wants_rows_from)
+            update = diff_patch(diff, &s->options);
+        else if (awaits_rows_of(s, diff->round))
+            update = diff_first_update(diff, &s->options);
+        if (!update)
+            continue;
+
+        bool is_shared = update->kind != UPDATE_RESUMED;
+        delivery_stage(s, update, diff->round, is_shared ? view->subscription_count : 1);
+        s->wants_rows_from = 0;
     }
     result_commit(&view->result, &diff->draft, &router->by_key, &view->route);
     if (terms)
@@ -276,7 +284,7 @@ bool view_publish(struct view *view, struct diff *diff, struct term_reading *ter
     user_resize(view->payer, old_bytes, view->bytes);
 
     struct error err;
-    bool may_have_grown = diff->rows || view->bytes > old_bytes;
+    bool may_have_grown = diff->has_newcomers || view->bytes > old_bytes;
     if (!may_have_grown || user_check_memory(view->payer, &err))
         return true;
 
@@ -406,14 +414,19 @@ static int costliest_first(const void *a, const void *b)
 
 static void describe_view(const struct view *view, struct buf *json)
 {
+    struct buf shape = {0};
+    query_shape(&shape, view->as.query->text, view->views->settings);
+
     json_begin_object(json, NULL);
     json_put_text(json, "table", view->as.query->plan->table->name);
+    json_put_text(json, "query", buf_str(&shape));
     json_put_text(json, "role", view->as.identity->role);
     json_put_uint(json, "subscribers", view->subscription_count);
     json_put_uint(json, "rows", view->result.count);
     json_put_int(json, "cost_us", view->task.cost_us);
     json_put_bool(json, "routed", route_entry_is_narrow(&view->route));
     json_end_object(json);
+    buf_fini(&shape);
 }
 
 void views_describe_slowest(const struct views *views, struct buf *json)

@@ -55,8 +55,22 @@ withServer('the admin address', { schema, env }, (app) => {
   });
 
   test('the status holds no claims, filter values or rows', async () => {
-    await (await app.connect(bob)).subscribe('todos?title=neq.private-filter');
+    const shapes = {
+      'todos?title=neq.private-filter': 'todos?title=neq.…',
+      'todos?select=id&order=id.desc&limit=5&offset=7':
+        'todos?select=id&order=id.desc&limit=5&offset=…',
+      'todos?or=(title.eq."a,private-filter.eq.b",not.and(id.in.(1,2),price.not.gt.3))':
+        'todos?or=(title.eq.…,not.and(id.in.…,price.not.gt.…))',
+    };
+    const client = await app.connect(bob);
+    for (const query of Object.keys(shapes)) await client.subscribe(query);
     const text = await (await get('/status')).text();
+    assert.deepEqual(
+      JSON.parse(text)
+        .slowest_views.map(({ query }) => query)
+        .sort(),
+      Object.values(shapes).sort(),
+    );
     assert.equal(JSON.parse(text).slowest_views[0].role, 'authenticated');
     assert.doesNotMatch(text, new RegExp(`private-filter|only for Bob|${bob.sub}`));
   });

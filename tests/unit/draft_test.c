@@ -1,5 +1,5 @@
 /* Random writes to a small table: a client that applies the patches must hold the true window. */
-#include "realtime/diff/patch.h"
+#include "realtime/diff/diff.h"
 
 #include <endian.h>
 #include <jansson.h>
@@ -107,9 +107,10 @@ static int publish(struct world *world, struct diff *diff)
 {
     const struct settings settings = {.max_rows = IDS, .max_result_bytes = INT32_MAX};
     struct error err;
-    diff->wants_patch = true;
+    const struct update_options plain = {0};
+    diff_add_subscriber(diff, &plain);
     assert_true(diff_encode(diff, &world->result, &settings, &err));
-    const struct update *patch = diff->patch;
+    const struct update *patch = diff_patch(diff, &plain);
     int puts = 0;
     if (patch) {
         apply_patch(world->client, patch);

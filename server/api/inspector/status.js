@@ -85,14 +85,14 @@ function showTables(tables) {
 function showViews(views) {
   const row = (view) =>
     tableRow([
-      view.table,
+      element('code', { className: 'shape' }, view.query),
       view.role,
       figure(view.subscribers),
       figure(view.rows),
       `${(view.cost_us / 1000).toFixed(2)} ms`,
       view.routed ? 'routed' : badge('every change', 'warn'),
     ]);
-  const headings = ['Table', 'Role', 'Clients', 'Rows', 'Read', 'Asked'];
+  const headings = ['Query', 'Role', 'Clients', 'Rows', 'Read', 'Asked'];
   byId('views').replaceChildren(table(headings, views.map(row), 'Nobody is subscribed.'));
 }
 

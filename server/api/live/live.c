@@ -8,6 +8,7 @@
 #include "api/client_user.h"
 #include "api/live/request.h"
 #include "api/live/rooms.h"
+#include "api/live/subscribe_options.h"
 #include "api/services.h"
 #include "api/socket_token.h"
 #include "base/metrics.h"
@@ -63,17 +64,29 @@ static void release_update(void *update)
     update_unref(update);
 }
 
+/* The socket's own members come first. A compressed update's bytes follow them after a line feed.
+ */
 static void on_updated(void *context, const char *id, struct update *update, bool more)
 {
+    static const char *const types[] = {[UPDATE_PATCH] = "patch",
+                                        [UPDATE_ROWS] = "rows",
+                                        [UPDATE_RESUMED] = "resumed",
+                                        [UPDATE_DIFFERS] = "differs"};
     struct live *live = context;
-    struct buf *out = begin(live, update->replaces ? "rows" : "patch", id);
-    if (update->members.len)
+    struct shared_bytes members = {update->members.data, update->members.len, release_update,
+                                   update_ref(update)};
+    struct buf *out = begin(live, types[update->kind], id);
+    if (update->is_compressed) {
+        buf_add_str(out, more ? ",\"more\":true,\n" : ",\n");
+        socket_send_after(live->socket, members, true);
+        return;
+    }
+
+    if (members.len)
         buf_add_char(out, ',');
     size_t members_at = out->len;
     buf_add_str(out, more ? ",\"more\":true}" : "}");
-    socket_send_shared(live->socket, members_at,
-                       (struct shared_bytes){update->members.data, update->members.len,
-                                             release_update, update_ref(update)});
+    socket_send_shared(live->socket, members_at, members);
 }
 
 static void on_failed(void *live, const char *id, const struct error *err, bool retry)
@@ -173,6 +186,19 @@ static void end(struct live *live, const char *id)
     live_rooms_leave(&live->rooms, id);
 }
 
+static void subscribe(struct live *live, const struct live_request *request)
+{
+    struct update_options options;
+    struct error err;
+    if (subscribe_options_parse(&options, request->json, live->services->settings->max_rows,
+                                &err)) {
+        session_subscribe_with(live->session, request->id, request->query, options);
+    } else {
+        session_unsubscribe(live->session, request->id);
+        report(live, request->id, &err);
+    }
+}
+
 static void obey(struct live *live, const struct live_request *request)
 {
     switch (request->type) {
@@ -181,7 +207,7 @@ static void obey(struct live *live, const struct live_request *request)
         break;
     case LIVE_SUBSCRIBE:
         live_rooms_leave(&live->rooms, request->id);
-        session_subscribe(live->session, request->id, request->query);
+        subscribe(live, request);
         break;
     case LIVE_UNSUBSCRIBE:
         end(live, request->id);

@@ -1,36 +1,18 @@
-/*
- * Turns a draft (result.h) into the updates that take subscribers there: the whole result for those
- * who have nothing yet, and a patch for the others. Each is encoded once, and every socket sends
- * the same bytes. docs/protocol.md has the format.
- *
- * Drafting and encoding change nothing but the diff, so a large one can be made on another thread.
- */
+/* Encodes a draft (result.h) as each kind of update. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/settings.h"
-#include "realtime/diff/result.h"
+#include "realtime/diff/resume.h"
+#include "realtime/diff/update.h"
 
-struct update {
-    int refs;
-    bool replaces; /* the whole result, or a patch */
-    /* JSON members with no braces: "rows":[…], or "remove":[…] and "put":[…]. */
-    struct buf members;
-};
+/* For the draft of a full read. */
+struct update *patch_encode_rows(const struct draft *draft);
 
-struct update *update_ref(struct update *update);
-void update_unref(struct update *update); /* accepts NULL */
+/*
+ * The way from `result` to the draft, or NULL if they look the same. With `by_columns`, wide rows
+ * that the result holds are sent as the columns that changed.
+ */
+struct update *patch_encode(const struct result *result, const struct draft *draft,
+                            bool by_columns);
 
-/* The step from a view's result to its next. */
-struct diff {
-    uint64_t round; /* whose snapshot the draft shows */
-    bool wants_rows, wants_patch;
-    struct draft draft;
-    struct update *rows, *patch; /* NULL where there is nothing to send */
-};
-
-/* Fails if the draft is over a limit. */
-MUST_CHECK bool diff_encode(struct diff *diff, const struct result *result,
-                            const struct settings *settings, struct error *err);
-
-void diff_fini(struct diff *diff);
+/* The way from a resume's rows to the draft of a full read, or NULL if none of them can stay. */
+struct update *patch_encode_resumed(const struct resume *resume, const struct draft *draft);

@@ -3,6 +3,7 @@
 #include "realtime/diff/order.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 /* The rows that a statement gave, findable by key. */
 struct reading {
@@ -33,9 +34,11 @@ static void read_row(struct draft_row *row, struct arena *arena, const struct pl
     row->json = PQgetvalue(rows, index, PLAN_ROW_COLUMN);
     row->json_len = (uint32_t)PQgetlength(rows, index, PLAN_ROW_COLUMN);
     row->digest = hash_bytes(row->json, row->json_len);
+
+    /* A row with no key is known by its text. The hash has no seed, so that instances agree. */
     set_key(row, plan,
             PQgetisnull(rows, index, PLAN_KEY_COLUMN)
-                ? arena_printf(arena, "%016" PRIx64, row->digest)
+                ? arena_printf(arena, "%016" PRIx64, XXH3_64bits(row->json, row->json_len))
                 : PQgetvalue(rows, index, PLAN_KEY_COLUMN));
 
     buf_truncate(scratch, 0);
@@ -207,6 +210,17 @@ enum draft_outcome draft_from_keys(struct draft *draft, const struct result *res
     return DRAFT_MADE;
 }
 
+void draft_digest_columns(struct draft *draft)
+{
+    for (struct draft_row *row = draft->rows; row < draft->rows + draft->count; row++) {
+        if (draft_row_is_unchanged(row) && row->held->column_digest_count)
+            row->columns = held_row_columns(row->held);
+        else if (row->json)
+            row->columns =
+                columns_digest((struct json_span){row->json, row->json_len}, &draft->arena);
+    }
+}
+
 size_t draft_json_bytes(const struct draft *draft)
 {
     size_t bytes = 0;
@@ -226,28 +240,36 @@ void draft_fini(struct draft *draft)
 
 /* From a draft to the result */
 
-static size_t held_size(size_t key_len, size_t place_len)
+static size_t held_size(size_t key_len, size_t place_len, size_t column_digest_count)
 {
-    return offsetof(struct held_row, key_and_place) + key_len + place_len;
+    return offsetof(struct held_row, key_and_place) + key_len + place_len +
+           column_digest_count * sizeof(uint64_t);
 }
 
 static struct held_row *hold(const struct draft_row *row)
 {
-    struct held_row *held = mem_resize(NULL, 1, held_size(row->key_len, row->place_len));
+    struct held_row *held =
+        mem_resize(NULL, 1, held_size(row->key_len, row->place_len, row->columns.count));
     held->posting = (struct posting){.hash = row->key_hash};
     held->digest = row->digest;
     held->json_len = row->json_len;
     held->key_len = row->key_len;
     held->place_len = row->place_len;
+    held->column_digest_count = row->columns.count;
+
     memcpy(held->key_and_place, row->key, row->key_len);
     memcpy(held->key_and_place + row->key_len, row->place, row->place_len);
+    if (row->columns.count)
+        memcpy(held->key_and_place + row->key_len + row->place_len, row->columns.bytes,
+               row->columns.count * sizeof(uint64_t));
     return held;
 }
 
 static bool is_held_already(const struct draft_row *row)
 {
     return !row->json || (draft_row_is_unchanged(row) && draft_row_stays_in_place(row) &&
-                          row->held->posting.hash == row->key_hash);
+                          row->held->posting.hash == row->key_hash &&
+                          row->held->column_digest_count >= row->columns.count);
 }
 
 void result_prepare(struct draft *draft)
@@ -260,7 +282,8 @@ void result_prepare(struct draft *draft)
         row->is_new = !is_held_already(row);
         struct held_row *held = row->is_new ? hold(row) : row->held;
         next->rows[next->count++] = held;
-        next->bytes += held_size(held->key_len, held->place_len) + OVERHEAD_BYTES;
+        next->bytes +=
+            held_size(held->key_len, held->place_len, held->column_digest_count) + OVERHEAD_BYTES;
     }
 }
 

@@ -8,14 +8,22 @@
 #pragma once
 
 #include "query/plan.h"
+#include "realtime/diff/columns.h"
 #include "realtime/route/postings.h"
 
 struct held_row {
     struct posting posting; /* under its key's hash */
     uint64_t digest;
     uint32_t json_len, key_len, place_len;
-    char key_and_place[];
+    uint16_t column_digest_count;
+    char key_and_place[]; /* and then the digests of its columns */
 };
+
+static inline struct column_digests held_row_columns(const struct held_row *held)
+{
+    return (struct column_digests){held->key_and_place + held->key_len + held->place_len,
+                                   held->column_digest_count};
+}
 
 struct result {
     struct held_row **rows;
@@ -31,6 +39,7 @@ struct draft_row {
     const char *json, *key, *place;
     uint32_t json_len, key_len, place_len;
     uint64_t key_hash, digest;
+    struct column_digests columns;
     bool moved;  /* merged in among rows that were not read */
     bool is_new; /* the next result does not take it over from this one */
 };
@@ -65,6 +74,9 @@ enum draft_outcome draft_from_keys(struct draft *draft, const struct result *res
 
 /* Whether a row that was just read is in the result, with the same sort values. */
 bool draft_row_stays_in_place(const struct draft_row *row);
+
+/* Has the next result remember enough of its wide rows to patch them by columns. */
+void draft_digest_columns(struct draft *draft);
 
 size_t draft_json_bytes(const struct draft *draft);
 void draft_fini(struct draft *draft);
