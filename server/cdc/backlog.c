@@ -6,6 +6,8 @@
 
 #include <assert.h>
 
+enum { MAX_FORECAST_BYTES = 32 << 10 };
+
 static size_t size_of(const struct change *change)
 {
     return sizeof(struct backlog_entry) + sizeof *change + change->keys_len;
@@ -247,6 +249,29 @@ static size_t take_entries(struct backlog *backlog, struct backlog_entry *entrie
     return kept;
 }
 
+static void forecast_entries(const struct backlog_entry *entries, size_t count, struct taken *taken)
+{
+    for (const struct backlog_entry *entry = entries; entry < entries + count; entry++)
+        if (!entry->awaits_commit)
+            taken_add(taken, change_copy(entry->change), entry->from_api);
+}
+
+struct change *backlog_forecast(const struct backlog *backlog)
+{
+    if (backlog->bytes > MAX_FORECAST_BYTES)
+        return NULL;
+
+    struct taken taken = {.captured_end = &taken.captured, .from_api_end = &taken.from_api};
+    forecast_entries(backlog->settled.items, backlog->settled.count, &taken);
+    forecast_entries(backlog->unsettled.items, backlog->unsettled.count, &taken);
+
+    /* An API write's keys are usually those that capture reports of it. */
+    if (!taken.captured)
+        return taken.from_api;
+    changes_free(taken.from_api);
+    return taken.captured;
+}
+
 struct change *backlog_take(struct backlog *backlog, const char *snapshot)
 {
     assert(backlog->cutting && backlog->due <= backlog->settled.count);
@@ -258,6 +283,10 @@ struct change *backlog_take(struct backlog *backlog, const char *snapshot)
         take_entries(backlog, backlog->unsettled.items, backlog->unsettled.count, 0, &taken);
     backlog->due = backlog->bytes_after_collapse = 0;
     *taken.captured_end = echoes_remove(taken.from_api, taken.captured);
+
+    for (const struct change *change = taken.captured; change; change = change->next)
+        metric_add(METRIC_CHANGES,
+                   change->kind == CHANGE_EVERYTHING ? 1 : (int64_t)change->key_count);
     return taken.captured;
 }
 

@@ -61,6 +61,12 @@ bool backlog_settle(struct backlog *backlog, const struct snapshot *snapshot);
 /* Call it before the cut's snapshot is taken. */
 void backlog_begin_cut(struct backlog *backlog);
 
+/*
+ * Copies of the changes that the cut will take if nothing more comes, or NULL if they are many or
+ * none. The caller frees them.
+ */
+struct change *backlog_forecast(const struct backlog *backlog);
+
 /* Call it once all that `snapshot` sees has been added. The caller frees the changes. */
 struct change *backlog_take(struct backlog *backlog, const char *snapshot);
 

@@ -33,7 +33,7 @@ struct capture {
     struct maintenance *maintenance;
     struct coverage *coverage; /* NULL until the first catalog */
     struct listen_conn *listen_conn;
-    struct lookout lookout;
+    struct side_conn side_conn;
     struct wal_stream *wal;
     struct wal_keys wal_keys;
 
@@ -74,7 +74,7 @@ static void disconnect(struct capture *capture)
         listen_conn_close(capture->listen_conn);
     if (capture->wal)
         wal_stream_close(capture->wal);
-    lookout_leave(&capture->lookout);
+    side_conn_close(&capture->side_conn);
     capture->listen_conn = NULL;
     capture->wal = NULL;
     cutter_forget_streams(&capture->cutter);
@@ -128,7 +128,7 @@ static void go_live(struct capture *capture)
     log_info(capture->was_live ? "capture has resumed in mode %s" : "capture mode: %s",
              descriptions[capture->mode]);
     advance(capture, STATE_LIVE);
-    capture->lookout.conn = listen_conn_db(capture->listen_conn);
+    capture->side_conn.conn = listen_conn_db(capture->listen_conn);
     give_streams_to_cutter(capture);
     capture->was_live = true;
     capture->failures = 0;
@@ -370,7 +370,7 @@ struct capture *capture_new(struct ev_loop *loop, const struct settings *setting
                                 .events = events,
                                 .context = context,
                                 .instance_id = (int)(random_u64() & INT32_MAX),
-                                .lookout.loop = loop,
+                                .side_conn.loop = loop,
                                 .backlog = {.wake = events->wake, .context = context},
                                 .wal_keys = {.backlog = &capture->backlog}};
     ev_timer_init(&capture->timer, on_timer, 0, 0);
@@ -405,9 +405,9 @@ void capture_free(struct capture *capture)
     free(capture);
 }
 
-struct lookout *capture_lookout(struct capture *capture)
+struct side_conn *capture_side_conn(struct capture *capture)
 {
-    return &capture->lookout;
+    return &capture->side_conn;
 }
 
 void capture_check_schema(struct capture *capture)
@@ -428,10 +428,10 @@ bool capture_covers(const struct capture *capture, Oid table)
     return true;
 }
 
-void capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
-                 void *context)
+struct change *capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
+                           void *context)
 {
-    cutter_begin(&capture->cutter, conn, on_cut, context);
+    return cutter_begin(&capture->cutter, conn, on_cut, context);
 }
 
 void capture_write_pending(struct capture *capture, struct db_conn *conn,

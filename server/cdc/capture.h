@@ -18,8 +18,8 @@
 
 #include "base/settings.h"
 #include "cdc/change.h"
-#include "cdc/lookout.h"
 #include "db/pool.h"
+#include "db/side_query.h"
 #include "query/reach.h"
 #include "schema/catalog.h"
 
@@ -55,11 +55,13 @@ void capture_free(struct capture *capture);
  * `conn` has just been sent its BEGIN (REPEATABLE READ, READ ONLY) and settings, not yet flushed.
  * One cut at a time; it fails unless capture is live. After a failed cut, the next has
  * CHANGE_EVERYTHING.
+ *
+ * Returns a forecast of the changes, which the caller takes and may start work on, or NULL.
  */
-void capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
-                 void *context);
+struct change *capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
+                           void *context);
 
-struct lookout *capture_lookout(struct capture *capture);
+struct side_conn *capture_side_conn(struct capture *capture);
 
 /* Looks at the schema now, not at the next poll: a read failed in a way that suggests a change. */
 void capture_check_schema(struct capture *capture);

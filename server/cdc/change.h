@@ -27,8 +27,18 @@ struct change {
     char keys[]; /* each ends with a NUL */
 };
 
-/* Takes `changes`, a list in which each is released with free(). They are lost if `err` is set. */
-typedef void capture_cut_fn(void *context, struct change *changes, const struct error *err);
+/* One change, without those that follow it. Release it with free(). */
+struct change *change_copy(const struct change *change);
+
+/* These work on lists. */
+struct change *changes_copy(const struct change *changes);
+bool changes_are_equal(const struct change *a, const struct change *b);
+void changes_free(struct change *changes);
+
+/* Takes `changes`, which are lost if `err` is set. `as_forecast`: there was one, and it was right.
+ */
+typedef void capture_cut_fn(void *context, struct change *changes, bool as_forecast,
+                            const struct error *err);
 
 /* A write through the API. */
 struct api_write {

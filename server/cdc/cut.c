@@ -12,6 +12,13 @@ static const double PATIENCE_S = 15;
 /* A bulk write can keep the WAL stream busy for seconds. Reading everything is sooner done. */
 enum { BULK_PATIENCE_US = 300000 };
 
+enum { CUTS_AFTER_WRONG_GUESS = 4 };
+
+static bool needs_notifications(const struct cut_streams *streams)
+{
+    return !streams->wal || streams->uses_triggers;
+}
+
 static bool is_behind_in_wal(const struct cutter *cutter)
 {
     return cutter->streams.wal && wal_stream_position(cutter->streams.wal) < cutter->wal_position;
@@ -29,9 +36,15 @@ static void end_cut(struct cutter *cutter, struct change *changes, const struct 
     cutter->on_cut = NULL;
     ev_timer_stop(cutter->loop, &cutter->overdue);
 
+    bool as_forecast = cutter->forecast && changes_are_equal(cutter->forecast, changes);
+    if (cutter->forecast && !as_forecast)
+        cutter->cuts_until_guess = CUTS_AFTER_WRONG_GUESS;
+    changes_free(cutter->forecast);
+    cutter->forecast = NULL;
+
     if (backlog_end_cut(cutter->backlog) && cutter->streams.listen_conn)
         listen_conn_take_snapshot(cutter->streams.listen_conn);
-    on_cut(cutter->context, changes, err);
+    on_cut(cutter->context, changes, as_forecast, err);
 }
 
 /* Ends the cut under way, if it has all that it waits for. */
@@ -44,11 +57,12 @@ static void proceed(struct cutter *cutter)
         struct error failure = cutter->failure;
         backlog_invalidate(cutter->backlog, ALL_TABLES);
         end_cut(cutter, NULL, &failure);
-    } else if (!cutter->awaits_mark && (!is_behind_in_wal(cutter) || has_waited_out_bulk(cutter))) {
+    } else if (!cutter->awaited_mark &&
+               (!is_behind_in_wal(cutter) || has_waited_out_bulk(cutter))) {
         if (is_behind_in_wal(cutter))
             backlog_invalidate_this_cut(cutter->backlog);
         metric_set(METRIC_CAPTURE_LAG_US, clock_us() - cutter->snapshot_us);
-        end_cut(cutter, backlog_take(cutter->backlog, buf_str(&cutter->snapshot)), NULL);
+        end_cut(cutter, backlog_take(cutter->backlog, buf_str(&cutter->snapshot_text)), NULL);
     }
 }
 
@@ -71,9 +85,26 @@ void cutter_use(struct cutter *cutter, struct cut_streams streams)
     cutter->streams = streams;
 }
 
+static void mark_unless_heard(struct cutter *cutter)
+{
+    struct listen_conn *listen_conn = cutter->streams.listen_conn;
+    if (listen_conn_has_heard(listen_conn, &cutter->snapshot)) {
+        cutter->awaited_mark = MARK_NONE;
+    } else if (cutter->awaited_mark != MARK_AHEAD || !listen_conn_is_marking(listen_conn)) {
+        cutter->awaited_mark = MARK_AFTER;
+        listen_conn_mark(listen_conn);
+    }
+}
+
 void cutter_note_mark(struct cutter *cutter)
 {
-    cutter->awaits_mark = false;
+    if (!cutter->on_cut || cutter->awaits_snapshot)
+        return;
+
+    if (cutter->awaited_mark == MARK_AHEAD)
+        mark_unless_heard(cutter);
+    else
+        cutter->awaited_mark = MARK_NONE;
     proceed(cutter);
 }
 
@@ -101,7 +132,8 @@ static void on_overdue(struct ev_loop *loop, ev_timer *overdue, int revents)
 static void on_snapshot(void *context, PGresult *result)
 {
     struct cutter *cutter = context;
-    buf_add_str(&cutter->snapshot, PQgetvalue(result, 0, 0));
+    buf_add_str(&cutter->snapshot_text, PQgetvalue(result, 0, 0));
+    snapshot_parse(&cutter->snapshot, cutter->snapshot_text.data);
     if (PQnfields(result) > 1 && !lsn_parse(PQgetvalue(result, 0, 1), &cutter->wal_position))
         cutter->wal_position = UINT64_MAX;
     PQclear(result);
@@ -110,9 +142,10 @@ static void on_snapshot(void *context, PGresult *result)
 static void send_watermarks(struct cutter *cutter)
 {
     const struct cut_streams *streams = &cutter->streams;
-    cutter->awaits_mark = !streams->wal || streams->uses_triggers;
-    if (cutter->awaits_mark)
-        listen_conn_mark(streams->listen_conn);
+    if (needs_notifications(streams))
+        mark_unless_heard(cutter);
+    else
+        cutter->awaited_mark = MARK_NONE;
     if (is_behind_in_wal(cutter))
         listen_conn_flush_wal(streams->listen_conn);
     ev_timer_again(cutter->loop, &cutter->overdue);
@@ -133,8 +166,8 @@ static void on_snapshot_done(void *context, const struct error *err)
     proceed(cutter);
 }
 
-void cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *on_cut,
-                  void *context)
+struct change *cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *on_cut,
+                            void *context)
 {
     assert(!cutter->on_cut);
     cutter->on_cut = on_cut;
@@ -144,7 +177,12 @@ void cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *o
     if (cutter->failed)
         error_fill(&cutter->failure, ERR_UNAVAILABLE, "try again shortly",
                    "capture is interrupted");
-    buf_truncate(&cutter->snapshot, 0);
+    buf_truncate(&cutter->snapshot_text, 0);
+
+    bool guesses = !cutter->failed && cutter->cuts_until_guess == 0;
+    cutter->cuts_until_guess -= cutter->cuts_until_guess > 0;
+    cutter->awaited_mark = guesses ? MARK_AHEAD : MARK_NONE;
+    cutter->forecast = guesses ? backlog_forecast(cutter->backlog) : NULL;
     backlog_begin_cut(cutter->backlog);
 
     const char *sql = cutter->streams.wal ? "select pg_catalog.pg_current_snapshot(),"
@@ -152,6 +190,10 @@ void cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *o
                                           : "select pg_catalog.pg_current_snapshot()";
     db_send(conn, &(struct db_statement){.sql = sql, .prepare = true}, on_snapshot, cutter);
     db_flush(conn, on_snapshot_done, cutter);
+
+    if (guesses && needs_notifications(&cutter->streams))
+        listen_conn_mark_ahead(cutter->streams.listen_conn);
+    return changes_copy(cutter->forecast);
 }
 
 void cutter_init(struct cutter *cutter, struct ev_loop *loop, struct backlog *backlog,
@@ -164,5 +206,7 @@ void cutter_init(struct cutter *cutter, struct ev_loop *loop, struct backlog *ba
 void cutter_fini(struct cutter *cutter)
 {
     ev_timer_stop(cutter->loop, &cutter->overdue);
-    buf_fini(&cutter->snapshot);
+    buf_fini(&cutter->snapshot_text);
+    snapshot_fini(&cutter->snapshot);
+    changes_free(cutter->forecast);
 }

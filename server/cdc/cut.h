@@ -4,6 +4,11 @@
  * A snapshot can see commits that have not been heard yet. So a cut takes the snapshot first, and
  * then waits until each stream in use has delivered all that came before it: notifications by a
  * watermark, and the WAL by its position.
+ *
+ * That costs a round trip, and the caller's work on the changes a second one. Unless the database
+ * is busy, nothing commits between a wake-up and its snapshot, so the cutter *guesses* that nothing
+ * will. It proves what it has heard beside the snapshot (horizon.h), and gives the caller a
+ * forecast to start on. A wrong guess costs only the work, and is not repeated for a few cuts.
  */
 #pragma once
 
@@ -23,14 +28,18 @@ struct cutter {
     const struct wal_keys *wal_keys;
     struct cut_streams streams;
     ev_timer overdue;
+    int cuts_until_guess;
 
     /* The cut under way. */
     capture_cut_fn *on_cut; /* NULL when there is none */
     void *context;
-    struct buf snapshot;
+    struct buf snapshot_text;
+    struct snapshot snapshot;
+    struct change *forecast;
     uint64_t wal_position; /* which the stream must reach */
     int64_t snapshot_us;
-    bool awaits_snapshot, awaits_mark, failed;
+    bool awaits_snapshot, failed;
+    enum { MARK_NONE, MARK_AHEAD, MARK_AFTER } awaited_mark; /* when it was sent, by the snapshot */
     struct error failure;
 };
 
@@ -48,8 +57,8 @@ void cutter_forget_streams(struct cutter *cutter);
 void cutter_fail(struct cutter *cutter, const struct error *err);
 
 /* As capture_cut(). */
-void cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *on_cut,
-                  void *context);
+struct change *cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *on_cut,
+                            void *context);
 
 void cutter_note_mark(struct cutter *cutter);
 void cutter_note_wal_progress(struct cutter *cutter);

@@ -1,6 +1,8 @@
 #include "cdc/listen_conn.h"
 
 #include "base/asset.h"
+#include "base/text.h"
+#include "cdc/horizon.h"
 #include "db/locks.h"
 #include "db/replication.h"
 #include "db/values.h"
@@ -25,6 +27,12 @@ struct listen_conn {
     struct nonce nonce; /* the probe's, then the latest watermark's */
     bool awaits_nonce;
     int marks_under_way;
+
+    struct horizon horizon;
+    struct snapshot before_mark; /* what the watermarks under way will prove, if `has_watermark` */
+    bool has_watermark;
+    bool has_silent_writers; /* the latest watermark proved more than notifications had */
+
     bool flushing_wal, flush_wal_again;
 };
 
@@ -37,15 +45,31 @@ static bool succeeded(struct listen_conn *self, const struct error *err)
 
 static void finish_mark(struct listen_conn *self)
 {
-    if (!self->awaits_nonce && self->marks_under_way == 0)
-        self->events->marked(self->context);
+    if (listen_conn_is_marking(self))
+        return;
+
+    horizon_end_check(&self->horizon);
+    if (self->has_watermark) {
+        self->has_silent_writers = !horizon_covers(&self->horizon, &self->before_mark);
+        horizon_advance(&self->horizon, &self->before_mark);
+        self->has_watermark = false;
+    }
+    self->events->marked(self->context);
+}
+
+static void note_snapshot_before_mark(struct listen_conn *self)
+{
+    snapshot_copy(&self->before_mark, side_table_cursor(self->side_table));
+    self->has_watermark = true;
 }
 
 static void on_mark_row(void *context, PGresult *result)
 {
     struct listen_conn *self = context;
-    if (self->side_table)
+    if (self->side_table) {
         side_table_note_transaction(self->side_table, (uint64_t)db_number(result, 0, 0));
+        note_snapshot_before_mark(self);
+    }
     PQclear(result);
 }
 
@@ -58,25 +82,65 @@ static void on_mark_sent(void *context, const struct error *err)
         finish_mark(self);
 }
 
-void listen_conn_mark(struct listen_conn *self)
+/* With the channel closed, a read of the side table proves as much as a watermark. */
+static void on_read_as_mark(void *context, const struct error *err)
+{
+    if (!err)
+        note_snapshot_before_mark(context);
+    on_mark_sent(context, err);
+}
+
+static void send_check(struct listen_conn *self)
 {
     self->marks_under_way++;
+    horizon_begin_check(&self->horizon);
     if (self->side_table)
         side_table_send_read(self->side_table);
+}
+
+void listen_conn_mark(struct listen_conn *self)
+{
+    send_check(self);
     if (self->side_table && side_table_channel_is_closed(self->side_table)) {
-        db_flush(self->conn, on_mark_sent, self);
+        db_flush(self->conn, on_read_as_mark, self);
         return;
     }
 
     self->nonce = nonce_new();
     self->awaits_nonce = true;
     struct db_statement mark = {.sql = "select pg_current_xact_id(), pg_notify('" CHANNEL_MARKS
-                                       "', $1)",
+                                       "', concat($1::text, ' ', pg_current_xact_id()))",
                                 .param_count = 1,
                                 .params = (const char *[]){self->nonce.text},
                                 .prepare = true};
     db_send(self->conn, &mark, on_mark_row, self);
     db_flush(self->conn, on_mark_sent, self);
+}
+
+void listen_conn_mark_ahead(struct listen_conn *self)
+{
+    if (!self->side_table)
+        return;
+
+    if (self->has_silent_writers) {
+        listen_conn_mark(self);
+    } else if (horizon_wants_check(&self->horizon)) {
+        send_check(self);
+        db_flush(self->conn, on_mark_sent, self);
+    }
+}
+
+bool listen_conn_is_marking(const struct listen_conn *self)
+{
+    return self->awaits_nonce || self->marks_under_way > 0;
+}
+
+bool listen_conn_has_heard(struct listen_conn *self, const struct snapshot *snapshot)
+{
+    bool has_heard = horizon_covers(&self->horizon, snapshot);
+    if (has_heard)
+        horizon_advance(&self->horizon, snapshot);
+    return has_heard;
 }
 
 static void on_standbys_checked(void *context, PGresult *result)
@@ -175,7 +239,11 @@ void listen_conn_leave(struct listen_conn *self)
 
 static void hear_mark(struct listen_conn *self, const char *payload)
 {
-    if (self->awaits_nonce && strcmp(payload, self->nonce.text) == 0) {
+    const char *xid = strchr(payload, ' ');
+    if (xid)
+        horizon_dismiss(&self->horizon, strtoull(xid, NULL, 10));
+
+    if (self->awaits_nonce && text_starts_with(payload, self->nonce.text)) {
         self->awaits_nonce = false;
         if (self->started)
             finish_mark(self);
@@ -184,6 +252,12 @@ static void hear_mark(struct listen_conn *self, const char *payload)
     } else if (self->side_table && strcmp(payload, SIDE_TABLE_LEASE_NEWS) == 0) {
         side_table_note_lease(self->side_table);
     }
+}
+
+static void hear_trigger(struct listen_conn *self, const struct announcement *announcement)
+{
+    horizon_hear(&self->horizon, announcement->transaction);
+    side_table_hear(self->side_table, announcement);
 }
 
 static void on_notified(void *context, const PGnotify *notification)
@@ -195,7 +269,7 @@ static void on_notified(void *context, const PGnotify *notification)
     else if (!self->started || !announcement_parse(&announcement, notification->extra))
         return;
     else if (self->side_table)
-        side_table_hear(self->side_table, &announcement);
+        hear_trigger(self, &announcement);
     else
         self->events->heard.announced(self->context, &announcement);
 }
@@ -251,5 +325,7 @@ void listen_conn_close(struct listen_conn *self)
     db_conn_close(self->conn);
     if (self->side_table)
         side_table_free(self->side_table);
+    horizon_fini(&self->horizon);
+    snapshot_fini(&self->before_mark);
     free(self);
 }

@@ -34,6 +34,18 @@ void listen_conn_start(struct listen_conn *listen_conn, enum capture_mode mode);
 
 void listen_conn_mark(struct listen_conn *listen_conn);
 
+/*
+ * Sends, beside a snapshot that is being taken elsewhere, the least that is likely to prove it
+ * heard (horizon.h): nothing, a read of the side table, or a watermark.
+ */
+void listen_conn_mark_ahead(struct listen_conn *listen_conn);
+
+/* Whether `marked` is still to come. */
+bool listen_conn_is_marking(const struct listen_conn *listen_conn);
+
+/* Whether all that `snapshot` sees has been announced. Never at application level. */
+bool listen_conn_has_heard(struct listen_conn *listen_conn, const struct snapshot *snapshot);
+
 /* For other quick statements. It goes with the channel. */
 struct db_conn *listen_conn_db(const struct listen_conn *listen_conn);
 

@@ -249,6 +249,11 @@ void side_table_hear(struct side_table *side_table, const struct announcement *a
         side_table->events->announced(side_table->context, announcement);
 }
 
+const struct snapshot *side_table_cursor(const struct side_table *side_table)
+{
+    return &side_table->cursor;
+}
+
 bool side_table_channel_is_closed(const struct side_table *side_table)
 {
     return side_table->channel_is_closed;

@@ -58,5 +58,8 @@ void side_table_note_lease(struct side_table *side_table);
 /* `transaction` got its id after the latest read. */
 void side_table_note_transaction(struct side_table *side_table, uint64_t transaction);
 
+/* The snapshot of the latest read. */
+const struct snapshot *side_table_cursor(const struct side_table *side_table);
+
 /* Whether triggers have kept off the channel since this connection began to listen. */
 bool side_table_channel_is_closed(const struct side_table *side_table);

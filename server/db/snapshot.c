@@ -10,6 +10,15 @@ void snapshot_parse(struct snapshot *snapshot, const char *text)
         VEC_PUSH(&snapshot->running, strtoull(at + 1, &at, 10));
 }
 
+void snapshot_copy(struct snapshot *to, const struct snapshot *from)
+{
+    to->xmin = from->xmin;
+    to->xmax = from->xmax;
+    to->running.count = 0;
+    VEC_EACH (xid, &from->running)
+        VEC_PUSH(&to->running, *xid);
+}
+
 void snapshot_fini(struct snapshot *snapshot)
 {
     VEC_FINI(&snapshot->running);

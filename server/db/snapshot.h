@@ -13,6 +13,7 @@ struct snapshot {
 
 /* `text` is PostgreSQL's own spelling of a pg_snapshot. Replaces what `snapshot` held. */
 void snapshot_parse(struct snapshot *snapshot, const char *text);
+void snapshot_copy(struct snapshot *to, const struct snapshot *from);
 void snapshot_fini(struct snapshot *snapshot);
 
 /* Whether top-level transaction `xid` had ended when the snapshot was taken. */

@@ -482,7 +482,7 @@ void full_reads_start(struct full_reads *reads, struct db_conn *conn, struct rea
     DL_APPEND(reads->jobs, job);
     scheduler_job_started(views->scheduler, &job->plan);
     reads->hold_rounds = !job->plan.leaves_round;
-    reader_run(reader, capture_lookout(reads->capture), on_all_read, job);
+    reader_run(reader, capture_side_conn(reads->capture), on_all_read, job);
 }
 
 /* A cancellation may hit any statement of the batch, so none of them may be wanted. */

@@ -20,7 +20,12 @@ struct round {
     struct reader *reader;
     struct changeset *changeset;
     struct locating locating;
+
+    /* Locating may start on a forecast of the changes, while the cut is still open. */
     int64_t cut_started_us;
+    bool cut_is_open, awaits_cut;
+    bool forecast_was_wrong;
+    struct change *cut_changes; /* if it was */
 
     bool renews_previous;
     char snapshot_name[64];
@@ -31,12 +36,17 @@ typedef bool step_fn(struct round *round);
 
 static void advance(struct round *round);
 
-static void on_done(void *context, const struct error *err)
+static void note_outcome(struct round *round, const struct error *err)
 {
-    struct round *round = context;
     if (err && !round->failed && !round->rounds->failures && !round->rounds->agenda->stopped)
         log_failure(LEVEL_WARNING, "cannot read from the database", err);
     round->failed |= err != NULL;
+}
+
+static void on_done(void *context, const struct error *err)
+{
+    struct round *round = context;
+    note_outcome(round, err);
     if (--round->awaited == 0)
         advance(round);
 }
@@ -54,15 +64,15 @@ static void on_previous_done(void *context, const struct error *err)
 static bool run_queued_reads(struct round *round)
 {
     struct reader *before = round->rounds->previous.reader;
-    struct lookout *lookout = capture_lookout(round->rounds->capture);
+    struct side_conn *side_conn = capture_side_conn(round->rounds->capture);
     if (reader_has_reads(round->reader)) {
         round->awaited++;
-        reader_run(round->reader, lookout, on_done, round);
+        reader_run(round->reader, side_conn, on_done, round);
     }
     if (!before || !reader_has_reads(before))
         return false;
     round->awaited++;
-    reader_run(before, lookout, on_previous_done, round);
+    reader_run(before, side_conn, on_previous_done, round);
     return true;
 }
 
@@ -82,16 +92,43 @@ static bool connect_step(struct round *round)
     return true;
 }
 
-static void on_cut(void *context, struct change *changes, const struct error *err)
+static void take_changes(struct round *round, struct change *changes)
+{
+    struct history *history = &round->rounds->history;
+    bool everything = history->has_gap || (round->changeset && round->changeset->everything);
+    changeset_free(round->changeset);
+
+    round->changeset = changeset_new(round->number, changes);
+    round->changeset->everything = everything;
+    history->has_gap = false;
+}
+
+static void on_cut(void *context, struct change *changes, bool as_forecast, const struct error *err)
 {
     struct round *round = context;
-    struct rounds *rounds = round->rounds;
     if (!err)
-        scheduler_note_trip(rounds->scheduler, clock_us() - round->cut_started_us);
-    round->changeset = changeset_new(round->number, changes);
-    round->changeset->everything = rounds->history.has_gap;
-    rounds->history.has_gap = false;
-    on_done(round, err);
+        scheduler_note_trip(round->rounds->scheduler, clock_us() - round->cut_started_us);
+
+    if (!round->changeset) {
+        take_changes(round, changes);
+    } else if (as_forecast) {
+        changes_free(changes);
+    } else {
+        round->forecast_was_wrong = true;
+        round->cut_changes = changes;
+    }
+
+    round->cut_is_open = false;
+    if (round->awaits_cut)
+        on_done(round, err);
+    else
+        note_outcome(round, err);
+}
+
+static void await_cut(struct round *round)
+{
+    round->awaits_cut = round->cut_is_open;
+    round->awaited += round->cut_is_open;
 }
 
 /* Takes the snapshot, and from capture exactly the changes that are new in it. */
@@ -103,9 +140,13 @@ static bool cut_step(struct round *round)
         return true;
 
     round->cut_started_us = clock_us();
+    round->cut_is_open = true;
     round->reader = reader_begin(round->conn, NULL, rounds->queries->settings->query_timeout_ms);
-    round->awaited++;
-    capture_cut(rounds->capture, round->conn, on_cut, round);
+    struct change *forecast = capture_cut(rounds->capture, round->conn, on_cut, round);
+    if (forecast)
+        take_changes(round, forecast);
+    else
+        await_cut(round);
     return true;
 }
 
@@ -149,20 +190,21 @@ static void on_exported(void *context, PGresult *result)
     PQclear(result);
 }
 
-/* It goes before any read, because their savepoint would forbid the export. */
 static bool export_step(struct round *round)
 {
     struct rounds *rounds = round->rounds;
     if (watched_need_old_rows(rounds->queries->watched) &&
         previous_snapshot_is_possible(&rounds->previous))
-        round->renews_previous = previous_must_move(rounds, round->changeset);
+        round->renews_previous |= previous_must_move(rounds, round->changeset);
     else
         previous_snapshot_drop(&rounds->previous);
     rounds->queries->wants_more_old_rows = false;
 
     struct db_statement export = {.sql = "select pg_catalog.pg_export_snapshot()", .prepare = true};
-    if (round->renews_previous)
+    if (round->renews_previous && !*round->snapshot_name) {
+        reader_leave_savepoint(round->reader);
         db_send(round->conn, &export, on_exported, round);
+    }
     return true;
 }
 
@@ -193,6 +235,25 @@ static bool locate_rows_step(struct round *round)
     if (round->renews_previous && !*round->snapshot_name && !reader_has_reads(round->reader)) {
         round->awaited++;
         db_flush(round->conn, on_done, round);
+    }
+    return true;
+}
+
+static bool await_cut_step(struct round *round)
+{
+    await_cut(round);
+    return true;
+}
+
+static void go_back_to(struct round *round, step_fn *step);
+
+static bool check_forecast_step(struct round *round)
+{
+    if (round->forecast_was_wrong) {
+        take_changes(round, round->cut_changes);
+        round->cut_changes = NULL;
+        round->forecast_was_wrong = false;
+        go_back_to(round, sort_changes_step);
     }
     return true;
 }
@@ -302,6 +363,7 @@ static void finish(struct round *round)
         scheduler_round_ended(rounds->scheduler, agenda->round_is_wanted, agenda->changes_wait);
         sessions_release_syncs(rounds->sessions);
     }
+    changes_free(round->cut_changes);
     free(round);
 }
 
@@ -313,6 +375,8 @@ static step_fn *const steps[] = {
     export_step,           /* name this snapshot, so that it can become the previous one */
     locate_roots_step,     /* from changed rows to the rows that embed them */
     locate_rows_step,      /* read their facets, as the login role */
+    await_cut_step,        /* if the steps so far went by a forecast */
+    check_forecast_step,   /* and repeat them if it was wrong */
     begin_routing_step,    /* with the history, for views that have missed rounds */
     route_step,            /* find whom each key concerns */
     queue_reads_step,      /* one for each of those, as their identity */
@@ -322,6 +386,12 @@ static step_fn *const steps[] = {
     send_events_step,      /* to listeners; the engine sends to sessions as they become ready */
 };
 
+static void go_back_to(struct round *round, step_fn *step)
+{
+    while (steps[round->step] != step)
+        round->step--;
+}
+
 static void advance(struct round *round)
 {
     const size_t last_step = COUNT_OF(steps) - 1;
@@ -330,14 +400,21 @@ static void advance(struct round *round)
 
         /* Listeners must hear of a failure, so the last step runs in any case. */
         round->failed |= round->rounds->agenda->stopped;
+        if (round->failed && round->cut_is_open) {
+            await_cut(round);
+            return;
+        }
         if (round->failed && round->step < last_step) {
             give_up_transaction(round);
             round->step = last_step;
         }
 
-        if (!steps[round->step](round))
+        size_t step = round->step++;
+        if (!steps[step](round)) {
+            round->step = step;
             return;
-        if (round->step++ == last_step) {
+        }
+        if (step == last_step) {
             finish(round);
             return;
         }

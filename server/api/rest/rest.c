@@ -184,7 +184,8 @@ static void on_batch_done(void *context, const struct error *err)
 static void flush_watched(struct rest_call *call, enum lock_watch_mode mode)
 {
     db_flush(call->conn, on_batch_done, call);
-    lock_watch_start(&call->lock_watch, capture_lookout(engine_capture(call->rest->engine)), mode);
+    lock_watch_start(&call->lock_watch, capture_side_conn(engine_capture(call->rest->engine)),
+                     mode);
 }
 
 static void on_committed(struct rest_call *call, const struct error *err)

@@ -100,7 +100,7 @@ void audit_end(struct audit *audit, struct db_conn *conn)
     db_send(conn, &check, on_versions, audit);
 }
 
-static void on_second_look(struct question *question, bool versions_match)
+static void on_second_look(struct side_query *question, bool versions_match)
 {
     struct audit *audit = CONTAINER_OF(question, struct audit, second_look);
     audit->verdict = versions_match ? RULES_HOLD : RULES_MOVED;
@@ -108,7 +108,7 @@ static void on_second_look(struct question *question, bool versions_match)
 }
 
 /* A doubt is settled in a snapshot that is newer than every plan of the batch. */
-void audit_settle(struct audit *audit, struct lookout *lookout,
+void audit_settle(struct audit *audit, struct side_conn *side_conn,
                   void (*on_settled)(struct audit *audit))
 {
     if (audit->verdict != RULES_IN_DOUBT) {
@@ -118,7 +118,7 @@ void audit_settle(struct audit *audit, struct lookout *lookout,
     struct db_statement check = version_check_statement(&audit->check);
     audit->on_settled = on_settled;
     audit->second_look.on_answer = on_second_look;
-    lookout_ask(lookout, &check, &audit->second_look);
+    side_query_send(side_conn, &check, &audit->second_look);
 }
 
 void audit_fini(struct audit *audit)

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "cdc/lookout.h"
+#include "db/side_query.h"
 #include "realtime/read/read.h"
 
 /* A zeroed one is ready. It serves one batch after another. */
@@ -18,7 +18,7 @@ struct audit {
     struct read *reads, *reads_end;
     struct version_check check;
     struct rights_check rights;
-    struct question second_look;
+    struct side_query second_look;
     void (*on_settled)(struct audit *audit);
 };
 
@@ -30,7 +30,7 @@ void audit_begin(struct audit *audit, struct db_conn *conn, struct read *reads, 
 void audit_end(struct audit *audit, struct db_conn *conn);
 
 /* After the batch has succeeded. Calls back, usually at once, when the verdict is not in doubt. */
-void audit_settle(struct audit *audit, struct lookout *lookout,
+void audit_settle(struct audit *audit, struct side_conn *side_conn,
                   void (*on_settled)(struct audit *audit));
 
 void audit_fini(struct audit *audit);

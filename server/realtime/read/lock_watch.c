@@ -21,7 +21,7 @@ void lock_watch_note_backend(void *context, PGresult *result)
     PQclear(result);
 }
 
-static void on_answer(struct question *question, bool is_in_the_way)
+static void on_answer(struct side_query *question, bool is_in_the_way)
 {
     struct lock_watch *watch = CONTAINER_OF(question, struct lock_watch, question);
     if (watch->on_stopped) {
@@ -45,21 +45,22 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
                                 .param_count = COUNT_OF(params),
                                 .prepare = true};
     if (watch->pid && !watch->question.is_open)
-        lookout_ask(watch->lookout, &look, &watch->question);
+        side_query_send(watch->side_conn, &look, &watch->question);
 }
 
-void lock_watch_start(struct lock_watch *watch, struct lookout *lookout, enum lock_watch_mode mode)
+void lock_watch_start(struct lock_watch *watch, struct side_conn *side_conn,
+                      enum lock_watch_mode mode)
 {
-    *watch = (struct lock_watch){watch->conn, watch->pid, .mode = mode, .lookout = lookout,
+    *watch = (struct lock_watch){watch->conn, watch->pid, .mode = mode, .side_conn = side_conn,
                                  .question.on_answer = on_answer};
     ev_timer_init(&watch->timer, on_timer, mode == WATCH_HASTY_READ ? INTERVAL_S : FIRST_LOOK_S,
                   INTERVAL_S);
-    ev_timer_start(lookout->loop, &watch->timer);
+    ev_timer_start(side_conn->loop, &watch->timer);
 }
 
 void lock_watch_stop(struct lock_watch *watch, void (*on_stopped)(struct lock_watch *watch))
 {
-    ev_timer_stop(watch->lookout->loop, &watch->timer);
+    ev_timer_stop(watch->side_conn->loop, &watch->timer);
     watch->on_stopped = on_stopped;
     if (!watch->question.is_open)
         on_stopped(watch);

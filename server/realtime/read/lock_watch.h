@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "cdc/lookout.h"
+#include "db/side_query.h"
 
 /* In each mode it gives way if it waits for a table, or for anything while another waits long. */
 enum lock_watch_mode {
@@ -28,9 +28,9 @@ struct lock_watch {
 
     /* The watch's own. */
     enum lock_watch_mode mode;
-    struct lookout *lookout;
+    struct side_conn *side_conn;
     ev_timer timer;
-    struct question question;
+    struct side_query question;
     void (*on_stopped)(struct lock_watch *watch);
 };
 
@@ -41,7 +41,8 @@ struct lock_watch {
  */
 void lock_watch_note_backend(void *watch, PGresult *result);
 
-void lock_watch_start(struct lock_watch *watch, struct lookout *lookout, enum lock_watch_mode mode);
+void lock_watch_start(struct lock_watch *watch, struct side_conn *side_conn,
+                      enum lock_watch_mode mode);
 
 /* Call when the batch has ended. Calls back, usually at once, when `watch` may be reused or freed.
  */

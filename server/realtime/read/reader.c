@@ -32,7 +32,7 @@ struct reader {
     int timeouts;
     struct error batch_failure;
     bool batch_failed, was_interrupted;
-    struct lookout *lookout;
+    struct side_conn *side_conn;
     struct lock_watch lock_watch;
 
     struct audit audit;
@@ -112,6 +112,13 @@ void reader_free(struct reader *reader)
 void reader_add(struct reader *reader, const struct read *read)
 {
     VEC_PUSH(&reader->reads, *read);
+}
+
+void reader_leave_savepoint(struct reader *reader)
+{
+    if (reader->has_savepoint)
+        db_send_sql(reader->conn, "release savepoint reads");
+    reader->has_savepoint = false;
 }
 
 bool reader_has_reads(const struct reader *reader)
@@ -224,7 +231,7 @@ static void send_batch(struct reader *reader)
         send_rollback(reader);
     send_audit(reader);
     db_flush(reader->conn, on_batch_done, reader);
-    lock_watch_start(&reader->lock_watch, reader->lookout,
+    lock_watch_start(&reader->lock_watch, reader->side_conn,
                      waits_for_locks ? WATCH_PATIENT_READ : WATCH_HASTY_READ);
 }
 
@@ -343,7 +350,7 @@ static void on_watch_stopped(struct lock_watch *watch)
     if (reader->batch_failed)
         conclude_batch(reader);
     else
-        audit_settle(&reader->audit, reader->lookout, on_audited);
+        audit_settle(&reader->audit, reader->side_conn, on_audited);
 }
 
 static void on_batch_done(void *context, const struct error *err)
@@ -361,9 +368,10 @@ void reader_interrupt(struct reader *reader)
     db_conn_interrupt(reader->conn);
 }
 
-void reader_run(struct reader *reader, struct lookout *lookout, db_done_fn *on_done, void *context)
+void reader_run(struct reader *reader, struct side_conn *side_conn, db_done_fn *on_done,
+                void *context)
 {
-    reader->lookout = lookout;
+    reader->side_conn = side_conn;
     reader->on_done = on_done;
     reader->context = context;
     reader->timeouts = 0;

@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "cdc/lookout.h"
+#include "db/side_query.h"
 #include "realtime/read/read.h"
 
 struct reader;
@@ -25,10 +25,14 @@ void reader_free(struct reader *reader);
 /* Queues a copy of `read` for the next run. */
 void reader_add(struct reader *reader, const struct read *read);
 
+/* Between runs, for a statement that PostgreSQL refuses under a savepoint. */
+void reader_leave_savepoint(struct reader *reader);
+
 bool reader_has_reads(const struct reader *reader);
 
 /* Cancels the statement that is running. Its read fails with a timeout, and the others go on. */
 void reader_interrupt(struct reader *reader);
 
 /* `on_done` gets an error only if the transaction is lost; the unfinished reads got it first. */
-void reader_run(struct reader *reader, struct lookout *lookout, db_done_fn *on_done, void *context);
+void reader_run(struct reader *reader, struct side_conn *side_conn, db_done_fn *on_done,
+                void *context);

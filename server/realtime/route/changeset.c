@@ -1,6 +1,5 @@
 #include "realtime/route/changeset.h"
 
-#include "base/metrics.h"
 #include "realtime/route/postings.h"
 
 #include <sys/param.h>
@@ -71,7 +70,6 @@ static void drop_first_change(struct changeset *changeset)
     struct change *change = changeset->unsorted;
     if (!changeset->first_heard_us || change->heard_us < changeset->first_heard_us)
         changeset->first_heard_us = change->heard_us;
-    metric_add(METRIC_CHANGES, change->kind == CHANGE_EVERYTHING ? 1 : (int64_t)change->key_count);
 
     changeset->unsorted = change->next;
     changeset->next_key_at = 0;
