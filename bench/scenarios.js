@@ -15,6 +15,7 @@
 // `wrong` counts results that differed from PostgreSQL's answer. A figure of null means that the
 // system fell behind. Every figure is printed and stored; those with a target go on the page. A
 // bound may be given by mode, as `{ trigger: 1, wal: 2 }`.
+import assert from 'node:assert/strict';
 import fs from 'node:fs';
 
 /** Scenarios run in the page's order and then the rest, so that a run can be cut short. */
@@ -27,6 +28,7 @@ const all = [];
 for (const group of new Set([...FIRST.filter((name) => files.includes(name)), ...files])) {
   const { default: scenarios } = await import(new URL(`${group}.js`, folder));
   for (const [name, scenario] of Object.entries(scenarios)) {
+    assert.ok(!all.some(([other]) => other === name), `two scenarios are called ${name}`);
     const isOnPage = FIRST.includes(group) || scenario.targets?.length > 0;
     all.push([name, { systems: ['trigger'], takes: 10, targets: [], ...scenario, group, isOnPage }]);
   }

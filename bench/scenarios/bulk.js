@@ -34,7 +34,7 @@ function startUp(system, { cluster }) {
 }
 
 export default {
-  million: {
+  'million-rows': {
     title: 'A million-row UPDATE',
     takes: 15,
     targets: [['Commit to last client, ms', '≤', 1000]],
