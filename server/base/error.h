@@ -44,12 +44,13 @@
       "The message or body is over the size limit.")                                              \
     X(TOO_DEEP, "too_deep", 400, false, "The query is nested past the limit.")                    \
     X(TOO_MANY_SUBSCRIPTIONS, "too_many_subscriptions", 429, false,                               \
-      "The socket is at its limit of subscriptions.")                                             \
+      "The socket or the user is at its limit of subscriptions.")                                 \
     X(TOO_MANY_ROOMS, "too_many_rooms", 429, false, "The socket is at its limit of rooms.")       \
     X(PRESENCE_FULL, "presence_full", 429, true, "The room's presence is at its limit.")          \
     X(TOO_MANY_CONNECTIONS, "too_many_connections", 503, true,                                    \
-      "The server is at its limit of connections.")                                               \
-    X(SERVER_FULL, "server_full", 503, true, "The server is at its limit of memory for results.") \
+      "The server or the user is at its limit of connections.")                                   \
+    X(SERVER_FULL, "server_full", 503, true,                                                      \
+      "The server or the user is at its limit of memory for results.")                            \
     X(RATE_LIMITED, "rate_limited", 429, true, "The socket sent messages faster than the limit.") \
     X(AUTH_TIMEOUT, "auth_timeout", 408, true, "The socket did not authenticate in time.")        \
     X(TOO_SLOW, "too_slow", 503, true, "The client did not read what was queued for it.")         \
