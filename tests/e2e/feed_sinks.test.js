@@ -135,6 +135,8 @@ before(async () => {
   let targetCluster;
   [cluster, targetCluster] = await Promise.all([startCluster(), startCluster()]);
   [db, copy] = await Promise.all([createDatabase({ cluster }), createDatabase({ cluster: targetCluster })]);
+  // Copies of a stored value are not compressed again.
+  await db.query(`CREATE TABLE large AS SELECT repeat('x', 100000) AS body`);
 });
 
 for (const [index, [name, sink]] of Object.entries(SINKS).entries()) {
@@ -198,7 +200,7 @@ for (const [index, [name, sink]] of Object.entries(SINKS).entries()) {
       const idleMb = peakMb();
 
       await destination[name === 'Kafka' ? 'down' : 'slow']();
-      await db.query(`INSERT INTO ${table} SELECT n, 0, repeat('x', 100000) FROM generate_series(1, 1500) n`);
+      await db.query(`INSERT INTO ${table} SELECT n, 0, body FROM large, generate_series(1, 1500) n`);
       await until(() => db.superuser(`SELECT FROM pg_stat_activity WHERE wait_event ~* 'WalSenderWriteData'`).then((rows) => rows.length));
       await sleep(300); // a feed that read on would have most of the 150 MB by now
       assert.ok(peakMb() - idleMb < 80, `${peakMb() - idleMb} MB`);

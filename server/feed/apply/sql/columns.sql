@@ -16,7 +16,7 @@ SELECT to_json(attname), quote_ident(attname), rowcast.feed_comparison(atttypid,
        structured OR t.typname IN ('json', 'jsonb', 'hstore'),
        t.typname IN ('json', 'jsonb') AND attnotnull, attgenerated <> '', attidentity = 'a',
        EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND contype = 'p' AND attnum = ANY (conkey))
-FROM pg_attribute JOIN pg_type t ON t.oid = rowcast.feed_base_type(atttypid),
+FROM pg_attribute, rowcast.feed_base_type(atttypid) base JOIN pg_type t ON t.oid = base,
 LATERAL (SELECT t.typtype = 'c' OR t.typelem <> 0 AND t.typlen = -1) kind (structured),
 -- json_to_record cannot check a domain over a type that has no binary form, so the cast does that.
 coalesce((SELECT nullif(typarray, 0) FROM pg_type

@@ -1,27 +1,35 @@
 -- What the feed asks of the catalog. None of it locks the tables that it describes. What writers
--- may run is PL/pgSQL, which keeps its plans.
+-- may run, and what runs for each column, is PL/pgSQL, which keeps its plans.
 
 CREATE OR REPLACE FUNCTION rowcast.feed_base_type(declared oid) RETURNS oid
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH RECURSIVE chain (type, depth) AS (
-        SELECT declared, 0
-        UNION ALL
-        SELECT t.typbasetype, depth + 1 FROM chain JOIN pg_type t ON t.oid = type
-        WHERE t.typtype = 'd')
-    SELECT type FROM chain ORDER BY depth DESC LIMIT 1
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    under oid;
+BEGIN
+    LOOP
+        SELECT typbasetype INTO under FROM pg_type WHERE oid = declared AND typtype = 'd';
+        IF NOT FOUND THEN
+            RETURN declared;
+        END IF;
+        declared := under;
+    END LOOP;
+END
 $$;
 
 -- What to put between a column of type `declared` and a value of its base type, to compare them as
 -- a primary key does. No search path can lead it to another operator.
 CREATE OR REPLACE FUNCTION rowcast.feed_comparison(declared oid, operator text) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('::%s OPERATOR(%s.%s) ', format_type(base, -1), coalesce((
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    base oid := rowcast.feed_base_type(declared);
+BEGIN
+    RETURN format('::%s OPERATOR(%s.%s) ', format_type(base, -1), coalesce((
         SELECT o.oprnamespace::regnamespace FROM pg_opclass c
         JOIN pg_am ON pg_am.oid = opcmethod AND amname = 'btree'
         JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = base AND amoprighttype = base
         JOIN pg_operator o ON o.oid = amopopr
-        WHERE opcdefault AND opcintype = base AND oprname = operator), 'pg_catalog'), operator)
-    FROM rowcast.feed_base_type(declared) base
+        WHERE opcdefault AND opcintype = base AND oprname = operator), 'pg_catalog'), operator);
+END
 $$;
 
 -- The table and its partitions at every level.

@@ -28,8 +28,8 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     base record;
 BEGIN
-    SELECT oid, typname, typtype, typelem, typlen INTO base
-    FROM pg_type WHERE oid = (SELECT rowcast.feed_base_type(declared));
+    declared := rowcast.feed_base_type(declared);
+    SELECT oid, typname, typtype, typelem, typlen INTO base FROM pg_type WHERE oid = declared;
     IF base.oid IN ('json'::regtype, 'jsonb'::regtype) THEN
         RETURN base.typname;
     ELSIF base.typelem <> 0 AND base.typlen = -1 THEN
