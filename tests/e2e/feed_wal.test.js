@@ -337,7 +337,7 @@ describe('a WAL feed', () => {
     const feed = new Feed(source, 'wal', 'items');
     feed.env.DATABASE_URL = source.url.replace(`:${primary.port}`, `:${primary.port},127.0.0.1:${standby.port}`);
     const file = newFile();
-    const running = feed.start('--out', file);
+    const running = feed.start('--no-snapshot', '--out', file);
     await running.logged(/reads the/);
     let count = 0;
     await until(async () => {
