@@ -4,7 +4,7 @@
 import { Backoff } from './backoff.js';
 import type { Attachment, Rowcast } from './client.js';
 import { RowcastError, reportLater } from './error.js';
-import type { Failure, Update } from './protocol.js';
+import type { Failure, KeyedRow, Update } from './protocol.js';
 import { CONNECTING, type AnyRow, type Listener, type Result, type Status } from './result.js';
 import { Rows } from './rows.js';
 
@@ -183,10 +183,10 @@ export class Room<State = AnyRow> {
       case 'joined':
         return this.#enter(message.write.includes('presence'), message.max_bytes);
       case 'rows':
-        this.#rows.replace(message.rows);
+        this.#rows.replace(message.rows.map(withId));
         return this.#publish('live', null);
       case 'patch':
-        this.#rows.patch(message.remove ?? [], message.put ?? []);
+        this.#rows.patch(message.remove ?? [], message.put?.map(withId) ?? []);
         return this.#publish('live', null);
       case 'broadcast':
         return this.#hear(message);
@@ -274,6 +274,10 @@ export function joinRoom<State = AnyRow>(
   options?: RoomOptions,
 ): Room<State> {
   return new Room<State>(client, name, options).join();
+}
+
+function withId<Entry extends KeyedRow>(entry: Entry): Entry {
+  return { ...entry, row: { id: entry.key, ...(entry.row as object) } };
 }
 
 function errorOf({ code, message, hint }: Omit<Failure, 'type'>): RowcastError {

@@ -4,6 +4,8 @@
 
 #include <assert.h>
 
+enum { BURSTS_PER_QUEUE = 4 };
+
 static void on_cluster_progress(void *channels)
 {
     members_check_announcing(channels);
@@ -14,6 +16,7 @@ struct channels *channels_new(struct ev_loop *loop, const struct settings *setti
 {
     struct channels *channels = mem_alloc(sizeof *channels);
     *channels = (struct channels){loop, settings, engine, .rooms.loop = loop};
+    channels->rooms.burst_bytes = (size_t)settings->max_total_queue_bytes / BURSTS_PER_QUEUE + 1;
     channels->is_ready = settings->channels == CHANNELS_OFF;
     if (settings->channels == CHANNELS_OFF)
         return channels;

@@ -240,12 +240,19 @@ static void await_poll(struct member *member)
     member->poll = store_await_poll(member->channels->store, replay, on_polled, member);
 }
 
+static bool may_go_on(const struct member *member)
+{
+    const struct channels *channels = member->channels;
+    bool is_announced = cluster_has_answered(channels->cluster, member->room->announcement) ||
+                        ev_now(channels->loop) - member->announced_at > ANNOUNCING_SECONDS;
+    return is_announced && (!member->options.wants_presence || room_reserve_state(member->room));
+}
+
 void members_check_announcing(struct channels *channels)
 {
     struct member *member, *next;
     DL_FOREACH_SAFE (channels->announcing, member, next) {
-        if (cluster_has_answered(channels->cluster, member->room->announcement) ||
-            ev_now(channels->loop) - member->announced_at > ANNOUNCING_SECONDS) {
+        if (may_go_on(member)) {
             DL_DELETE(channels->announcing, member);
             await_poll(member);
         }
@@ -256,16 +263,16 @@ static void enter_room(struct member *member)
 {
     struct channels *channels = member->channels;
     member->room = rooms_get(&channels->rooms, member->options.room);
+    member->announced_at = ev_now(channels->loop);
     if (member->room->refs == 1)
         cluster_announce(channels->cluster, member->room);
 
-    if (cluster_has_answered(channels->cluster, member->room->announcement)) {
+    if (may_go_on(member)) {
         await_poll(member);
-        return;
+    } else {
+        member->state = ANNOUNCING;
+        DL_APPEND(channels->announcing, member);
     }
-    member->state = ANNOUNCING;
-    member->announced_at = ev_now(channels->loop);
-    DL_APPEND(channels->announcing, member);
 }
 
 /* Identity and rights */

@@ -33,23 +33,26 @@ static void wake(struct permission *permission)
     ev_feed_event(permission->channels->loop, &permission->timer, EV_CUSTOM);
 }
 
-/* The result is one row, and that row is the set of rights. */
+/* The result is one row: the set of rights, or null while the policies are being read again. */
 static void on_updated(void *context, const char *id, struct update *update, bool more)
 {
     (void)id, (void)more;
     struct permission *permission = context;
     struct json_cursor members = {update->members.data, update->members.data + update->members.len};
-    struct json_span name, list, entry;
-    permission->rights = 0;
+    struct json_span name, list, entry, row = json_span_of("null");
     while (json_cursor_next_member(&members, &name, &list)) {
         struct json_cursor entries = json_span_enter(list);
         if ((json_span_is(name, "rows") || json_span_is(name, "put")) &&
             json_cursor_next_item(&entries, &entry))
-            permission->rights = (unsigned)json_span_size(json_span_member(entry, "row"));
+            row = json_span_member(entry, "row");
     }
 
-    permission->has_answer = permission->has_news = true;
-    wake(permission);
+    permission->has_answer = !json_span_is_null(row);
+    if (permission->has_answer) {
+        permission->rights = (unsigned)json_span_size(row);
+        permission->has_news = true;
+        wake(permission);
+    }
 }
 
 static void on_failed(void *context, const char *id, const struct error *err, bool retry)
@@ -174,6 +177,7 @@ const struct identity *permission_identity(const struct permission *permission)
 
 void permissions_collect(struct channels *channels)
 {
-    while (channels->freed_permissions)
-        destroy(channels->freed_permissions);
+    struct permission *permission, *next;
+    DL_FOREACH_SAFE (channels->freed_permissions, permission, next)
+        destroy(permission);
 }

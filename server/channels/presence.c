@@ -2,17 +2,24 @@
 
 #include "base/hash.h"
 
+#include <utlist.h>
+
+/* The names, brackets and ids that a protocol puts around an entry. */
+enum { ENTRY_FRAMING_BYTES = 80 };
+
 /* Either version may be NULL, and they are the same pointer while nothing has changed. */
 struct presence_slot {
     struct presence_id id;
     struct presence_entry *committed, *latest;
+    bool is_due;                       /* in the commit under way */
+    struct presence_slot *prev, *next; /* among the changed */
     UT_hash_handle hh;
 };
 
-static size_t text_bytes(const struct presence_entry *entry)
+size_t presence_entry_bytes(const struct presence_entry *entry)
 {
-    return strlen(entry->key) + 1 + strlen(entry->state) + 1 +
-           (entry->sub ? strlen(entry->sub) + 1 : 0);
+    return ENTRY_FRAMING_BYTES + strlen(entry->key) + strlen(entry->state) +
+           (entry->sub ? strlen(entry->sub) : 0);
 }
 
 static const char *copy_text(char **room, const char *text)
@@ -25,7 +32,7 @@ static const char *copy_text(char **room, const char *text)
 /* One allocation, which holds the texts too. */
 static struct presence_entry *entry_copy(const struct presence_entry *entry)
 {
-    struct presence_entry *copy = mem_alloc(sizeof *copy + text_bytes(entry));
+    struct presence_entry *copy = mem_alloc(sizeof *copy + presence_entry_bytes(entry));
     char *room = (char *)(copy + 1);
     *copy = *entry;
     copy->key = copy_text(&room, entry->key);
@@ -46,7 +53,7 @@ static void set_latest(struct presence *presence, struct presence_slot *slot,
 {
     if (slot->latest) {
         presence->count--;
-        presence->bytes -= text_bytes(slot->latest);
+        presence->bytes -= presence_entry_bytes(slot->latest);
     }
     if (slot->latest != slot->committed)
         free(slot->latest);
@@ -54,9 +61,10 @@ static void set_latest(struct presence *presence, struct presence_slot *slot,
     slot->latest = latest;
     if (latest) {
         presence->count++;
-        presence->bytes += text_bytes(latest);
+        presence->bytes += presence_entry_bytes(latest);
     }
-    presence->has_changes = true;
+    if (!slot->prev)
+        DL_APPEND(presence->changed, slot);
 }
 
 void presence_put(struct presence *presence, const struct presence_entry *entry)
@@ -115,10 +123,27 @@ void presence_list(const struct presence *presence, presence_changes *entries)
             add_arrival(entries, slot->committed);
 }
 
-static void adopt_latest(struct presence *presence)
+static void choose_due(struct presence *presence, size_t max_bytes)
+{
+    size_t bytes = 0;
+    for (struct presence_slot *slot = presence->changed; slot; slot = slot->next) {
+        bool is_free = !slot->latest || slot->latest == slot->committed;
+        slot->is_due = is_free || bytes <= max_bytes;
+        if (!is_free)
+            bytes += presence_entry_bytes(slot->latest);
+    }
+}
+
+static void adopt_due(struct presence *presence)
 {
     struct presence_slot *slot, *next;
-    HASH_ITER (hh, presence->slots, slot, next) {
+    DL_FOREACH_SAFE (presence->changed, slot, next) {
+        if (!slot->is_due)
+            continue;
+        DL_DELETE(presence->changed, slot);
+        slot->prev = NULL;
+        slot->is_due = false;
+
         if (slot->committed != slot->latest)
             free(slot->committed);
         slot->committed = slot->latest;
@@ -127,29 +152,31 @@ static void adopt_latest(struct presence *presence)
             free(slot);
         }
     }
-    presence->has_changes = false;
 }
 
-void presence_commit(struct presence *presence,
+void presence_commit(struct presence *presence, size_t max_bytes,
                      void (*on_diff)(void *context, const presence_changes *diff), void *context)
 {
+    choose_due(presence, max_bytes);
     presence_changes diff = {0};
     size_t index = 0;
     for (const struct presence_slot *slot = presence->slots; slot; slot = slot->hh.next) {
-        if (slot->committed != slot->latest)
-            VEC_PUSH(&diff, (struct presence_change){slot->committed, slot->latest, index});
-        index += slot->latest != NULL;
+        const struct presence_entry *after = slot->is_due ? slot->latest : slot->committed;
+        if (slot->committed != after)
+            VEC_PUSH(&diff, (struct presence_change){slot->committed, after, index});
+        index += after != NULL;
     }
 
     if (diff.count)
         on_diff(context, &diff);
     VEC_FINI(&diff);
-    adopt_latest(presence);
+    adopt_due(presence);
 }
 
 void presence_fini(struct presence *presence)
 {
     for (struct presence_slot *slot = presence->slots; slot; slot = slot->hh.next)
         set_latest(presence, slot, NULL);
-    adopt_latest(presence);
+    choose_due(presence, 0);
+    adopt_due(presence);
 }

@@ -38,8 +38,8 @@ typedef VEC(struct presence_change) presence_changes;
 /* A zeroed one is empty. */
 struct presence {
     struct presence_slot *slots;
-    size_t count, bytes; /* of the latest versions, committed or not */
-    bool has_changes;
+    size_t count, bytes;           /* of the latest versions, committed or not */
+    struct presence_slot *changed; /* since they were committed, oldest first */
 };
 
 void presence_fini(struct presence *presence);
@@ -61,6 +61,12 @@ void presence_list_instance(const struct presence *presence, uint64_t instance,
 /* Appends the committed entries, as if they had just come. */
 void presence_list(const struct presence *presence, presence_changes *entries);
 
-/* Calls `on_diff` if anything differs from the last commit. It must not change `presence`. */
-void presence_commit(struct presence *presence,
+/* About what an entry takes in a message. */
+size_t presence_entry_bytes(const struct presence_entry *entry);
+
+/*
+ * Commits every removal, and the oldest other changes until they pass `max_bytes`. Calls `on_diff`,
+ * which must not change `presence`, if anything then differs.
+ */
+void presence_commit(struct presence *presence, size_t max_bytes,
                      void (*on_diff)(void *context, const presence_changes *diff), void *context);

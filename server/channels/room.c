@@ -46,7 +46,9 @@ static void send_diff(void *context, const presence_changes *diff)
 static void commit_presence(struct room *room)
 {
     ev_timer_stop(room->rooms->loop, &room->next_diff);
-    presence_commit(&room->presence, send_diff, room);
+    size_t max_bytes = room->rooms->burst_bytes / (room->receiver_count + 1);
+    presence_commit(&room->presence, max_bytes, send_diff, room);
+    room_presence_changed(room);
 }
 
 static void on_next_diff(struct ev_loop *loop, ev_timer *timer, int events)
@@ -65,16 +67,26 @@ static double seconds_to_next_diff(const struct room *room)
 void room_presence_changed(struct room *room)
 {
     ev_timer *timer = &room->next_diff;
-    if (!room->presence.has_changes || ev_is_active(timer) || ev_is_pending(timer))
+    if (!room->presence.changed || ev_is_active(timer) || ev_is_pending(timer))
         return;
     ev_timer_set(timer, seconds_to_next_diff(room), 0);
     ev_timer_start(room->rooms->loop, timer);
 }
 
+bool room_reserve_state(struct room *room)
+{
+    ev_tstamp now = ev_now(room->rooms->loop);
+    if (room->states_paid_at > now + MAX_DIFF_SECONDS)
+        return false;
+    double bursts = (double)room->presence.bytes / (double)room->rooms->burst_bytes;
+    room->states_paid_at = fmax(room->states_paid_at, now) + bursts * MAX_DIFF_SECONDS;
+    return true;
+}
+
 /* A diff that is due goes first, so that the newcomer does not start from an outdated state. */
 static void send_state(struct room *room, const struct receiver *receiver)
 {
-    if (room->presence.has_changes && seconds_to_next_diff(room) == 0)
+    if (room->presence.changed && seconds_to_next_diff(room) == 0)
         commit_presence(room);
     if (!room->state.count)
         presence_list(&room->presence, &room->state);

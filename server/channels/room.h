@@ -3,7 +3,8 @@
  * something holds a reference to it. It knows nothing of permissions, sockets or other instances.
  *
  * Presence goes out in diffs, which are spaced by the room's size. A crowd that arrives together
- * thus gets a few messages each, and not one for every other arrival.
+ * thus gets a few messages each, and not one for every other arrival. The bytes still grow with the
+ * square of the crowd, so they are paced too, or they would fill the sockets' queues all at once.
  */
 #pragma once
 
@@ -35,6 +36,7 @@ struct receiver {
 
 struct rooms {
     struct ev_loop *loop;
+    size_t burst_bytes; /* the most that a room's presence queues at once, for all its members */
     struct room *by_key;
 };
 
@@ -50,6 +52,7 @@ struct room {
     struct encodings state_encodings;
     ev_timer next_diff;
     ev_tstamp last_diff_at;
+    ev_tstamp states_paid_at; /* when the states given to newcomers so far fit the pace */
 
     uint64_t announcement; /* cluster/cluster.h says what this is */
     UT_hash_handle hh;
@@ -76,6 +79,9 @@ void room_unref(struct room *room);
  * one when it stops.
  */
 void room_tune(struct room *room, struct receiver *receiver, bool broadcasts, bool presence);
+
+/* Whether a newcomer may be sent the whole presence yet. If so, that counts towards the pace. */
+MUST_CHECK bool room_reserve_state(struct room *room);
 
 /* Tells it that nobody is there. */
 void receiver_clear_presence(const struct receiver *receiver);

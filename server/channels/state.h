@@ -15,10 +15,10 @@ struct channels {
     struct cluster *cluster; /* NULL while channels are off, as is the next */
     struct store *store;
 
-    struct member *announcing; /* those that wait for other instances, oldest first */
+    struct member *announcing; /* those that wait for other instances, or their turn at presence */
     struct permission *freed_permissions;
     uint64_t presence_versions;
 };
 
-/* Lets the members go on that need not wait for other instances any longer. */
+/* Lets the members go on that need not wait any longer. */
 void members_check_announcing(struct channels *channels);

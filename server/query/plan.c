@@ -8,6 +8,7 @@
 #include "query/lookup.h"
 #include "query/parse.h"
 #include "query/refusal.h"
+#include "query/room_plan.h"
 #include "query/select.h"
 #include "query/where.h"
 
@@ -372,7 +373,8 @@ struct plan *plan_compile(struct catalog *catalog, const struct settings *settin
     struct query query = {
         .catalog = catalog, .settings = settings, .role_index = role_index, .err = err};
     struct sql sql = {.query = &query};
-    bool compiled = compile(plan, &sql, text, use);
+    const char *topic = room_plan_topic(text);
+    bool compiled = topic ? room_plan_compile(plan, topic, err) : compile(plan, &sql, text, use);
     sql_fini(&sql);
     arena_fini(&query.arena);
     if (compiled)

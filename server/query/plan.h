@@ -78,6 +78,11 @@ struct plan {
     const struct function *const *functions;
     size_t function_count;
 
+    /* Only for a room's rights (room_plan.h). The statements go before each read. */
+    bool is_for_room;
+    const struct db_statement *setup;
+    size_t setup_count;
+
     /* Only for change events: the columns in the row, in order. */
     struct column_list event_columns;
 

@@ -42,6 +42,13 @@ static struct table_reach *reach_of_function(const struct catalog *catalog,
            (function - catalog->functions);
 }
 
+/* It comes after those of the tables and the functions. */
+static struct table_reach *reach_of_rooms(const struct catalog *catalog)
+{
+    return (struct table_reach *)catalog->reachings + catalog->table_count +
+           catalog->function_count;
+}
+
 static struct table_reach *reach_of_table(const struct catalog *catalog, const struct table *table)
 {
     if (table->function)
@@ -80,9 +87,18 @@ static void prepare_function(struct catalog *catalog, const struct function *fun
             reach->by_role[role] = reads_of_function(catalog, function, (int)role);
 }
 
+static void prepare_rooms(struct catalog *catalog)
+{
+    struct table_reach *reach = reach_of_rooms(catalog);
+    reach->rules = rules_of_rooms(catalog);
+    reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
+    for (size_t role = 0; role < catalog->role_count; role++)
+        reach->by_role[role] = reads_of_rooms(catalog, (int)role);
+}
+
 void reach_prepare(struct catalog *catalog)
 {
-    size_t count = catalog->table_count + catalog->function_count;
+    size_t count = catalog->table_count + catalog->function_count + 1;
     struct table_reach *all = ARENA_NEW(&catalog->arena, struct table_reach, count);
     catalog->reachings = all;
     for (size_t i = 0; i < catalog->table_count; i++)
@@ -95,6 +111,9 @@ void reach_prepare(struct catalog *catalog)
             prepare_function(catalog, function);
     }
 
+    if (catalog->messages)
+        prepare_rooms(catalog);
+
     bool reads_any_setting = indirect_calls_read_settings(catalog);
     for (size_t i = 0; i < count; i++)
         complete_reads(catalog, &all[i], reads_any_setting);
@@ -105,7 +124,7 @@ void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
     const struct function *called = catalog_find_function_oid(catalog, read.reader);
     const struct table *reader = called ? called->rows : catalog_find_oid(catalog, read.reader);
     const struct table *table = catalog_find_oid(catalog, read.table);
-    if (!reader || !reader->listed || !table)
+    if (!reader || !(reader->listed || reader == catalog->messages) || !table)
         return;
     struct table_reach *reach = reach_of_table(catalog, reader);
     struct hidden_table hidden = {reach->hidden, table, rules_of(catalog, table)};
@@ -250,6 +269,13 @@ static void add_function(struct builder *builder, const struct function *functio
     for (const struct read *read = reads->items; read < reads->items + reads->count; read++)
         add_result_watch(builder, read->table,
                          route_given_arguments(&builder->scratch, read->route, arguments));
+}
+
+static void add_rooms(struct builder *builder)
+{
+    const struct reads *reads = add_analysis(builder, reach_of_rooms(builder->plan->catalog));
+    for (const struct read *read = reads->items; read < reads->items + reads->count; read++)
+        add_result_watch(builder, read->table, read->route);
 }
 
 /* For the plan's own table when `link` is NULL. */
@@ -418,7 +444,9 @@ static void finish(struct builder *builder)
 const struct reach *reach_of(struct plan *plan)
 {
     struct builder builder = {.plan = plan, .reach = ARENA_NEW(&plan->arena, struct reach, 1)};
-    if (plan->table->function)
+    if (plan->is_for_room)
+        add_rooms(&builder);
+    else if (plan->table->function)
         add_function(&builder, plan->table->function, plan->arguments);
     else
         add_table(&builder, plan->table, NULL);

@@ -224,6 +224,8 @@ struct read query_as_read(const struct query_as *as)
     /* Invariant 1. */
     assert(reach->shared || *as->identity->claims);
     return (struct read){.identity = as->identity,
+                         .setup = as->query->plan->setup,
+                         .setup_count = as->query->plan->setup_count,
                          .fresh_plans = reach->fresh_plans,
                          .isolated = reach->sets_settings,
                          .versions = reach->versions,

@@ -258,6 +258,16 @@ bool table_is_readable_by(const struct table *table, int role_index)
     return false;
 }
 
+const char *policy_condition(const struct table *table, const struct policy *policy, int role_index,
+                             char command)
+{
+    if (!table->row_security || role_set_has(table->bypassed_by, role_index) ||
+        !role_set_has(policy->applies_to, role_index) ||
+        (policy->command != command && policy->command != '*'))
+        return NULL;
+    return command == POLICY_INSERT && policy->check_sql ? policy->check_sql : policy->using_sql;
+}
+
 bool policy_filters_reads(const struct policy *policy, int role_index)
 {
     return (policy->command == 'r' || policy->command == '*') &&

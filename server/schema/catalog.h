@@ -221,6 +221,8 @@ struct catalog {
     size_t indirect_call_count;
     struct text_list search_path; /* of a reading session */
 
+    const struct table *messages; /* realtime.messages, whose policies guard rooms; or NULL */
+
     const struct client_role *roles; /* as the settings' client_roles */
     size_t role_count;
     struct rights rights;
@@ -278,6 +280,12 @@ bool table_can_be_captured(const struct catalog *catalog, const struct table *ta
 bool table_is_readable_by(const struct table *table, int role_index);
 
 enum { ANY_ROLE = -1 };
+
+enum { POLICY_SELECT = 'r', POLICY_INSERT = 'a' };
+
+/* The condition that a policy of `table` sets for the role's command. NULL if it sets none. */
+const char *policy_condition(const struct table *table, const struct policy *policy, int role_index,
+                             char command);
 
 /* Whether it applies to the role's SELECT. */
 bool policy_filters_reads(const struct policy *policy, int role_index);

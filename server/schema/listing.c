@@ -281,6 +281,9 @@ bool load_listing(struct loader *loader)
             note_if_empty(loader, patterns->items[i].schema);
     }
     list_by_wildcards(loader, bases);
+    if (loader->settings->channels != CHANNELS_OFF)
+        loader->catalog->messages = catalog_find(loader->catalog, "realtime", "messages");
+
     bool ok = load_roles(loader, bases) && note_open_schemas(loader);
     PQclear(bases);
     return ok;

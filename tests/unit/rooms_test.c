@@ -27,12 +27,17 @@ static void describe(void *text, const presence_changes *diff)
                    change->after ? (int)change->after->version : 0, change->index);
 }
 
-static void assert_diff(struct presence *presence, const char *expected)
+static void assert_diff_within(struct presence *presence, size_t max_bytes, const char *expected)
 {
     struct buf text = {0};
-    presence_commit(presence, describe, &text);
+    presence_commit(presence, max_bytes, describe, &text);
     assert_string_equal(buf_str(&text), expected);
     buf_fini(&text);
+}
+
+static void assert_diff(struct presence *presence, const char *expected)
+{
+    assert_diff_within(presence, SIZE_MAX, expected);
 }
 
 static void changes_gather_into_one_diff(void **state)
@@ -66,6 +71,25 @@ static void a_whole_state_changes_only_what_differs(void **state)
     presence_remove_instance(&presence, 2);
     put(&presence, 2, 3, 3);
     assert_diff(&presence, "2>0@1 ");
+    presence_fini(&presence);
+}
+
+static void a_small_diff_takes_removals_and_the_oldest_change(void **state)
+{
+    (void)state;
+    struct presence presence = {0};
+    put(&presence, 1, 1, 1);
+    put(&presence, 1, 2, 2);
+    assert_diff(&presence, "0>1@0 0>2@1 ");
+
+    put(&presence, 1, 3, 3);
+    put(&presence, 1, 2, 4);
+    presence_remove(&presence, (struct presence_id){1, 1});
+    assert_diff_within(&presence, 0, "1>0@0 0>3@1 ");
+    put(&presence, 1, 3, 5);
+    assert_diff_within(&presence, 0, "2>4@0 ");
+    assert_diff_within(&presence, 0, "3>5@1 ");
+    assert_null(presence.changed);
     presence_fini(&presence);
 }
 
@@ -295,6 +319,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(changes_gather_into_one_diff),
         cmocka_unit_test(a_whole_state_changes_only_what_differs),
+        cmocka_unit_test(a_small_diff_takes_removals_and_the_oldest_change),
         cmocka_unit_test(a_rate_allows_a_burst_and_then_its_pace),
         cmocka_unit_test_setup_teardown(losses_are_mended_or_announced, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_backlog_is_bounded_and_announced_once, set_up, tear_down),

@@ -113,7 +113,6 @@ static void put_row(struct buf *out, const struct presence_change *change, bool 
         json_put_uint(out, "index", change->index);
 
     json_begin_object(out, "row");
-    put_row_key(out, "id", change->after);
     json_put_text(out, "key", change->after->key);
     json_put_text(out, "sub", change->after->sub);
     json_put_raw(out, "state", change->after->state);

@@ -16,7 +16,7 @@
 
 struct cluster;
 
-/* `on_progress` comes when cluster_has_answered() may have become true for more announcements. */
+/* `on_progress` comes when cluster_has_answered() may have changed, and at least twice a second. */
 MUST_CHECK struct cluster *cluster_new(struct rooms *rooms, const struct settings *settings,
                                        void (*on_progress)(void *context), void *context,
                                        struct error *err);

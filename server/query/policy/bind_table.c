@@ -37,14 +37,14 @@ static bool may_apply(const struct binder *binder, const struct policy *policy)
 }
 
 static const struct expr *bind_policy(struct binder binder, struct source *source,
-                                      const struct policy *policy)
+                                      const char *condition)
 {
     /* A policy knows its row by the table's name, and sees no other source. */
     const char *name = source->name;
     source->name = source->table->name;
     struct scope scope = {.first = source};
     binder.scope = &scope;
-    const struct expr *query = bind_definition(binder, "SELECT ", policy->using_sql);
+    const struct expr *query = bind_definition(binder, "SELECT ", condition);
     source->name = name;
     if (!query || query->select->targets.count != 1)
         return &expr_unknown;
@@ -79,7 +79,7 @@ static void bind_policies(const struct binder *binder, struct source *source)
         if (!may_apply(binder, &table->policies[i]) ||
             is_overridden(binder, table, &table->policies[i]))
             continue;
-        source->each_policy[i] = bind_policy(*binder, source, &table->policies[i]);
+        source->each_policy[i] = bind_policy(*binder, source, table->policies[i].using_sql);
         struct exprs *list = table->policies[i].permissive ? &permissive : &all;
         *list = exprs_with(binder->arena, *list, source->each_policy[i]);
     }
@@ -146,6 +146,26 @@ void analysis_call(struct analysis *analysis, const struct function *function)
 {
     struct binder binder = client_binder(analysis);
     bind_client_call(&binder, function);
+}
+
+void analysis_try_rooms(struct analysis *analysis)
+{
+    const struct table *table = analysis->catalog->messages;
+    struct binder binder = client_binder(analysis);
+    struct source *source = ARENA_NEW(binder.arena, struct source, 1);
+    source->table = table;
+    meet(&analysis->tables[table - analysis->catalog->tables], BOUND);
+    analysis->effects |= UNDER_POLICY | SETS_SETTINGS;
+
+    for (const struct policy *policy = table->policies;
+         policy < table->policies + table->policy_count; policy++) {
+        const char *reading = policy_condition(table, policy, analysis->role_index, POLICY_SELECT);
+        const char *writing = policy_condition(table, policy, analysis->role_index, POLICY_INSERT);
+        if (reading)
+            bind_policy(binder, source, reading);
+        if (writing && writing != reading)
+            bind_policy(binder, source, writing);
+    }
 }
 
 struct source *analysis_read(struct analysis *analysis, const struct table *table)

@@ -49,6 +49,9 @@ struct inputs analysis_finish_inputs(struct analysis *analysis);
 /* Binds a client's call of `function`, with marks for its arguments (argument.h). */
 void analysis_call(struct analysis *analysis, const struct function *function);
 
+/* Binds the policies that guard rooms, for a row that is in no table (query/room_plan.h). */
+void analysis_try_rooms(struct analysis *analysis);
+
 /* Each of these returns the effects of all that has been scanned. */
 
 unsigned scan_function(struct analysis *analysis, const struct function *function);

@@ -223,3 +223,11 @@ struct reads reads_of_function(struct catalog *catalog, const struct function *f
     analysis_call(&analysis, function);
     return finish(catalog, &analysis, NULL);
 }
+
+struct reads reads_of_rooms(struct catalog *catalog, int role_index)
+{
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, role_index);
+    analysis_try_rooms(&analysis);
+    return finish(catalog, &analysis, NULL);
+}

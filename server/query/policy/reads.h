@@ -32,3 +32,6 @@ struct reads reads_of(struct catalog *catalog, const struct table *table, int ro
 /* The same for a call. Its routes' terms may hold marks for the arguments (argument.h). */
 struct reads reads_of_function(struct catalog *catalog, const struct function *function,
                                int role_index);
+
+/* The same for the rights in a room. The catalog must have `messages`, which is not among them. */
+struct reads reads_of_rooms(struct catalog *catalog, int role_index);

@@ -81,3 +81,19 @@ struct rules rules_of_function(struct catalog *catalog, const struct function *f
     arena_fini(&analysis.arena);
     return rules;
 }
+
+struct rules rules_of_rooms(struct catalog *catalog)
+{
+    const struct table *table = catalog->messages;
+    struct analysis analysis;
+    analysis_init(&analysis, catalog, 0);
+    analysis.scans_dormant_policies = true;
+    scan_table(&analysis, table);
+    for (size_t i = 0; i < table->policy_count; i++)
+        if (table->policies[i].check_sql)
+            scan_text(&analysis, table->policies[i].check_sql);
+
+    struct rules rules = collect(catalog, &analysis);
+    arena_fini(&analysis.arena);
+    return rules;
+}

@@ -24,4 +24,7 @@ struct rules rules_of_function(struct catalog *catalog, const struct function *f
  */
 bool indirect_calls_read_settings(const struct catalog *catalog);
 
+/* Those of the policies that guard rooms, for writing too. */
+struct rules rules_of_rooms(struct catalog *catalog);
+
 bool function_folds_identity(const struct catalog *catalog, const struct function *function);

@@ -14,6 +14,9 @@ struct storage {
 struct read {
     struct db_statement statement;   /* always prepared, with a binary result */
     const struct identity *identity; /* NULL for the login role */
+    /* Sent once the identity is assumed. A read that has some is `isolated`. */
+    const struct db_statement *setup;
+    size_t setup_count;
     bool fresh_plans;
     bool isolated; /* it and its sequels inherit no lock or setting, and leave none behind */
     struct versions versions; /* see struct reach, for both */
