@@ -9,8 +9,8 @@
 #include <stdio.h>
 
 static const struct command *const commands[] = {
-    &serve_command, &watch_command,   &token_command,     &doctor_command,   &feed_command,
-    &apply_command, &helpers_command, &uninstall_command, &settings_command,
+    &serve_command, &watch_command, &token_command,   &doctor_command,    &feed_command,
+    &apply_command, &types_command, &helpers_command, &uninstall_command, &settings_command,
 };
 
 struct invocation {

@@ -14,6 +14,8 @@ export interface QuerySpec<Row = unknown> {
   readonly rows: string | null;
   /** The query for the count, or true if that is the number of rows. */
   readonly count?: string | true;
+  /** The count is the number of rows that its query gives, each a group. */
+  readonly countsGroups?: boolean;
   /** The result has a `row`: the only one, the only one if any, or the first. */
   readonly one?: 'single' | 'maybeSingle' | 'first';
   readonly pageSize?: number;
@@ -30,6 +32,8 @@ interface BuilderState {
   body?: object;
   isMaybeSingle?: boolean;
 }
+
+const AGGREGATE = /(^|:)count$|\.(count|sum|avg|min|max)$/;
 
 export function specOf<Row>(query: Query<Row>): QuerySpec<Row> {
   if (typeof query === 'string') return { rows: query };
@@ -51,7 +55,7 @@ export function paged<Row = Record<string, unknown>>(
     throw new RowcastError('bad_query', 'a page size must be a whole number above 0');
   if (rows === null || hasWindow(rows) || (one && one !== 'first'))
     throw unsupported('limit, range, head or single() in a paged list', 'leave it out');
-  return { rows, count: count && countQuery(rows), pageSize };
+  return { rows, ...(count && counting(rows)), pageSize };
 }
 
 /** The query for the first `size` rows of a paged list, and one more that tells if it goes on. */
@@ -67,9 +71,9 @@ export function queryKey(text: string): string {
   return `${table}?${parameters}`;
 }
 
-export function specKey({ rows, count, one, pageSize }: QuerySpec): string {
+export function specKey({ rows, count, countsGroups, one, pageSize }: QuerySpec): string {
   const keyOf = (text: unknown) => (typeof text === 'string' ? queryKey(text) : text);
-  return JSON.stringify([keyOf(rows), keyOf(count), one, pageSize]);
+  return JSON.stringify([keyOf(rows), keyOf(count), countsGroups, one, pageSize]);
 }
 
 function split(text: string): [table: string, parameters: URLSearchParams] {
@@ -105,12 +109,12 @@ function specOfBuilder(builder: BuilderState, url: URL): QuerySpec<never> {
   const counts = prefer.includes('count=');
   if (method === 'HEAD' || prefer.includes('return=minimal')) {
     if (!counts) throw unsupported('head without count', "add count: 'exact'");
-    return { rows: null, count: countQuery(rows) };
+    return { rows: null, ...counting(rows) };
   }
   const many = isCall ? 'first' : undefined;
   return {
     rows,
-    count: counts ? !hasWindow(rows) || countQuery(rows) : undefined,
+    ...(counts && (hasWindow(rows) ? counting(rows) : { count: true })),
     one: isSingle ? 'single' : builder.isMaybeSingle ? 'maybeSingle' : many,
   };
 }
@@ -123,21 +127,34 @@ function callArguments(body: object): string {
   return json === '{}' ? '' : `$args=${encodeURIComponent(json)}`;
 }
 
-/** The query that counts what `text` would give without its limit and offset. */
-function countQuery(text: string): string {
+/** The part of a spec that counts what `text` would give without its limit and offset. */
+function counting(text: string): Pick<QuerySpec, 'count' | 'countsGroups'> {
   const [table, parameters] = split(text);
   const select = parameters.get('select') ?? '';
   for (const name of [...parameters.keys()])
-    if (/^(select|limit|offset)$|(^|\.)order$/.test(name)) parameters.delete(name);
+    if (/^(limit|offset)$|(^|\.)order$/.test(name)) parameters.delete(name);
+  if (callsIn(select).some(({ isAggregate }) => isAggregate))
+    return { count: `${table}?${parameters}`, countsGroups: true };
 
+  parameters.delete('select');
   const filters = [...parameters].join();
   parameters.set('select', ['count()', ...filteringEmbeddings(select, filters)].join());
-  return `${table}?${parameters}`;
+  return { count: `${table}?${parameters}` };
 }
 
 /** The embeddings of a select list that can decide which rows there are, without their columns. */
 function filteringEmbeddings(select: string, filters: string): string[] {
-  const embeddings: string[] = [];
+  return callsIn(select).flatMap(({ head, list, isAggregate }) => {
+    const names = head.replaceAll('"', '').split(/[:!]/);
+    const matters =
+      !isAggregate && names.some((name) => name === 'inner' || filters.includes(name));
+    return matters ? `${head}(${filteringEmbeddings(list, filters)})` : [];
+  });
+}
+
+/** The entries of a select list that are written `head(list)`: embeddings and aggregates. */
+function callsIn(select: string): { head: string; list: string; isAggregate: boolean }[] {
+  const calls = [];
   let depth = 0;
   let start = 0;
   let open = 0;
@@ -146,14 +163,9 @@ function filteringEmbeddings(select: string, filters: string): string[] {
     if (token === '(' && depth++ === 0) open = index;
     if (token !== ')' || --depth > 0) continue;
 
-    const head = select
-      .slice(start, open)
-      .trim()
-      .replace(/^\.\.\./, '');
-    const names = head.replaceAll('"', '').split(/[:!]/);
-    const isAggregate = index === open + 1 && /(^|:)count$|\.(count|sum|avg|min|max)$/.test(head);
-    if (!isAggregate && names.some((name) => name === 'inner' || filters.includes(name)))
-      embeddings.push(`${head}(${filteringEmbeddings(select.slice(open + 1, index), filters)})`);
+    const head = select.slice(start, open).replace(/^\s*(\.\.\.)?/, '');
+    const list = select.slice(open + 1, index);
+    calls.push({ head, list, isAggregate: !list && AGGREGATE.test(head) });
   }
-  return embeddings;
+  return calls;
 }

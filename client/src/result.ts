@@ -53,7 +53,8 @@ export function combine(
   const { status, error } = !rows || (count && rank(count) < rank(rows)) ? count! : rows;
   const isKnown = status === 'live' || status === 'stale';
   const all = (isKnown && rows?.rows) || NO_ROWS;
-  const counted = count ? (count.rows[0] as { count: number } | undefined)?.count : all.length;
+  const counts = (count?.rows ?? all) as { count: number }[];
+  const counted = count && !spec.countsGroups ? counts[0]?.count : counts.length;
   return {
     rows: size && all.length > size ? all.slice(0, size) : all,
     status,

@@ -16,7 +16,8 @@ struct command {
 };
 
 extern const struct command serve_command, watch_command, token_command, doctor_command,
-    feed_command, apply_command, helpers_command, uninstall_command, settings_command;
+    feed_command, apply_command, types_command, helpers_command, uninstall_command,
+    settings_command;
 
 /* Reports `err` and returns its exit status: EXIT_USAGE for ERR_BAD_SETTING, else EXIT_FAILURE. */
 int command_fail(const struct error *err);

@@ -324,7 +324,7 @@ static void conclude(struct full_read *read)
     diffing->read = read;
     diffing->diff = view_next_diff(read->view, read->job->plan.round, true);
     read->job->awaited++;
-    if (PQresultMemorySize(read->rows) > LARGE_RESULT_BYTES) {
+    if (PQresultMemorySize(read->rows) * diff_effort(&diffing->diff) > LARGE_RESULT_BYTES) {
         worker_submit(&read->job->owner->worker, &diffing->job);
     } else {
         make_diff(&diffing->job);

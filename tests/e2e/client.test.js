@@ -24,13 +24,19 @@ const schema = `
   CREATE TABLE savings AS SELECT 1 AS id, 0 AS balance;
   ALTER TABLE checking ADD PRIMARY KEY (id);
   ALTER TABLE savings ADD PRIMARY KEY (id);
+  CREATE FUNCTION ranked(least_rank int) RETURNS SETOF todos STABLE
+    LANGUAGE sql AS 'SELECT * FROM todos WHERE rank >= coalesce(least_rank, 0) ORDER BY id';
+  CREATE FUNCTION total() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT sum(rank) FROM todos';
   CREATE SCHEMA app;
   CREATE TABLE app."Größe" AS SELECT 1 AS id;
   ALTER TABLE app."Größe" ADD PRIMARY KEY (id);
   GRANT USAGE ON SCHEMA app TO authenticated;
   GRANT ALL ON ALL TABLES IN SCHEMA public, app TO authenticated`;
 
-const env = { ROWCAST_TABLES: 'todos, tags, amounts, checking, savings, app."Größe"' };
+const env = {
+  ROWCAST_TABLES: 'todos, tags, amounts, checking, savings, app."Größe"',
+  ROWCAST_FUNCTIONS: 'ranked, total',
+};
 
 withServer('the client library', { schema, env }, (app) => {
   const open = libraryClients();
@@ -166,6 +172,10 @@ withServer('the client library', { schema, env }, (app) => {
         .eq('t.name', 'tag1')
         .order('name', { referencedTable: 't' })
         .limit(2),
+      select('rank, count()'),
+      select('rank, id.sum()').limit(2),
+      db.rpc('ranked', { least_rank: null }, { count: 'exact' }).gt('id', 1).limit(2),
+      db.rpc('ranked', { least_rank: 1 }, { count: 'exact', head: true }),
       select('id, tags()').is('tags', null).limit(2),
       db
         .from('tags')
@@ -179,7 +189,8 @@ withServer('the client library', { schema, env }, (app) => {
       await client.sync();
       for (const [at, builder] of builders.entries()) {
         const { data, count } = await builder.throwOnError();
-        assert.deepEqual(followed[at].now, {
+        const { row, ...now } = followed[at].now;
+        assert.deepEqual(now, {
           rows: data ?? [],
           count,
           status: 'live',
@@ -187,6 +198,13 @@ withServer('the client library', { schema, env }, (app) => {
         });
       }
     }
+  });
+
+  test("a call's row is the value that it returns", async () => {
+    const total = follow(connect(), supabaseFor(app.server, alice).rpc('total'));
+    assert.equal((await total.becomes('live')).row, null);
+    await insert(`VALUES (1, 'a', 2), (2, 'b', 3)`);
+    await until(() => total.now.row === 5);
   });
 
   test('a paged list never blanks, doubles or skips a row while others write', async () => {
