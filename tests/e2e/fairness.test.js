@@ -169,7 +169,8 @@ withServer('fairness', { schema, env }, (app) => {
     assert.ok(refused.length > 900 && refused.length < 1000, `${refused.length} were refused`);
     for (const { error } of refused) assert.match(error.message, new RegExp(`${16 * MB} bytes`));
     const status = fs.readFileSync(`/proc/${server.pid}/status`, 'utf8');
-    assert.ok(status.match(/VmHWM:\s+(\d+)/)[1] * 1024 < 128 * MB, status);
+    // The sanitizers get as much again. All 1,000 results would take over a gigabyte.
+    assert.ok(status.match(/VmHWM:\s+(\d+)/)[1] * 1024 < 2 * 128 * MB, status);
     await (await server.connect(bob)).subscribe('board?limit=10000');
   });
 });

@@ -32,7 +32,7 @@ export function tempDir({ unprivileged = false } = {}) {
 
 /** Below the range from which the kernel picks for outgoing connections, so none can take it. */
 export async function freePort() {
-  const port = randomInt(10_000, 32_000);
+  const port = randomInt(10_100, 32_000); // fetch() refuses 10080
   const probe = net.createServer().listen(port, '127.0.0.1');
   try {
     await once(probe, 'listening');
