@@ -33,5 +33,5 @@ bool full_reads_are_due(const struct full_reads *reads);
 /* Takes the running round's connection and reader, and starts a job on them if there is work. */
 void full_reads_start(struct full_reads *reads, struct db_conn *conn, struct reader *reader);
 
-/* Cancels the statements that run only for views which have ended. Call it now and then. */
+/* Cancels what runs only for views that have ended, or far past its time. Call it now and then. */
 void full_reads_cancel_abandoned(struct full_reads *reads);

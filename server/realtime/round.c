@@ -9,6 +9,9 @@
 #include <assert.h>
 #include <stdio.h>
 
+/* As for locating, which usually comes first and then need not change the setting. */
+enum { FIRST_TIMEOUT_MS = 1000 };
+
 struct round {
     struct rounds *rounds;
     uint64_t number;
@@ -106,8 +109,10 @@ static void take_changes(struct round *round, struct change *changes)
 static void on_cut(void *context, struct change *changes, bool as_forecast, const struct error *err)
 {
     struct round *round = context;
+    struct scheduler *scheduler = round->rounds->scheduler;
     if (!err)
-        scheduler_note_trip(round->rounds->scheduler, clock_us() - round->cut_started_us);
+        scheduler_note_trip(scheduler, clock_us() - round->cut_started_us);
+    reader_set_trip(round->reader, scheduler_trip_us(scheduler));
 
     if (!round->changeset) {
         take_changes(round, changes);
@@ -141,7 +146,7 @@ static bool cut_step(struct round *round)
 
     round->cut_started_us = clock_us();
     round->cut_is_open = true;
-    round->reader = reader_begin(round->conn, NULL, rounds->queries->settings->query_timeout_ms);
+    round->reader = reader_begin(round->conn, NULL, FIRST_TIMEOUT_MS);
     struct change *forecast = capture_cut(rounds->capture, round->conn, on_cut, round);
     if (forecast)
         take_changes(round, forecast);

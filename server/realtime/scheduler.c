@@ -24,6 +24,8 @@ enum {
     JOB_US = 250000,
     GUESS_US = 5000,
     MAX_FIRST_READS = 32,
+    NEAR_TRIP_US = 4000,
+    TRIP_US_PER_FIRST_READ = 200,
     ROUND_WAIT_PER_ACCOUNT_US = 1000, /* for its full reads, if they could run beside the rounds */
 };
 
@@ -161,8 +163,16 @@ void scheduler_round_ended(struct scheduler *scheduler, bool another_is_wanted, 
 
 void scheduler_note_trip(struct scheduler *scheduler, int64_t trip_us)
 {
-    if (!scheduler->least_trip_us || trip_us < scheduler->least_trip_us)
-        scheduler->least_trip_us = trip_us;
+    scheduler->trips_us[scheduler->trip_count++ % RECENT_TRIPS] = trip_us;
+}
+
+/* A busy machine only ever adds to a trip. */
+int64_t scheduler_trip_us(const struct scheduler *scheduler)
+{
+    int64_t least_us = scheduler->trips_us[0];
+    for (size_t i = 1; i < MIN(scheduler->trip_count, RECENT_TRIPS); i++)
+        least_us = MIN(least_us, scheduler->trips_us[i]);
+    return least_us;
 }
 
 static struct account *account_in_round(struct account *account, uint64_t round)
@@ -286,6 +296,18 @@ static bool has_slow_slot(const struct scheduler *scheduler)
            (!scheduler->slow_jobs || scheduler->slow_jobs + 1 < scheduler->job_slots);
 }
 
+/*
+ * Nobody knows what a first read will cost, so an account earns the right to many at once. Each
+ * step takes two round trips, so with a distant database it has a head start until one is not
+ * cheap.
+ */
+static int first_reads_allowed(const struct scheduler *scheduler, const struct account *account)
+{
+    int64_t far_us = MAX(scheduler_trip_us(scheduler) - NEAR_TRIP_US, 0);
+    int64_t head_start = account->has_read_at_cost ? 0 : far_us / TRIP_US_PER_FIRST_READ;
+    return (int)MIN(account->cheap_first_reads + head_start, MAX_FIRST_READS);
+}
+
 /* What holds for all of an account's reads in a lane, so that its queue need not be searched. */
 static bool account_may_read(const struct scheduler *scheduler, const struct job_plan *plan,
                              const struct account *account, enum lane lane)
@@ -296,9 +318,8 @@ static bool account_may_read(const struct scheduler *scheduler, const struct job
     if (!plan->waives_rests && rests(scheduler, account, BUDGET_FULL, plan->now_us))
         return false;
 
-    /* Nobody knows what a first read will cost, so an account earns the right to many at once. */
     if (lane == LANE_FIRST)
-        return account->first_reads <= account->cheap_first_reads &&
+        return account->first_reads <= first_reads_allowed(scheduler, account) &&
                (!account->first_read_was_slow || has_slow_slot(scheduler));
     return lane != LANE_SLOW || !group->slow_reads || group->slow_round == plan->round;
 }
@@ -414,6 +435,7 @@ static void learn_cost(struct scheduler *scheduler, struct task *task, struct ac
 {
     if (!task->cost_us) {
         account->first_read_was_slow = cost_us >= SLOW_READ_US && !account->is_shared;
+        account->has_read_at_cost |= cost_us > CHEAP_READ_US;
         account->cheap_first_reads =
             cost_us > CHEAP_READ_US ? 0 : MIN(account->cheap_first_reads + 1, MAX_FIRST_READS);
     }
@@ -498,7 +520,7 @@ void scheduler_request_done(struct scheduler *scheduler, const struct task *task
                             int64_t now_us)
 {
     /* A write takes two round trips. */
-    int64_t cost_us = MAX(took_us - 2 * scheduler->least_trip_us, 0);
+    int64_t cost_us = MAX(took_us - 2 * scheduler_trip_us(scheduler), 0);
     count_request(scheduler, task->account, -1);
     task->account->request_was_slow = cost_us >= SLOW_READ_US;
     charge(task->account, BUDGET_REQUEST, cost_us, now_us);

@@ -59,6 +59,7 @@ struct account {
 
     int first_reads, slow_reads, requests; /* that are running */
     int cheap_first_reads;                 /* in a row */
+    bool has_read_at_cost;                 /* some first read was not cheap */
     bool first_read_was_slow, request_was_slow;
 
     /* What the latest round that concerned it has planned for it. */
@@ -94,7 +95,7 @@ struct shape_cost {
     int64_t cost_us, other_cost_us;
 };
 
-enum { SHAPE_COSTS = 1024 };
+enum { SHAPE_COSTS = 1024, RECENT_TRIPS = 3 };
 
 struct scheduler {
     long job_slots, request_slots;
@@ -109,7 +110,8 @@ struct scheduler {
     uint64_t round;
     int64_t round_started_us;
     int busy_rounds, hot_rounds; /* in a row that ended with another wanted; wanted by changes */
-    int64_t least_trip_us;
+    int64_t trips_us[RECENT_TRIPS];
+    size_t trip_count;
 };
 
 void scheduler_init(struct scheduler *scheduler, long pool_size, int64_t now_us);
@@ -131,6 +133,9 @@ void scheduler_round_ended(struct scheduler *scheduler, bool another_is_wanted, 
 
 /* A trivial transaction took this long. Requests are not charged for the database's distance. */
 void scheduler_note_trip(struct scheduler *scheduler, int64_t trip_us);
+
+/* How long a round trip to the database takes; 0 before the first. */
+int64_t scheduler_trip_us(const struct scheduler *scheduler);
 
 /* Keyed reads */
 

@@ -26,9 +26,15 @@ static bool check_nothing_vanished(struct loader *loader)
     return is_whole;
 }
 
-static bool fetch_fingerprint(PGconn *conn, uint64_t *fingerprint, struct error *err)
+static const char *fingerprint_sql(void)
 {
-    PGresult *sum = db_query(conn, asset_text("server/schema/fingerprint.sql"), NO_PARAMS, err);
+    return asset_text("server/schema/fingerprint.sql");
+}
+
+static bool fetch_fingerprint(PGconn *conn, const char *sql, uint64_t *fingerprint,
+                              struct error *err)
+{
+    PGresult *sum = db_query(conn, sql, NO_PARAMS, err);
     if (sum)
         *fingerprint = hash_str(PQgetvalue(sum, 0, 0));
     return db_ok(sum);
@@ -41,7 +47,8 @@ static bool run_steps(struct loader *loader)
               load_listing(loader) && load_view_keys(loader) && load_function_listing(loader) &&
               load_results(loader) && load_overloads(loader) && load_representations(loader) &&
               load_rights(loader) &&
-              fetch_fingerprint(loader->conn, &loader->catalog->fingerprint, loader->err) &&
+              fetch_fingerprint(loader->conn, fingerprint_sql(), &loader->catalog->fingerprint,
+                                loader->err) &&
               check_nothing_vanished(loader);
     db_rollback(loader->conn);
     return ok;
@@ -115,11 +122,27 @@ struct catalog *catalog_refresh(PGconn *conn, const struct settings *settings,
     return catalog;
 }
 
-bool catalog_fingerprint(PGconn *conn, const struct catalog *latest, uint64_t *fingerprint,
-                         struct error *err)
+bool catalog_prepare_fingerprint(PGconn *conn)
 {
+    struct error ignored;
+    PGresult *pid = db_query(conn, "select pg_catalog.pg_backend_pid()", NO_PARAMS, &ignored);
+    bool is_direct = pid && db_number(pid, 0, 0) == PQbackendPID(conn);
+    PQclear(pid);
+
+    struct buf sql = {0};
+    buf_printf(&sql, "PREPARE fingerprint AS %s", fingerprint_sql());
+    bool prepared = is_direct && db_ok(db_query_pinned(conn, sql.data, NO_PARAMS, &ignored));
+    buf_fini(&sql);
+    return prepared;
+}
+
+bool catalog_fingerprint(PGconn *conn, bool is_prepared, const struct catalog *latest,
+                         uint64_t *fingerprint, struct error *err)
+{
+    const char *sql = is_prepared ? "EXECUTE fingerprint" : fingerprint_sql();
     uint64_t rights = 0;
-    if (!db_run(conn, DB_BEGIN_PINNED_SQL, err) || !fetch_fingerprint(conn, fingerprint, err) ||
+    if (!db_run(conn, DB_BEGIN_PINNED_SQL, err) ||
+        !fetch_fingerprint(conn, sql, fingerprint, err) ||
         (latest && !rights_fetch_digest(conn, &latest->rights, &rights, err)) ||
         !db_run(conn, "COMMIT", err)) {
         db_rollback(conn);

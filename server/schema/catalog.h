@@ -246,8 +246,11 @@ MUST_CHECK struct catalog *catalog_load(PGconn *conn, const struct settings *set
 MUST_CHECK struct catalog *catalog_refresh(PGconn *conn, const struct settings *settings,
                                            const struct catalog *previous, struct error *err);
 
+/* Blocks. Planning is most of a fingerprint's cost. False behind a pooler, which keeps no plan. */
+bool catalog_prepare_fingerprint(PGconn *conn);
+
 /* Blocks, but is cheap. It moves whenever a load may give something other than `latest`. */
-MUST_CHECK bool catalog_fingerprint(PGconn *conn, const struct catalog *latest,
+MUST_CHECK bool catalog_fingerprint(PGconn *conn, bool is_prepared, const struct catalog *latest,
                                     uint64_t *fingerprint, struct error *err);
 
 struct catalog *catalog_ref(struct catalog *catalog);

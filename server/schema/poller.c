@@ -28,6 +28,7 @@ struct schema_poller {
 
     /* The thread's while it runs. */
     PGconn *conn;
+    bool is_prepared;
     struct catalog *latest;
     bool failed;
     struct error error;
@@ -48,6 +49,8 @@ static void replace_conn(struct schema_poller *poller, PGconn *conn)
         close(poller->socket);
     poller->socket = conn ? fcntl(PQsocket(conn), F_DUPFD_CLOEXEC, 0) : -1;
     pthread_mutex_unlock(&poller->socket_lock);
+
+    poller->is_prepared = conn && catalog_prepare_fingerprint(conn);
 }
 
 void schema_poller_reconnect(struct schema_poller *poller)
@@ -76,7 +79,8 @@ static bool load(struct schema_poller *poller, struct new_catalog *loaded)
 static bool follow_schema(struct schema_poller *poller, bool is_first_look, bool *is_outdated)
 {
     uint64_t fingerprint;
-    if (!catalog_fingerprint(poller->conn, poller->latest, &fingerprint, &poller->error))
+    if (!catalog_fingerprint(poller->conn, poller->is_prepared, poller->latest, &fingerprint,
+                             &poller->error))
         return false;
     poller->has_fingerprint = true;
 

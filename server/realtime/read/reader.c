@@ -8,8 +8,12 @@
 #include "realtime/read/audit.h"
 #include "realtime/read/lock_watch.h"
 
+#include <sys/param.h>
+
 /* Reads go in batches, so that PostgreSQL works on one while we apply the one before. */
 enum { BATCH_READS = 128, BATCH_EXPECTED_US = 20000 };
+/* Each batch costs a round trip, so they grow with the distance, as far as one turn can apply. */
+enum { TRIP_US_PER_READ = 5, MAX_BATCH_READS = 1024, MAX_BATCH_EXPECTED_US = 50000 };
 /* Older locks are let go between batches, since the lock watch only sees to long batches. */
 enum { MAX_LOCK_AGE_US = 100000 };
 enum { MAX_TIMEOUTS = 3, AUDIT_TIMEOUT_MS = 1000 };
@@ -22,6 +26,7 @@ struct mode {
 
 struct reader {
     struct db_conn *conn;
+    int64_t trip_us;
     bool has_savepoint;
     int64_t unlocked_us; /* when it last held no lock */
     struct mode mode;
@@ -112,6 +117,11 @@ void reader_free(struct reader *reader)
 void reader_add(struct reader *reader, const struct read *read)
 {
     VEC_PUSH(&reader->reads, *read);
+}
+
+void reader_set_trip(struct reader *reader, int64_t trip_us)
+{
+    reader->trip_us = trip_us;
 }
 
 void reader_leave_savepoint(struct reader *reader)
@@ -237,11 +247,14 @@ static void send_batch(struct reader *reader)
 
 static void start_next_batch(struct reader *reader)
 {
+    size_t max_reads = MIN(BATCH_READS + reader->trip_us / TRIP_US_PER_READ, MAX_BATCH_READS);
+    int64_t max_expected_us = MIN(BATCH_EXPECTED_US + 2 * reader->trip_us, MAX_BATCH_EXPECTED_US);
+
     size_t end = reader->batch_start = reader->batch_end;
     for (int64_t expected_us = 0; end < reader->reads.count; end++) {
         const struct read *read = &reader->reads.items[end];
         expected_us += read->expected_us;
-        bool full = end - reader->batch_start >= BATCH_READS || expected_us > BATCH_EXPECTED_US;
+        bool full = end - reader->batch_start >= max_reads || expected_us > max_expected_us;
         if (full && end > reader->batch_start && !read->sequel)
             break;
     }

@@ -25,6 +25,9 @@ void reader_free(struct reader *reader);
 /* Queues a copy of `read` for the next run. */
 void reader_add(struct reader *reader, const struct read *read);
 
+/* Tells it how long a round trip to the database takes. */
+void reader_set_trip(struct reader *reader, int64_t trip_us);
+
 /* Between runs, for a statement that PostgreSQL refuses under a savepoint. */
 void reader_leave_savepoint(struct reader *reader);
 
