@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import * as support from '../../tests/support/index.js';
 import { join, startNats } from '../../tests/support/rooms.js';
-import { stopwatch, withGenerator } from '../measure.js';
+import { askTimed, stopwatch, withGenerator } from '../measure.js';
 import { pgbenchRate } from '../pgbench.js';
 
 const { Child, createDatabase, freePort, signToken, startServer, until, user } = support;
@@ -90,11 +90,20 @@ function privateJoins(system, { cluster, users = 5000 }) {
       [subs],
     );
     await db.query(`ANALYZE members; ${POLICY}`);
-    const first = await servers[0].connect(user(0));
-    await until(() => join(first, 'room 0').catch(() => null));
+    await join(await servers[0].connect(user(0)), 'room 0');
 
-    const { seconds } = await withMembers(servers, users, 10, (load) => load.ask({ join: true }));
-    return { figures: { 'Joins a second': users / seconds } };
+    const nextXid = () => db.value('SELECT pg_snapshot_xmax(pg_current_snapshot())::text');
+    return withMembers(servers, users, 10, async (load) => {
+      const firstXid = await nextXid();
+      const joined = await askTimed({ db, server: servers[0], load }, { join: true }, () => users);
+      const figures = {
+        'Joins a second': users / joined.seconds,
+        'Server CPU, µs': joined.serverUs,
+        'PostgreSQL CPU, µs': joined.postgresUs,
+        'Transaction ids': (await nextXid()) - firstXid,
+      };
+      return { figures };
+    });
   });
 }
 

@@ -1,6 +1,6 @@
 // One pane for each user, with a client and a token of its own. Panes draw only what live queries
 // bring: buttons just write to the database. `?user=owl` shows one pane alone.
-import { Rowcast } from 'rowcast';
+import { Rowcast, joinRoom } from 'rowcast';
 import { fromTemplate, rowList, showProblem, showStatus } from '../dom.js';
 
 const TEAM = 'launch';
@@ -8,6 +8,7 @@ const LEAD = 'fox';
 const GUEST = 'owl';
 const LANES = ['todo', 'doing', 'done'];
 const DOUBLE_PRESS_MS = 500;
+const TYPING_MS = 3000;
 
 const UNREACHABLE = 'The server cannot be reached, so that was not saved.';
 const REFUSALS = {
@@ -50,6 +51,11 @@ class Pane {
       rowList(this.part(`[data-lane=${lane}] ul`), (card) => this.drawCard(card)),
     );
     const rowcast = new Rowcast(location.origin, { token: () => this.token() });
+    this.room = joinRoom(rowcast, TEAM);
+    this.room.subscribe((presence) => this.showOnline(presence));
+    this.setTyping(false);
+    this.part('form input').oninput = ({ target }) => this.setTyping(target.value !== '');
+
     rowcast.subscribe(`members?team=eq.${TEAM}`, ({ rows }) => this.showMembers(rows));
     rowcast.subscribe('cards?order=id', (cards) => {
       showStatus(this.element, cards);
@@ -80,6 +86,22 @@ class Pane {
     const button = successor?.querySelector(`.${focused.classList[0]}:enabled:not([hidden])`);
     const fallback = neighbour?.isConnected ? neighbour : this.part('.lanes');
     (button ?? successor ?? fallback).focus();
+  }
+
+  setTyping(typing) {
+    clearTimeout(this.typingTimer);
+    if (typing) this.typingTimer = setTimeout(() => this.setTyping(false), TYPING_MS);
+    if (typing !== this.typing) this.room.track({ typing });
+    this.typing = typing;
+  }
+
+  /** A user has a row for each window. The name is the token's, so nobody can pose as another. */
+  showOnline({ rows, status }) {
+    const others = status === 'live' ? rows.filter(({ sub }) => sub !== this.user) : [];
+    const describe = (user) =>
+      `${nameOf(user)} is ${others.some(({ sub, state }) => sub === user && state.typing) ? 'typing…' : 'online'}`;
+    const users = [...new Set(others.map(({ sub }) => sub))];
+    this.part('.online').textContent = users.map(describe).join(', ');
   }
 
   async token() {
@@ -113,6 +135,7 @@ class Pane {
     const title = field.value.trim();
     const team = event.submitter?.name === 'shared' ? TEAM : null;
     field.value = '';
+    this.setTyping(false);
     if (!title || (await this.write('POST', 'cards', { title, team }))) return;
 
     if (field.value) this.part('.problem').append(` The card was “${title}”.`);
@@ -122,6 +145,7 @@ class Pane {
   showMembers(members) {
     const isMember = (user) => members.some(({ member }) => member === user);
     this.part('.standing').textContent = isMember(this.user) ? 'In the team' : 'Not in the team';
+    if (isMember(this.user)) this.room.join(); // at once, where it was refused before
     if (this.user !== LEAD) return;
 
     const button = this.part('.membership');

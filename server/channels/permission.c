@@ -102,7 +102,7 @@ static void check_trust(struct permission *permission)
     if (permission->has_answer && !permission->is_held &&
         engine_status(permission->channels->engine).live)
         permission->trusted_at = now;
-    if (now - permission->trusted_at < PERMISSION_GRACE_SECONDS)
+    if (now - permission->trusted_at < PERMISSION_GRACE_SECONDS - CHECK_SECONDS / 2)
         return;
 
     struct error err;

@@ -10,7 +10,8 @@
 #include "channels/channels.h"
 #include "query/room_plan.h"
 
-/* An answer that cannot be kept right, as in an outage of the database, stands for this long. */
+/* An answer that cannot be kept right, as in an outage of the database, stands this long at most.
+ */
 enum { PERMISSION_GRACE_SECONDS = 60 };
 
 struct permission;

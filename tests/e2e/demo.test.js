@@ -75,6 +75,20 @@ describe('scripts/demo', () => {
     let demo, address;
     before(async () => (address = await (demo = await Demo.start()).address()));
 
+    test("each user sees who is online and typing, while they are in the team", async (t) => {
+      const page = await visit(t, address);
+      const [fox, owl] = ['Fox', 'Owl'].map((name) => page.getByRole('region', { name }));
+      await holds(page.locator('.online'), ['Owl is online', 'Fox is online']);
+      await owl.getByLabel('New card').fill('Hm');
+      await holds(fox.locator('.online'), ['Owl is typing…']);
+      await owl.getByLabel('New card').fill('');
+
+      await fox.getByRole('button', { name: 'Remove Owl from the team' }).click();
+      await holds(page.locator('.online'), ['', '']);
+      await fox.getByRole('button', { name: 'Add Owl to the team' }).click();
+      await holds(page.locator('.online'), ['Owl is online', 'Fox is online']);
+    });
+
     test('buttons write, and removing a member takes cards away', async (t) => {
       const page = await visit(t, address);
       const [fox, owl] = ['Fox', 'Owl'].map((name) => page.getByRole('region', { name }));

@@ -1,4 +1,4 @@
-// The model test on two instances and a feed, with faults between its episodes.
+// The model test on two instances, a room and a feed, with faults between its episodes.
 import { test } from 'node:test';
 import { Deployment } from '../model/deployment.js';
 import { FAULTS, SLOW_FAULTS } from '../model/faults.js';
@@ -17,18 +17,18 @@ function* faultNames(random) {
 }
 
 async function run(deployment) {
-  const { model, consumer, instances, random } = deployment;
+  const { model, consumer, instances, random, rooms } = deployment;
   const names = faultNames(random);
-  await model.connect();
+  await Promise.all([model.connect(), rooms.converge()]);
   for (let n = 1; n <= COUNT; n++) {
     const name = names.next().value;
     if (process.env.ROWCAST_FAULTS) console.log(`${deployment.mode} ${n}/${COUNT}: ${name}`);
     model.note(`-- fault ${n}: ${name}`);
-    await FAULTS[name](deployment);
+    await rooms.during(() => FAULTS[name](deployment));
 
     await model.converge({ recover: true, timeoutMs: 3 * PATIENCE_MS });
     await Promise.all(instances.map(({ server }) => server.ready()));
-    await consumer.restartIfEnded();
+    await Promise.all([consumer.restartIfEnded(), rooms.converge()]);
     await model.episode({ migrate: random.chance(0.1), afterFault: true });
     if (n % CHECK_FEED_EVERY === 0 || n === COUNT) await consumer.assertComplete();
   }

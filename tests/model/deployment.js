@@ -2,6 +2,8 @@
 //
 //   instance 0 reads ──► pooled ──► PgBouncer ──► address ──► PostgreSQL ◄── the application
 //   instance 0 listens, instance 1, the feed ───► direct ───► PostgreSQL
+//
+// Rooms cross between the instances through PostgreSQL in trigger mode, and through NATS in WAL mode.
 import { once } from 'node:events';
 import http from 'node:http';
 import {
@@ -13,8 +15,10 @@ import {
   startProxy,
   startServer,
 } from '../support/index.js';
+import { startNats } from '../support/rooms.js';
 import { Consumer } from './consumer.js';
 import { Model, POSTGRES_SETTINGS, SERVER_SETTINGS, createApplication } from './model.js';
+import { ROOM_POLICY, Rooms } from './rooms.js';
 
 const AUDIENCE = 'rowcast-tests';
 
@@ -74,12 +78,15 @@ export class Deployment {
     this.bouncer = await startPgBouncer(this.db, { databasePort: this.address.port });
     this.pooled = await startProxy(this.bouncer.port);
     await this.provider.listen();
+    if (this.mode === 'wal') this.nats = await startNats();
 
     this.instances = [this.pooled, this.direct].map((link) => ({ link, sign: this.provider.sign }));
     await Promise.all(this.instances.map((instance) => this.startInstance(instance)));
     this.consumer = new Consumer(this.application, this.#settings(this.direct));
     await this.consumer.startAfresh();
     this.model = new Model(this.random, this.application, this.instances);
+    await this.db.query(ROOM_POLICY);
+    this.rooms = new Rooms(this.application, this.instances);
   }
 
   async startInstance(instance) {
@@ -89,10 +96,12 @@ export class Deployment {
 
   async stop() {
     try {
+      this.rooms?.close();
       await this.consumer?.kill();
       await Promise.all(this.instances.map(({ server }) => server?.stop()));
     } finally {
       for (const part of [this.direct, this.address, this.pooled, this.provider]) part?.close();
+      await this.nats?.stop();
     }
   }
 
@@ -103,6 +112,8 @@ export class Deployment {
       DATABASE_URL: this.db.urlFor({ port: link.port }),
       DATABASE_DIRECT_URL: this.db.urlFor({ port: this.direct.port }),
       ROWCAST_JOURNAL: this.mode === 'wal' ? '' : 'messages=full',
+      ROWCAST_CHANNELS: 'private',
+      ROWCAST_NATS_URL: this.nats?.url ?? '',
       ROWCAST_JWT_SECRET: '',
       ROWCAST_JWKS: this.provider.url,
       ROWCAST_JWKS_REFRESH: '1s',

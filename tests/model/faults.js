@@ -112,6 +112,12 @@ export const FAULTS = {
     await deployment.bouncer.start();
   },
 
+  'NATS restarts': async ({ nats, random }) => {
+    await nats?.stop();
+    await sleep(random.between(0, 300));
+    await nats?.start();
+  },
+
   'an instance is killed': async (deployment) => {
     const instance = deployment.random.pick(deployment.instances);
     await amidWrites(deployment, () => instance.server.kill('SIGKILL'));

@@ -16,7 +16,7 @@ export class LiveRoom extends Subscription {
   constructor(client, room, options) {
     super(client, `r${++ids}`, room);
     client.subscriptions.set(this.id, this);
-    client.on('message', (message) => {
+    client.setMaxListeners(0).on('message', (message) => {
       if (message.id !== this.id) return;
       assert.equal(this.error, null, 'a message followed the error');
       if (message.type === 'joined') this.rights = message;

@@ -48,6 +48,7 @@ struct store {
 
     ev_timer next_step;
     bool is_busy, is_ready, is_failing;
+    bool fails_for_good; /* in the same way again, until an operator steps in */
     struct error failure;
     ev_tstamp upkeep_due_at, step_at, message_at;
 
@@ -149,7 +150,7 @@ static bool serve_waits(struct store *store)
 static double spacing(const struct store *store)
 {
     if (store->is_failing)
-        return FAILING_SECONDS;
+        return store->fails_for_good ? UPKEEP_SECONDS : FAILING_SECONDS;
     if (store->waiting || !store->snapshot)
         return JOINING_SECONDS;
     if (store->upkeep.has_backlog)
@@ -190,6 +191,7 @@ static void note_failure(struct store *store, const struct error *err)
     bool is_new = !store->is_failing || strcmp(err->message, store->failure.message) != 0;
     if (is_new && err->code != ERR_UNAVAILABLE)
         log_failure(LEVEL_WARNING, "cannot read messages from SQL", err);
+    store->fails_for_good = !is_new && !error_kinds[err->code].retry;
     store->failure = *err;
     store->is_failing = true;
     store->is_ready |= !error_kinds[err->code].retry;

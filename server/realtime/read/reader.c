@@ -193,6 +193,9 @@ static void send_read(struct reader *reader, struct read *read, bool opens)
     if (opens)
         identity_assume_timed(reader->conn, read->identity,
                               read->fresh_plans || read->is_provisional, on_started, read);
+    for (size_t i = 0; opens && i < read->setup_count; i++)
+        db_send(reader->conn, &read->setup[i], NULL, NULL);
+
     read->statement.prepare = read->statement.binary = true;
     read->statement.plan_owner = read->identity ? read->identity->role_index + 1 : 0;
     db_send(reader->conn, &read->statement, on_rows, read);
