@@ -61,6 +61,7 @@ struct request_context *request_context_new(const struct http_request *request, 
         size += strlen(texts[i]) + 1;
 
     struct request_context *context = mem_alloc(size);
+    context->refs = 1;
     const char **members[] = {&context->method, &context->path, &context->headers,
                               &context->cookies};
     char *next = (char *)(context + 1);

@@ -1,5 +1,26 @@
 #include "api/socket_token.h"
 
+#include "api/request_context.h"
+
+void socket_token_init(struct socket_token_wait *wait, const struct http_exchange *upgrade)
+{
+    const struct http_request *request = http_request(upgrade);
+    *wait = (struct socket_token_wait){.request = request_context_new(request, request->path)};
+}
+
+void socket_token_fini(struct socket_token_wait *wait)
+{
+    auth_cancel_wait(&wait->waiter);
+    request_context_unref(wait->request);
+}
+
+struct identity *socket_token_anonymous(const struct socket_token_wait *wait,
+                                        const struct auth *auth)
+{
+    const struct identity *anonymous = auth_anonymous(auth);
+    return anonymous ? identity_with_request(anonymous, wait->request) : NULL;
+}
+
 static void on_keys(struct auth_waiter *waiter)
 {
     socket_resume(CONTAINER_OF(waiter, struct socket_token_wait, waiter)->socket);
@@ -17,5 +38,10 @@ enum auth_outcome socket_token_check(struct socket_token_wait *wait, struct auth
     enum auth_outcome outcome = auth_check(auth, token, waiter, grant, err);
     if (outcome == AUTH_WAITING)
         socket_postpone(socket);
+    if (outcome == AUTH_GRANTED) {
+        struct identity *of_token = grant->identity;
+        grant->identity = identity_with_request(of_token, wait->request);
+        identity_unref(of_token);
+    }
     return outcome;
 }

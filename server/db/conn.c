@@ -49,6 +49,7 @@ struct db_conn {
     bool plans_are_stale;
     uint64_t plans_tag; /* what all of the backend's plans were made under, if they are trusted */
     bool plans_are_trusted;
+    struct buf local_settings;
 
     bool may_name_statements;
     bool pooled, broken, loss_reported, closed, dispatching;
@@ -77,6 +78,7 @@ static void conn_free(struct db_conn *conn)
     ev_clear_pending(conn->loop, &conn->aftermath);
     clear_prepared(conn);
     VEC_FINI(&conn->replies);
+    buf_fini(&conn->local_settings);
     free(conn);
 }
 
@@ -382,6 +384,7 @@ void db_send_sql(struct db_conn *conn, const char *sql)
 void db_begin(struct db_conn *conn, const char *begin_sql)
 {
     db_send_sql(conn, begin_sql);
+    buf_truncate(&conn->local_settings, 0);
     bool is_due = conn->plans_are_stale || HASH_COUNT(conn->prepared) > MAX_PREPARED ||
                   conn->prepared_bytes > MAX_PREPARED_BYTES;
     if (is_due && !conn->pooled)
@@ -495,6 +498,11 @@ void db_conn_set_patience(struct db_conn *conn, long patience_ms)
 bool db_conn_is_pooled(const struct db_conn *conn)
 {
     return conn->pooled;
+}
+
+struct buf *db_conn_local_settings(struct db_conn *conn)
+{
+    return &conn->local_settings;
 }
 
 bool db_conn_is_lost(const struct db_conn *conn)

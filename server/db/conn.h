@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/buf.h"
 #include "base/error.h"
 
 #include <ev.h>
@@ -84,6 +85,9 @@ void db_conn_abandon(struct db_conn *conn, const struct error *why);
 bool db_conn_is_pooled(const struct db_conn *conn);
 
 bool db_conn_in_transaction(const struct db_conn *conn);
+
+/* For identity.c: the local settings that identities have had since db_begin(), without values. */
+struct buf *db_conn_local_settings(struct db_conn *conn);
 
 bool db_conn_is_lost(const struct db_conn *conn);
 

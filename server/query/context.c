@@ -1,59 +1,63 @@
 #include "query/context.h"
 
-#include "base/json_span.h"
-#include "base/json_writer.h"
+#include <strings.h>
 
-#include <ctype.h>
+#define METHOD "request.method"
+#define PATH "request.path"
+#define HEADERS "request.headers"
+#define COOKIES "request.cookies"
 
-static void put_text(struct buf *out, const struct inputs *inputs, const char *setting,
+bool context_reads_request(const struct inputs *inputs)
+{
+    return inputs_have_setting(inputs, METHOD) || inputs_have_setting(inputs, PATH) ||
+           inputs_have_setting(inputs, HEADERS) || inputs_have_setting(inputs, COOKIES);
+}
+
+static void add_text(struct buf *settings, const struct inputs *inputs, const char *name,
                      const char *text)
 {
-    if (inputs_have_setting(inputs, setting))
-        json_put_text(out, setting, text);
+    if (inputs_have_setting(inputs, name))
+        local_settings_add(settings, name, text);
 }
 
-static void put_object(struct buf *out, const struct inputs *inputs, const char *setting,
+static void add_object(struct buf *settings, const struct inputs *inputs, const char *name,
                        const char *json)
 {
-    if (!inputs_have_setting(inputs, setting))
+    if (!inputs_have_setting(inputs, name))
         return;
-    json_put_name(out, setting);
-    inputs_narrow(inputs, setting, json, out);
+    struct buf narrowed = {0};
+    inputs_narrow(inputs, name, json, &narrowed);
+    local_settings_add(settings, name, narrowed.data);
+    buf_fini(&narrowed);
 }
 
-/* PostgreSQL takes only identifiers between the dots of a setting's name. */
-static bool can_name_setting(const char *claim)
+static bool reads_one_claim(const struct inputs *inputs)
 {
-    for (const char *c = claim; *c; c++)
-        if (!isalnum((unsigned char)*c) && *c != '_')
-            return false;
-    return *claim && !isdigit((unsigned char)*claim);
+    for (const struct input *input = inputs->settings; input; input = input->next)
+        if (strncasecmp(input->name, ONE_CLAIM_PREFIX, strlen(ONE_CLAIM_PREFIX)) == 0)
+            return true;
+    return inputs->all;
 }
 
-static void put_claims(struct buf *out, const struct inputs *inputs, const char *claims)
+static void add_claims(struct buf *settings, const struct inputs *inputs, const char *claims)
 {
-    struct buf setting = {0};
-    buf_add_str(&setting, ONE_CLAIM_PREFIX);
-    size_t prefix_len = setting.len;
-
-    struct json_cursor members = json_span_enter(json_span_of(claims + strspn(claims, " \t\r\n")));
-    for (struct json_span name, value; json_cursor_next_member(&members, &name, &value);) {
-        buf_truncate(&setting, prefix_len);
-        if (json_span_decode(&setting, name) && can_name_setting(setting.data + prefix_len) &&
-            inputs_have_setting(inputs, setting.data))
-            json_put_raw_len(out, setting.data, value.at, value.len);
-    }
-    buf_fini(&setting);
+    struct buf all = {0};
+    local_settings_add_claims(&all, claims);
+    for (struct local_setting claim = {0}; local_settings_next(&all, &claim);)
+        add_text(settings, inputs, claim.name, claim.value);
+    buf_fini(&all);
 }
 
-void context_put_settings(struct buf *out, const struct inputs *inputs,
+void context_add_settings(struct buf *settings, const struct inputs *inputs,
                           const struct request_context *request, const char *claims)
 {
-    put_claims(out, inputs, claims);
+    if (reads_one_claim(inputs))
+        add_claims(settings, inputs, claims);
     if (!request)
         return;
-    put_text(out, inputs, "request.method", request->method);
-    put_text(out, inputs, "request.path", request->path);
-    put_object(out, inputs, "request.headers", request->headers);
-    put_object(out, inputs, "request.cookies", request->cookies);
+
+    add_text(settings, inputs, METHOD, request->method);
+    add_text(settings, inputs, PATH, request->path);
+    add_object(settings, inputs, HEADERS, request->headers);
+    add_object(settings, inputs, COOKIES, request->cookies);
 }

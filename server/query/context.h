@@ -5,16 +5,15 @@
  */
 #pragma once
 
+#include "db/identity.h"
 #include "query/policy/inputs.h"
 
-struct request_context {
-    const char *method, *path;
-    const char *headers, *cookies; /* JSON objects */
-};
+/* Whether `inputs` can read anything that a request_context holds. */
+bool context_reads_request(const struct inputs *inputs);
 
 /*
- * Adds a member to the open JSON object in `out` for each setting that `inputs` can read, narrowed
- * as inputs.h describes. `claims` is a JSON object. `request` may be NULL.
+ * Adds to a list of local settings those that `inputs` can read, with the headers and cookies
+ * narrowed as inputs.h describes. `claims` is a JSON object. `request` may be NULL.
  */
-void context_put_settings(struct buf *out, const struct inputs *inputs,
+void context_add_settings(struct buf *settings, const struct inputs *inputs,
                           const struct request_context *request, const char *claims);

@@ -50,10 +50,10 @@ for (const mode of MODES) {
       await eventually(async () => (await watch(server, 't')).matches('SELECT * FROM t'));
     });
 
-    test('a keyless or missing table is skipped with a warning, until it is fit', async (t) => {
+    test('a keyless table takes writes, and a missing one is skipped until it is there', async (t) => {
       const { db, serve } = await ownDatabase(t, { schema: openTable('keyless', 'id int') });
       const server = await serve({ ...env, ROWCAST_TABLES: 't, keyless' });
-      assert.match(server.log, /warn.*keyless.*primary key/i);
+      assert.match(server.log, /keyless has no primary key/);
       assert.match(server.log, /warn.*public\W+t\b/i);
       await db.query('INSERT INTO keyless VALUES (1); UPDATE keyless SET id = 2');
       await db.query(table);

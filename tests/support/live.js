@@ -154,16 +154,17 @@ export class LiveClient extends EventEmitter {
   #held = [];
   #ids = 0;
 
-  static async open(server) {
-    const client = new LiveClient(server);
+  /** `options` are those of `ws`, such as `headers`. */
+  static async open(server, options) {
+    const client = new LiveClient(server, options);
     await once(client.socket, 'open');
     return client;
   }
 
-  constructor(server) {
+  constructor(server, options) {
     super();
     this.server = server;
-    this.socket = new WebSocket(`${server.wsUrl}/live/v1`)
+    this.socket = new WebSocket(`${server.wsUrl}/live/v1`, options)
       .on('message', (data, isBinary) => this.#receive(isBinary ? inflated(data) : `${data}`))
       .on('close', (code, reason) => (this.closed = { code, reason: reason.toString() }))
       .on('error', () => {});

@@ -138,11 +138,18 @@ static void become(struct live *live, struct identity *identity)
     live_rooms_identify(&live->rooms, identity, &signed_out);
 }
 
+static void become_anonymous(struct live *live)
+{
+    struct identity *anonymous = socket_token_anonymous(&live->token_wait, live->services->auth);
+    become(live, anonymous);
+    identity_unref(anonymous);
+}
+
 static void refuse_token(struct live *live, const struct error *err)
 {
     report(live, NULL, err);
     auth_lease_release(&live->lease);
-    become(live, auth_anonymous(live->services->auth));
+    become_anonymous(live);
 }
 
 static void authenticate(struct live *live, const char *token)
@@ -294,7 +301,6 @@ static bool is_backed_up(void *context)
 
 static void *on_opened(void *context, struct socket *socket, const struct http_exchange *exchange)
 {
-    (void)exchange;
     static const struct session_events events = {.updated = on_updated,
                                                  .failed = on_failed,
                                                  .held = on_held,
@@ -308,7 +314,8 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
                           .lease.on_ended = on_lease_ended,
                           .session = session_new(engine_sessions(services->engine), &events, live),
                           .told = {.live = true, .mode = CAPTURE_TRIGGER}};
-    become(live, auth_anonymous(services->auth));
+    socket_token_init(&live->token_wait, exchange);
+    become_anonymous(live);
     on_server_changed(live);
     return live;
 }
@@ -322,7 +329,7 @@ static void on_closed(void *state)
 {
     struct live *live = state;
     auth_lease_release(&live->lease);
-    socket_token_cancel(&live->token_wait);
+    socket_token_fini(&live->token_wait);
     live_rooms_fini(&live->rooms);
     session_free(live->session);
     socket_user_release(live->user);

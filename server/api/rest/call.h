@@ -86,8 +86,8 @@ void rest_respond(struct rest_call *call);
 /* A column of the statement's result: its text, "" for NULL. */
 const char *rest_result_text(const struct rest_call *call, int column);
 
-/* These go before the statement, once the identity is set, and after it. */
-void rest_send_context(struct rest_call *call);
+/* These go before the statement and after it. */
+void rest_assume_identity(struct rest_call *call);
 void rest_ask_response_settings(struct rest_call *call);
 
 /* Sets the chosen status and headers, or the call's error. */

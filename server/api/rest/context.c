@@ -2,9 +2,9 @@
  * What passes between a request and its SQL through settings. The request's headers and the like go
  * in (query/context.h); response.status and response.headers come out.
  */
+#include "query/context.h"
 #include "api/request_context.h"
 #include "api/rest/call.h"
-#include "base/json_writer.h"
 #include "query/policy/words.h"
 
 #include <ctype.h>
@@ -19,58 +19,37 @@ static bool may_shape_response(const struct rest_call *call)
     return call->statement.sets_settings || call->statement.fresh_plans;
 }
 
-static bool reads_request(const struct inputs *inputs)
-{
-    static const char *const settings[] = {"request.method", "request.path", "request.headers",
-                                           "request.cookies"};
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        if (inputs_have_setting(inputs, settings[i]))
-            return true;
-    return false;
-}
-
 /* With fresh plans the statement is a write, or runs under rules that were not analysed. */
-static void put_request(struct buf *settings, struct rest_call *call)
+static void add_request(struct buf *settings, struct rest_call *call)
 {
+    static const struct inputs everything = {.all = true};
     const struct inputs *inputs =
-        call->statement.fresh_plans ? &(struct inputs){.all = true} : &call->statement.inputs;
+        call->statement.fresh_plans ? &everything : &call->statement.inputs;
     struct request_context *request = NULL;
-    if (reads_request(inputs))
+    if (context_reads_request(inputs))
         request = request_context_new(
             http_request(call->exchange),
             arena_printf(&call->statement.query.arena, "/%s", call->request.table));
 
-    struct buf claims = {0};
-    inputs_narrow(inputs, CLAIMS_SETTING, call->identity->claims, &claims);
-    context_put_settings(settings, inputs, request, claims.data);
-    buf_fini(&claims);
-    free(request);
+    context_add_settings(settings, inputs, request, call->identity->claims);
+    request_context_unref(request);
 }
 
-void rest_send_context(struct rest_call *call)
+void rest_assume_identity(struct rest_call *call)
 {
     struct buf settings = {0};
-    json_begin_object(&settings, NULL);
-    put_request(&settings, call);
+    add_request(&settings, call);
     if (call->timezone)
-        json_put_text(&settings, "timezone", call->timezone);
+        local_settings_add(&settings, "timezone", call->timezone);
     /* Behind a pooler, somebody may have set them for the whole session. */
     if (may_shape_response(call)) {
-        json_put_text(&settings, "response.status", "");
-        json_put_text(&settings, "response.headers", "");
+        local_settings_add(&settings, "response.status", "");
+        local_settings_add(&settings, "response.headers", "");
     }
-    json_end_object(&settings);
 
-    struct db_statement statement = {
-        .sql = "select pg_catalog.count(pg_catalog.set_config(key, coalesce(value, ''), true))"
-               " from pg_catalog.json_each_text($1)",
-        .params = (const char *[]){settings.data},
-        .param_count = 1,
-        .prepare = true,
-    };
-    if (strcmp(settings.data, "{}") != 0)
-        db_send(call->conn, &statement, NULL, NULL);
-    buf_fini(&settings);
+    struct identity *identity = identity_with_settings(call->identity, &settings);
+    identity_assume(call->conn, identity, call->statement.fresh_plans);
+    identity_unref(identity);
 }
 
 static void keep_response_settings(void *context, PGresult *result)

@@ -316,8 +316,7 @@ static void execute(struct rest_call *call)
         rights_check_begin(&call->rights, conn, &call->catalog->rights);
         send_version_check(call);
     }
-    identity_assume(conn, call->identity, call->statement.fresh_plans);
-    rest_send_context(call);
+    rest_assume_identity(call);
     struct db_statement statement = {
         .sql = call->statement.sql,
         .params = call->statement.params,

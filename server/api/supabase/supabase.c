@@ -133,6 +133,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
                           .socket = socket,
                           .version = version && *version == '2' ? PHOENIX_V2 : PHOENIX_V1,
                           .api_key = api_key ? mem_strdup(api_key) : NULL};
+    socket_token_init(&peer->token_wait, exchange);
     socket_set_identified(socket, auth_anonymous(peer->services->auth) != NULL);
     topics_init(peer);
     rejoin_init(peer);
@@ -153,7 +154,7 @@ static void on_refusing(void *peer, const struct error *err)
 static void on_closed(void *state)
 {
     struct peer *peer = state;
-    socket_token_cancel(&peer->token_wait);
+    socket_token_fini(&peer->token_wait);
     topics_fini(peer);
     rejoin_fini(peer);
     socket_user_release(peer->user);

@@ -21,11 +21,11 @@
 #pragma once
 
 #include "base/arena.h"
+#include "db/local_settings.h"
 
 #include <stdbool.h>
 
 #define CLAIMS_SETTING "request.jwt.claims"
-#define ONE_CLAIM_PREFIX "request.jwt.claim."
 
 /* What matters about a value. */
 enum need {
