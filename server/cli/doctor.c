@@ -1,24 +1,22 @@
-/* rowcast doctor: checks the set-up, explains one row, or prints the provisioning SQL. */
+/* rowcast doctor: checks the set-up, explains one row or one query, or prints the provisioning SQL.
+ */
 #include "cli/doctor/doctor.h"
 
 #include "cli/commands.h"
 
 struct request {
     struct row_question question;
-    const char *table, *filter;
+    const char *table, *filter, *query;
     bool wants_sql, wants_all;
 };
 
 static bool read_options(struct request *request, int argc, char **argv, struct error *err)
 {
     static const struct option options[] = {
-        {"token", required_argument, NULL, 'j'},
-        {"table", required_argument, NULL, 't'},
-        {"key", required_argument, NULL, 'k'},
-        {"filter", required_argument, NULL, 'f'},
-        {"sql", no_argument, NULL, 's'},
-        {"all", no_argument, NULL, 'a'},
-        {0},
+        {"token", required_argument, NULL, 'j'}, {"table", required_argument, NULL, 't'},
+        {"key", required_argument, NULL, 'k'},   {"filter", required_argument, NULL, 'f'},
+        {"sql", no_argument, NULL, 's'},         {"all", no_argument, NULL, 'a'},
+        {"query", required_argument, NULL, 'q'}, {0},
     };
     struct row_question *question = &request->question;
     for (int option; (option = command_next_option(argc, argv, options, err)) != OPTIONS_END;) {
@@ -31,10 +29,14 @@ static bool read_options(struct request *request, int argc, char **argv, struct 
         else
             *(option == 'j'   ? &question->token
               : option == 't' ? &request->table
+              : option == 'q' ? &request->query
               : option == 'k' ? &question->key
                               : &request->filter) = optarg;
     }
     bool asks = question->token || request->table || question->key || request->filter;
+    if (request->query && (asks || request->wants_sql))
+        return error_set(err, ERR_BAD_SETTING, "run it by itself",
+                         "--query goes with no other option");
     if ((asks || request->wants_all) && request->wants_sql)
         return error_set(err, ERR_BAD_SETTING, "run it by itself",
                          "--sql goes with no other option");
@@ -95,6 +97,14 @@ static int answer(struct doctor *doctor, struct request *request)
     return answered ? command_print(buf_str(&doctor->report)) : command_fail(&err);
 }
 
+static int print_cost(struct doctor *doctor, const char *query)
+{
+    struct error err;
+    bool explained = connect_to_database(doctor, &err) && load_catalog(doctor, &err) &&
+                     explain_cost(doctor, query, &err);
+    return explained ? command_print(buf_str(&doctor->report)) : command_fail(&err);
+}
+
 static int print_script(struct doctor *doctor)
 {
     struct error err;
@@ -116,6 +126,7 @@ static int run(const struct settings *settings, int argc, char **argv)
         return command_fail(&err);
     struct doctor doctor = {.settings = settings};
     int status = request.wants_sql ? print_script(&doctor)
+                 : request.query   ? print_cost(&doctor, request.query)
                  : request.table   ? answer(&doctor, &request)
                                    : examine(&doctor, request.wants_all);
     catalog_unref(doctor.catalog);
@@ -132,6 +143,7 @@ const struct command doctor_command = {
     .usage =
         "rowcast doctor [--all]\n"
         "       rowcast doctor [--token JWT] --table TABLE --key KEY [--filter FILTER]\n"
+        "       rowcast doctor --query QUERY\n"
         "       rowcast doctor --sql\n"
         "\n"
         "By default, checks the settings, the database, the tables and their policies,\n"
@@ -142,6 +154,7 @@ const struct command doctor_command = {
         "  --table TABLE    The row's table\n"
         "  --key KEY        Its primary key; for several columns, a JSON array\n"
         "  --filter FILTER  The user's query, such as 'done=is.false&limit=20'\n"
+        "  --query QUERY    Say what makes a live query expensive: 'posts?select=*,comments(*)'\n"
         "  --sql            Print SQL for the tables' owner that sets up capture and the journal\n",
     .run = run,
 };

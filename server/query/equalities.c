@@ -2,8 +2,10 @@
 
 #include "base/vec.h"
 #include "db/types.h"
+#include "query/policy/words.h"
 
-typedef VEC(struct equality) equalities;
+/* Further ones would cost each round more than they save. */
+enum { MAX_BOUNDS = 4 };
 
 /* Values of one column, while they are gathered. */
 struct choices {
@@ -58,23 +60,89 @@ static struct equality keep(struct arena *arena, const struct choices *choices)
     return (struct equality){choices->column, values, choices->values.count};
 }
 
-static void add_conjuncts(equalities *all, struct arena *arena, const struct condition *conditions)
+/* The limit that `test` sets on that side of a column, or NULL. */
+static const char *limit_of(const struct condition *test, const struct column *column,
+                            bool is_upper)
+{
+    if (test->field.column != column || test->field.path || test->from_text || test->reads_clock ||
+        test->quantifier)
+        return NULL;
+    return is_among(is_upper ? " lt lte eq " : " gt gte eq ", test->op->name) ? test->value : NULL;
+}
+
+/* False unless `condition` holds only within one of the gathered limits. */
+static bool gather_limits(struct choices *choices, const struct condition *condition, bool is_upper)
+{
+    if (condition->negated || condition->kind == CONDITION_PRESENT)
+        return false;
+    if (condition->kind == CONDITION_TEST) {
+        const char *limit = limit_of(condition, choices->column, is_upper);
+        if (limit)
+            VEC_PUSH(&choices->values, limit);
+        return limit;
+    }
+
+    /* An OR needs a limit from each side, and an AND from any one. */
+    bool decisive = condition->kind == CONDITION_AND;
+    size_t count = choices->values.count;
+    for (const struct condition *child = condition->children; child; child = child->next) {
+        if (gather_limits(choices, child, is_upper) != decisive)
+            continue;
+        choices->values.count = decisive ? choices->values.count : count;
+        return decisive;
+    }
+    return !decisive;
+}
+
+struct collector {
+    struct arena *arena;
+    VEC(struct equality) equalities;
+    VEC(struct bound) bounds;
+};
+
+/* Of the column that comes first, as `at` does in `or=(at.lt.X,and(at.eq.X,id.lt.Y))`. */
+static void add_bounds(struct collector *collector, const struct condition *condition)
+{
+    const struct condition *first = condition;
+    while (first->children)
+        first = first->children;
+    if (first->kind != CONDITION_TEST || first->field.column->function)
+        return;
+
+    for (int is_upper = 0; is_upper <= 1 && collector->bounds.count < MAX_BOUNDS; is_upper++) {
+        struct choices choices = {.column = first->field.column};
+        if (gather_limits(&choices, condition, is_upper) && choices.values.count)
+            VEC_PUSH(&collector->bounds,
+                     (struct bound){keep(collector->arena, &choices), is_upper});
+        VEC_FINI(&choices.values);
+    }
+}
+
+static void add_conjuncts(struct collector *collector, const struct condition *conditions)
 {
     for (const struct condition *condition = conditions; condition; condition = condition->next) {
         struct choices choices = {0};
         if (condition->kind == CONDITION_AND && !condition->negated)
-            add_conjuncts(all, arena, condition->children);
+            add_conjuncts(collector, condition->children);
         else if (gather(&choices, condition) && choices.values.count)
-            VEC_PUSH(all, keep(arena, &choices));
+            VEC_PUSH(&collector->equalities, keep(collector->arena, &choices));
+        else
+            add_bounds(collector, condition);
         VEC_FINI(&choices.values);
     }
 }
 
 void equalities_collect(struct plan *plan, const struct node *root)
 {
-    equalities all = {0};
-    add_conjuncts(&all, &plan->arena, root->conditions);
-    plan->equalities = arena_copy(&plan->arena, all.items, all.count * sizeof *all.items);
-    plan->equality_count = all.count;
-    VEC_FINI(&all);
+    struct collector collector = {.arena = &plan->arena};
+    add_conjuncts(&collector, root->conditions);
+
+    plan->equality_count = collector.equalities.count;
+    plan->equalities = arena_copy(&plan->arena, collector.equalities.items,
+                                  plan->equality_count * sizeof(struct equality));
+    plan->bound_count = collector.bounds.count;
+    plan->bounds =
+        arena_copy(&plan->arena, collector.bounds.items, plan->bound_count * sizeof(struct bound));
+    VEC_FINI(&collector.equalities);
+    VEC_FINI(&collector.bounds);
 }

@@ -4,6 +4,12 @@
 #include "db/types.h"
 #include "query/operator.h"
 
+bool table_is_captured_by_key(const struct table *table)
+{
+    return (table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED) &&
+           table == table_partition_root(table);
+}
+
 bool key_is_plain(const struct table *table)
 {
     if (table->key.count != 1)

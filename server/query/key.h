@@ -8,6 +8,9 @@
 #include "base/buf.h"
 #include "schema/catalog.h"
 
+/* Whether capture reports the table's own keys. */
+bool table_is_captured_by_key(const struct table *table);
+
 /* One integer, uuid or text column: every session and the WAL spell the key alike. */
 bool key_is_plain(const struct table *table);
 

@@ -1,31 +1,48 @@
 #include "query/links.h"
 
+#include "db/types.h"
 #include "query/key.h"
 #include "query/sql.h"
+#include "query/used_columns.h"
 
-typedef VEC(struct link) links;
+struct collector {
+    struct plan *plan;
+    struct sql sql;
+    VEC(struct link) links;
+    VEC(struct parent) parents;
+};
 
 static bool can_be_followed(const struct table *table)
 {
-    return !table || (table->key.count && table->sees_every_row);
+    return !table || (table->kind != TABLE_VIEW && table->key.count && table->sees_every_row);
 }
 
-/* A path starts at the embedding's own table or at its junction table, and ends at the root. */
-static bool path_can_be_followed(const struct node *embed, bool from_junction)
+/* From the embedding's own table or from its junction table, up to the node `end`. */
+struct path {
+    const struct node *embed, *end;
+    bool from_junction;
+};
+
+static const struct table *path_start(struct path path)
 {
-    for (const struct node *node = embed; node; node = node->parent) {
-        bool skipped = node == embed && from_junction;
+    return path.from_junction ? node_junction(path.embed) : path.embed->table;
+}
+
+static bool path_can_be_followed(struct path path)
+{
+    for (const struct node *node = path.embed; node != path.end; node = node->parent) {
+        bool skipped = node == path.embed && path.from_junction;
         if (!can_be_followed(node_junction(node)) || !(skipped || can_be_followed(node->table)))
             return false;
     }
-    return true;
+    return can_be_followed(path.end->table);
 }
 
-static void add_joins_to_root(struct sql *sql, const struct node *embed, bool from_junction)
+static void add_joins(struct sql *sql, struct path path)
 {
-    for (const struct node *node = embed; node->parent; node = node->parent) {
+    for (const struct node *node = path.embed; node != path.end; node = node->parent) {
         const struct table *junction = node_junction(node);
-        if (junction && !(node == embed && from_junction)) {
+        if (junction && !(node == path.embed && path.from_junction)) {
             sql_printf(sql, " JOIN %s j%d ON ", junction->sql_name, node->depth);
             sql_add_target_join(sql, node);
         }
@@ -37,17 +54,19 @@ static void add_joins_to_root(struct sql *sql, const struct node *embed, bool fr
     }
 }
 
-static void add_roots_sql(struct sql *sql, const struct node *embed, bool from_junction)
+static void add_roots_sql(struct sql *sql, struct path path)
 {
-    const struct table *table = from_junction ? node_junction(embed) : embed->table;
+    struct arena *arena = &sql->query->arena;
+    const struct table *table = path_start(path);
     const char *alias =
-        arena_printf(&sql->query->arena, "%c%d", from_junction ? 'j' : 't', embed->depth);
+        arena_printf(arena, "%c%d", path.from_junction ? 'j' : 't', path.embed->depth);
+
     sql_add(sql, "SELECT DISTINCT ");
-    key_add_text_sql(&sql->text, sql->query->root->table, "t0");
+    key_add_text_sql(&sql->text, path.end->table, arena_printf(arena, "t%d", path.end->depth));
     sql_printf(sql, " FROM pg_catalog.unnest($1::text[]) k(key) JOIN %s %s ON ", table->sql_name,
                alias);
     key_add_equals_sql(&sql->text, table, alias, "k.key");
-    add_joins_to_root(sql, embed, from_junction);
+    add_joins(sql, path);
 }
 
 static bool selects_roots(const struct node *embed)
@@ -58,56 +77,133 @@ static bool selects_roots(const struct node *embed)
     return true;
 }
 
+static bool is_integer(Oid type)
+{
+    return type == TYPE_INT2 || type == TYPE_INT4 || type == TYPE_INT8;
+}
+
+static bool is_exact_text(const struct column *column)
+{
+    return (column->type == TYPE_TEXT || column->type == TYPE_VARCHAR) && column->deterministic;
+}
+
+/* The root's column that spells the key of this embedding's row, if it is a parent; else NULL. */
+static const struct column *find_reference(const struct plan *plan, const struct node *embed)
+{
+    const struct hop *hop = &embed->relationship.to_target;
+    if (embed->depth != 1 || plan->key_table != plan->table || !hop->key || !hop->forward ||
+        node_junction(embed) || !table_is_captured_by_key(plan->table) ||
+        !table_is_captured_by_key(embed->table) || !key_is_plain(embed->table) ||
+        hop->key->to_columns.count != 1)
+        return NULL;
+
+    const struct column *from = hop->key->from_columns.items[0],
+                        *to = hop->key->to_columns.items[0];
+    bool spelled_alike = is_integer(to->type)    ? is_integer(from->type)
+                         : to->type == TYPE_UUID ? from->type == TYPE_UUID
+                                                 : is_exact_text(from);
+    return to == embed->table->key.items[0] && spelled_alike ? from : NULL;
+}
+
+/* Rows that can bring a root row into the result must be followed all the way to the root. */
+static const struct node *path_end(const struct plan *plan, const struct node *embed)
+{
+    const struct node *top = embed;
+    while (top->depth > 1)
+        top = top->parent;
+    return !selects_roots(embed) && find_reference(plan, top) ? top : top->parent;
+}
+
 static bool same_path(const struct link *a, const struct link *b)
 {
     if (a->roots_sql && b->roots_sql)
         return strcmp(a->roots_sql, b->roots_sql) == 0;
-    return a->table == b->table && a->roots_sql == b->roots_sql;
+    return a->table == b->table && a->roots_sql == b->roots_sql && a->is_parent == b->is_parent;
 }
 
-static bool add_link(links *all, struct sql *sql, const struct node *embed, bool from_junction)
+static void keep_link(struct collector *collector, struct link link)
 {
-    struct link link = {
-        .table = from_junction ? node_junction(embed) : embed->table,
-        .selects_roots = selects_roots(embed),
-    };
-    if (path_can_be_followed(embed, from_junction)) {
-        add_roots_sql(sql, embed, from_junction);
-        link.roots_sql = sql_take(sql, &sql->query->arena);
+    VEC_EACH (known, &collector->links) {
+        if (same_path(known, &link)) {
+            known->selects_roots |= link.selects_roots;
+            known->columns |= link.columns;
+            return;
+        }
+    }
+    VEC_PUSH(&collector->links, link);
+}
+
+static bool add_path(struct collector *collector, const struct node *embed, bool from_junction,
+                     column_set columns)
+{
+    struct path path = {embed, path_end(collector->plan, embed), from_junction};
+    const struct relationship *way = &embed->relationship;
+    const struct foreign_key *key = from_junction ? way->to_junction.key : way->to_target.key;
+    struct link link = {.table = path_start(path),
+                        .missing_index = missing_index_on(key->from, key->from_columns),
+                        .columns = columns,
+                        .selects_roots = selects_roots(embed)};
+    if (path_can_be_followed(path)) {
+        link.root = path.end->table;
+        add_roots_sql(&collector->sql, path);
+        link.roots_sql = sql_take(&collector->sql, &collector->plan->arena);
         if (!link.roots_sql)
             return false;
     }
-    VEC_EACH (known, all) {
-        if (same_path(known, &link)) {
-            known->selects_roots |= link.selects_roots;
-            return true;
-        }
-    }
-    VEC_PUSH(all, link);
+    keep_link(collector, link);
     return true;
 }
 
-static bool add_links_below(links *all, struct sql *sql, const struct node *node)
+static void add_parent(struct collector *collector, const struct node *embed, column_set columns)
+{
+    keep_link(collector,
+              (struct link){.table = embed->table, .columns = columns, .is_parent = true});
+
+    struct parent parent = {embed->table, find_reference(collector->plan, embed)};
+    VEC_EACH (known, &collector->parents)
+        if (known->table == parent.table && known->reference == parent.reference)
+            return;
+    VEC_PUSH(&collector->parents, parent);
+}
+
+static bool add_embed(struct collector *collector, const struct node *embed)
+{
+    if (node_junction(embed) && !add_path(collector, embed, true, used_columns_of_junction(embed)))
+        return false;
+    if (embed->table->function)
+        return true;
+
+    struct used_columns used = used_columns_of(collector->sql.query, embed);
+    if (!find_reference(collector->plan, embed))
+        return add_path(collector, embed, false, used.all);
+
+    /* Under `rooms!inner(name)&rooms.open=is.true`, a change to `open` lists the children too. */
+    add_parent(collector, embed, used.all);
+    return !selects_roots(embed) || add_path(collector, embed, false, used.selecting);
+}
+
+static bool add_embeds_below(struct collector *collector, const struct node *node)
 {
     for (const struct node *embed = node->children; embed; embed = embed->next)
-        if ((node_junction(embed) && !add_link(all, sql, embed, true)) ||
-            (!embed->table->function && !add_link(all, sql, embed, false)) ||
-            !add_links_below(all, sql, embed))
+        if (!add_embed(collector, embed) || !add_embeds_below(collector, embed))
             return false;
     return true;
 }
 
 bool links_collect(struct plan *plan, struct query *query)
 {
-    links all = {0};
-    struct sql sql = {.query = query};
-    bool collected = add_links_below(&all, &sql, query->root);
-    VEC_EACH (link, &all)
-        if (link->roots_sql)
-            link->roots_sql = arena_strdup(&plan->arena, link->roots_sql);
-    plan->links = arena_copy(&plan->arena, all.items, all.count * sizeof *all.items);
-    plan->link_count = all.count;
-    sql_fini(&sql);
-    VEC_FINI(&all);
+    struct collector collector = {.plan = plan, .sql.query = query};
+    bool collected = add_embeds_below(&collector, query->root);
+
+    plan->link_count = collector.links.count;
+    plan->links =
+        arena_copy(&plan->arena, collector.links.items, plan->link_count * sizeof(struct link));
+    plan->parent_count = collector.parents.count;
+    plan->parents = arena_copy(&plan->arena, collector.parents.items,
+                               plan->parent_count * sizeof(struct parent));
+
+    sql_fini(&collector.sql);
+    VEC_FINI(&collector.links);
+    VEC_FINI(&collector.parents);
     return collected;
 }

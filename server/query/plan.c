@@ -7,9 +7,12 @@
 #include "query/links.h"
 #include "query/lookup.h"
 #include "query/parse.h"
+#include "query/policy/reads.h"
+#include "query/reach.h"
 #include "query/refusal.h"
 #include "query/room_plan.h"
 #include "query/select.h"
+#include "query/used_columns.h"
 #include "query/where.h"
 
 /* Checking the query */
@@ -215,9 +218,18 @@ static void add_sort_columns(struct sql *sql, const struct node *root)
     }
 }
 
+static void add_parent_keys(struct sql *sql, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->parent_count; i++) {
+        sql_add(sql, ", ");
+        sql_add_column(sql, 't', 0, plan->parents[i].reference);
+        sql_add(sql, "::text");
+    }
+}
+
 static void add_sort_names(struct sql *sql, const struct plan *plan)
 {
-    for (size_t i = 0; i < plan->sort_count; i++)
+    for (size_t i = 0; i < plan->sort_count + plan->parent_count; i++)
         sql_printf(sql, ", s%zu", i);
 }
 
@@ -233,6 +245,7 @@ static void add_full_sql(struct sql *sql, const struct plan *plan, enum plan_use
         sql_add(sql, ", NULL::text");
     else if (plan->sort_count)
         add_sort_columns(sql, root);
+    add_parent_keys(sql, plan);
     sql_add(sql, " FROM ");
     select_add_page(sql, root);
     select_add_shape(sql, root);
@@ -265,24 +278,25 @@ enum finding { BY_PROBE, BY_SCAN, BY_ADDRESS };
 static void add_keyed_rows(struct sql *sql, const struct plan *plan, enum finding finding,
                            const char *extra_columns)
 {
+    const struct table *table = sql->query->root->table;
     int parameter = plan->param_count + 1;
     const char *keys = arena_printf(&sql->query->arena, "$%d::text[]", parameter);
     if (finding == BY_ADDRESS)
         sql_printf(sql, "pg_catalog.unnest($%d::tid[]) k(address)", parameter);
     else if (finding == BY_PROBE)
-        key_add_cast_keys_sql(&sql->text, plan->table, keys);
+        key_add_cast_keys_sql(&sql->text, table, keys);
     sql_add(sql, finding == BY_SCAN ? "(SELECT " : ", LATERAL (SELECT ");
     sql_add_readable_columns(sql, sql->query->root);
     sql_printf(sql, "%s FROM %s t0 WHERE ", extra_columns, plan->table->sql_name);
     if (finding == BY_SCAN) {
         sql_add(sql, "EXISTS (SELECT FROM ");
-        key_add_cast_keys_sql(&sql->text, plan->table, keys);
+        key_add_cast_keys_sql(&sql->text, table, keys);
         sql_add(sql, " WHERE ");
     }
     if (finding == BY_ADDRESS)
         sql_add(sql, "t0.ctid" BUILT_IN("=") "k.address");
     else
-        key_add_equals_cast_sql(&sql->text, plan->table, "t0");
+        key_add_equals_cast_sql(&sql->text, table, "t0");
     sql_add(sql, finding == BY_SCAN ? ")) t0" : " OFFSET 0) t0");
 }
 
@@ -302,6 +316,7 @@ static const char *keyed_sql(struct sql *sql, struct plan *plan, enum plan_use u
         sql_add(sql, versioned ? ", pg_catalog.concat(t0.xmin, t0.ctid)" : ", NULL::text");
     else
         add_sort_columns(sql, root);
+    add_parent_keys(sql, plan);
     sql_add(sql, " FROM ");
     add_keyed_rows(sql, plan, finding, versioned ? ", t0.xmin, t0.ctid" : "");
     select_add_shape(sql, root);
@@ -314,7 +329,7 @@ static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use u
 {
     static const struct sort_term row_version = {.kind = SORT_OPAQUE};
     const struct node *root = sql->query->root;
-    bool keyed = root->table->key.count && !root->grouped && !root->offset;
+    bool keyed = plan->key_table;
     if (use == PLAN_EVENTS) {
         plan->sort = &row_version;
         plan->sort_count = 1;
@@ -335,6 +350,50 @@ static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use u
         plan->addressed_sql = keyed_sql(sql, plan, use, BY_ADDRESS);
     plan->keyed_sql = keyed_sql(sql, plan, use, probed ? BY_PROBE : BY_SCAN);
     return plan->keyed_sql != NULL;
+}
+
+/* Ends the order at the term that completes the key. False if none does. */
+static bool end_order_at_key(struct node *root, const struct column_list *key)
+{
+    column_set missing = 0;
+    for (size_t i = 0; i < key->count; i++) {
+        if (key->items[i] >= root->table->columns + COLUMN_SET_BITS - 1)
+            return false;
+        missing |= column_set_of(root->table, key->items[i]);
+    }
+
+    for (struct ordering *ordering = root->order; ordering; ordering = ordering->next) {
+        const struct field *field = &ordering->field;
+        if (field->owner == root && !field->path && column_list_has(key, field->column))
+            missing &= ~column_set_of(root->table, field->column);
+        if (!missing) {
+            ordering->next = NULL;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A view that shows its base's key is from here on written as if that were its own primary key. */
+static const struct table *choose_key_table(struct query *query)
+{
+    struct node *root = query->root;
+    if (root->grouped || root->offset)
+        return NULL;
+    if (root->table->kind != TABLE_VIEW)
+        return root->table->key.count ? root->table : NULL;
+
+    const struct keyed_view *view =
+        reach_keyed_view(query->catalog, root->table, query->role_index);
+    if (!view)
+        return NULL;
+    struct table *keyed = arena_copy(&query->arena, root->table, sizeof *keyed);
+    keyed->key = view->key;
+    if (!may_read_key(query, keyed) || !end_order_at_key(root, &view->key))
+        return NULL;
+
+    root->table = keyed;
+    return view->base;
 }
 
 static bool compile(struct plan *plan, struct sql *sql, const char *text, enum plan_use use)
@@ -360,7 +419,9 @@ static bool compile(struct plan *plan, struct sql *sql, const char *text, enum p
     equalities_collect(plan, query->root);
     if (function)
         collect_arguments(plan, query);
-    return write_statements(plan, sql, use) && links_collect(plan, query);
+    plan->columns = used_columns_of(query, query->root).all;
+    plan->key_table = choose_key_table(query);
+    return links_collect(plan, query) && write_statements(plan, sql, use);
 }
 
 struct plan *plan_compile(struct catalog *catalog, const struct settings *settings, int role_index,

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "query/column_set.h"
+#include "query/missing_index.h"
 #include "schema/catalog.h"
 
 /* How one of the order's terms compares, given its value in PostgreSQL's binary format. */
@@ -28,17 +30,34 @@ struct equality {
     size_t value_count;
 };
 
+/* Every row that can matter has in `column` at least, or at most, one of the values. */
+struct bound {
+    struct equality limits;
+    bool is_upper;
+};
+
 /* A table that the query reads by embedding, at any depth; junction tables too. */
 struct link {
     const struct table *table;
+    column_set columns; /* that the query itself reads */
+    bool is_parent;     /* it is among the plan's `parents`, and needs none of the rest */
+
     /*
-     * Run as the login role: from a text[] of that table's keys ($1) to the keys of the root rows
-     * that embed them. It applies no filter, so all queries with the same path share it.
+     * Run as the login role: from a text[] of that table's keys ($1) to the keys of the rows of
+     * `root` that embed them. It applies no filter, so all queries with the same path share it.
      * NULL if a table on the path lacks a key or `sees_every_row`.
      */
     const char *roots_sql;
+    const struct table *root; /* the plan's `key_table`, or one of its parents */
     /* Its rows can bring a root row into the result or move one, not only change one held. */
     bool selects_roots;
+    struct missing_index missing_index; /* for its own step of the path */
+};
+
+/* A table that each root row embeds one row of, through a foreign key of its own (links.h). */
+struct parent {
+    const struct table *table;
+    const struct column *reference; /* in the root */
 };
 
 enum { PLAN_KEY_COLUMN, PLAN_ROW_COLUMN, PLAN_FIRST_SORT_COLUMN };
@@ -46,15 +65,19 @@ enum { PLAN_KEY_COLUMN, PLAN_ROW_COLUMN, PLAN_FIRST_SORT_COLUMN };
 struct plan {
     struct catalog *catalog;   /* a reference */
     const struct table *table; /* or the rows of the function that it calls */
+    /* Whose keys `keyed_sql` takes: `table`, or a view's base (policy/view_key.h). Else NULL. */
+    const struct table *key_table;
+    column_set columns; /* of `table`, that the query itself reads */
     int role_index;
 
     /*
-     * Both statements give the key (text), the row (json) and one column per sort term.
+     * Both statements give the key (text), the row (json), one column per sort term, and the
+     * key of each parent (text).
      * `full_sql` gives the result in order, and at most max_rows + 1 rows of it. Its key is NULL
-     * where rows have none (SQL views, most calls); an aggregate's key is its group.
+     * where rows have none (some SQL views, most calls); an aggregate's key is its group.
      * `keyed_sql` takes a text[] of keys after the other parameters, and gives those of the rows
      * that pass the filter, in any order. It is NULL where the result depends on rows that it does
-     * not hold (offset, aggregates, SQL views); then there are no sort terms.
+     * not hold (offset, aggregates, some SQL views); then there are no sort terms.
      */
     const char *full_sql;
     const char *keyed_sql;
@@ -69,8 +92,12 @@ struct plan {
 
     const struct equality *equalities; /* on `table`; all of them hold */
     size_t equality_count;
+    const struct bound *bounds; /* likewise */
+    size_t bound_count;
     const struct link *links;
     size_t link_count;
+    const struct parent *parents;
+    size_t parent_count;
 
     /* For a call, each argument's text; NULL where routing cannot rely on one. */
     const char *const *arguments;

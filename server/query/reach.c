@@ -5,6 +5,7 @@
 #include "base/quote.h"
 #include "base/vec.h"
 #include "query/column_guard.h"
+#include "query/key.h"
 #include "query/operator.h"
 #include "query/policy/argument.h"
 #include "query/policy/facet.h"
@@ -164,6 +165,12 @@ struct hazards reach_function_hazards(const struct catalog *catalog,
     return hazards_of(reach_of_function(catalog, function), role_index);
 }
 
+const struct keyed_view *reach_keyed_view(const struct catalog *catalog, const struct table *view,
+                                          int role_index)
+{
+    return catalog->reachings ? reach_of_table(catalog, view)->by_role[role_index].keyed : NULL;
+}
+
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
                                            int role_index)
 {
@@ -197,15 +204,43 @@ static const struct route *narrow_terms(struct arena *arena, const struct route 
     return arena_copy(arena, &copy, sizeof copy);
 }
 
-static const struct route *filtered_route(struct builder *builder, const struct read *read)
+/* The column of the read's table that a filter on the plan's `column` tests, or NULL. */
+static const struct column *filtered_column(const struct plan *plan, const struct table_read *read,
+                                            const struct column *column)
+{
+    const struct column *shown = read->shown ? read->shown[column - plan->table->columns] : NULL;
+    return shown && !(plan->reads_clock && shown->category == 'D') ? shown : NULL;
+}
+
+static const struct route *bounds_route(struct builder *builder, const struct table_read *read)
+{
+    struct plan *plan = builder->plan;
+    struct arena *scratch = &builder->scratch;
+    const struct route *route = &route_always;
+    for (const struct bound *bound = plan->bounds; bound < plan->bounds + plan->bound_count;
+         bound++) {
+        const struct column *column = filtered_column(plan, read, bound->limits.column);
+        struct facet facet = column ? facet_of_magnitude(&plan->arena, column) : (struct facet){0};
+        if (!facet.sql)
+            continue;
+
+        struct term term = {.spelling = facet.spelling, .is_bound = true, .filter = &bound->limits};
+        struct route test = {bound->is_upper ? ROUTE_AT_MOST : ROUTE_AT_LEAST, facet.sql,
+                             .source = arena_copy(scratch, &term, sizeof term)};
+        route = route_join(scratch, ROUTE_AND, route, arena_copy(scratch, &test, sizeof test));
+    }
+    return route;
+}
+
+static const struct route *filtered_route(struct builder *builder, const struct table_read *read)
 {
     const struct plan *plan = builder->plan;
     struct arena *scratch = &builder->scratch;
     const struct route *filters = &route_always, *route = read->route;
-    for (size_t i = 0; read->shown && i < plan->equality_count; i++) {
+    for (size_t i = 0; i < plan->equality_count; i++) {
         const struct equality *equality = &plan->equalities[i];
-        const struct column *column = read->shown[equality->column - plan->table->columns];
-        if (!column || (plan->reads_clock && column->category == 'D'))
+        const struct column *column = filtered_column(plan, read, equality->column);
+        if (!column)
             continue;
         struct facet facet = facet_of_column(&builder->plan->arena, column);
         if (!facet.sql)
@@ -217,20 +252,26 @@ static const struct route *filtered_route(struct builder *builder, const struct 
             route_join(scratch, ROUTE_AND, filters, arena_copy(scratch, &match, sizeof match));
         route = narrow_terms(scratch, route, &match);
     }
-    return route_join(scratch, ROUTE_AND, filters, route);
+    route = route_join(scratch, ROUTE_AND, filters, route);
+    return route_join(scratch, ROUTE_AND, route, bounds_route(builder, read));
 }
 
 static void add_result_watch(struct builder *builder, const struct table *table,
-                             const struct route *route)
+                             const struct route *route, column_set columns)
 {
+    /* A partition may order its columns otherwise. */
+    if (table != table_partition_root(table))
+        columns = ALL_COLUMNS;
     table = table_partition_root(table);
+
     VEC_EACH (watch, &builder->watches) {
         if (watch->kind == WATCH_RESULT && watch->table == table) {
             watch->route = route_join(&builder->scratch, ROUTE_OR, watch->route, route);
+            watch->columns |= columns;
             return;
         }
     }
-    VEC_PUSH(&builder->watches, (struct watch){WATCH_RESULT, table, route, NULL});
+    VEC_PUSH(&builder->watches, (struct watch){WATCH_RESULT, table, route, NULL, columns});
 }
 
 static void add_rules(struct builder *builder, struct rules rules)
@@ -238,13 +279,6 @@ static void add_rules(struct builder *builder, struct rules rules)
     builder->reach->fresh_plans |= rules.fold_identity;
     for (size_t i = 0; i < rules.versions.count; i++)
         VEC_PUSH(&builder->versions, rules.versions.items[i]);
-}
-
-/* Whether capture reports the table's own keys. */
-static bool is_captured_by_key(const struct table *table)
-{
-    return (table->kind == TABLE_PLAIN || table->kind == TABLE_PARTITIONED) &&
-           table == table_partition_root(table);
 }
 
 /* Takes in all but the reads' routes. */
@@ -266,33 +300,74 @@ static void add_function(struct builder *builder, const struct function *functio
 {
     const struct reads *reads =
         add_analysis(builder, reach_of_function(builder->plan->catalog, function));
-    for (const struct read *read = reads->items; read < reads->items + reads->count; read++)
+    for (const struct table_read *read = reads->items; read < reads->items + reads->count; read++)
         add_result_watch(builder, read->table,
-                         route_given_arguments(&builder->scratch, read->route, arguments));
+                         route_given_arguments(&builder->scratch, read->route, arguments),
+                         read->columns);
 }
 
 static void add_rooms(struct builder *builder)
 {
     const struct reads *reads = add_analysis(builder, reach_of_rooms(builder->plan->catalog));
-    for (const struct read *read = reads->items; read < reads->items + reads->count; read++)
-        add_result_watch(builder, read->table, read->route);
+    for (const struct table_read *read = reads->items; read < reads->items + reads->count; read++)
+        add_result_watch(builder, read->table, read->route, read->columns);
 }
 
-/* For the plan's own table when `link` is NULL. */
-static void add_table(struct builder *builder, const struct table *table, const struct link *link)
+/* The query reads `own` of its table's columns. A view's definition names those of its tables. */
+static column_set columns_read(const struct table_read *read, const struct table *table,
+                               column_set own)
+{
+    return read->columns | (read->table == table ? own : 0);
+}
+
+static void add_joined_table(struct builder *builder, const struct table_read *read)
+{
+    struct link link = {.table = read->table,
+                        .roots_sql = read->path.roots_sql,
+                        .root = builder->plan->key_table,
+                        .missing_index = read->path.missing_index,
+                        .selects_roots = true};
+    VEC_PUSH(&builder->watches,
+             (struct watch){WATCH_LINK, read->table, NULL,
+                            arena_copy(&builder->plan->arena, &link, sizeof link), read->columns});
+}
+
+static void add_root(struct builder *builder)
 {
     const struct plan *plan = builder->plan;
-    const struct reads *reads = add_analysis(builder, reach_of_table(plan->catalog, table));
-    bool by_key = is_captured_by_key(table) && is_captured_by_key(plan->table) &&
-                  (link ? link->roots_sql : plan->keyed_sql);
-    for (const struct read *read = reads->items; read < reads->items + reads->count; read++) {
-        const struct route *route = link ? read->route : filtered_route(builder, read);
-        if (!by_key || read != reads->items)
-            add_result_watch(builder, read->table, route);
-        else if (link)
-            VEC_PUSH(&builder->watches, (struct watch){WATCH_LINK, table, NULL, link});
+    const struct reads *reads = add_analysis(builder, reach_of_table(plan->catalog, plan->table));
+    bool by_key = plan->key_table && table_is_captured_by_key(plan->key_table);
+    bool is_keyed_view = by_key && plan->table->kind == TABLE_VIEW;
+    const struct table_read *first = is_keyed_view ? reads->keyed->items : reads->items;
+    size_t count = is_keyed_view ? reads->keyed->count : reads->count;
+
+    for (const struct table_read *read = first; read < first + count; read++) {
+        if (by_key && read == first)
+            VEC_PUSH(&builder->watches,
+                     (struct watch){WATCH_ROWS, plan->key_table, filtered_route(builder, read),
+                                    NULL, ALL_COLUMNS});
+        else if (read->path.roots_sql)
+            add_joined_table(builder, read);
         else
-            VEC_PUSH(&builder->watches, (struct watch){WATCH_ROWS, table, route, NULL});
+            add_result_watch(builder, read->table, filtered_route(builder, read),
+                             columns_read(read, plan->table, plan->columns));
+    }
+}
+
+static void add_link(struct builder *builder, const struct link *link)
+{
+    const struct plan *plan = builder->plan;
+    const struct reads *reads = add_analysis(builder, reach_of_table(plan->catalog, link->table));
+    bool by_key = table_is_captured_by_key(link->table) && table_is_captured_by_key(plan->table) &&
+                  (link->is_parent || link->roots_sql);
+
+    for (const struct table_read *read = reads->items; read < reads->items + reads->count; read++) {
+        column_set columns = columns_read(read, link->table, link->columns);
+        if (by_key && read == reads->items)
+            VEC_PUSH(&builder->watches, (struct watch){link->is_parent ? WATCH_PARENT : WATCH_LINK,
+                                                       link->table, NULL, link, columns});
+        else
+            add_result_watch(builder, read->table, read->route, columns);
     }
 }
 
@@ -304,7 +379,7 @@ static void add_hidden_tables(struct builder *builder)
         return;
     for (const struct hidden_table *hidden = reach_of_table(plan->catalog, plan->table)->hidden;
          hidden; hidden = hidden->next) {
-        add_result_watch(builder, hidden->table, &route_always);
+        add_result_watch(builder, hidden->table, &route_always, ALL_COLUMNS);
         add_rules(builder, hidden->rules);
         builder->reach->signature =
             hash_more(builder->reach->signature, &hidden->table->signature, sizeof(uint64_t));
@@ -363,6 +438,9 @@ static const char *filtered_term_sql(struct builder *builder, const struct term 
     if (term->sql)
         return arena_printf(scratch, "%s%s" BUILT_IN("=") "%s(%s)", term->sql, term->narrowing,
                             is_list ? "ANY " : "", param);
+    if (term->is_bound && is_list)
+        return arena_printf(scratch, "%s FROM pg_catalog.unnest(%s) e (v)",
+                            arena_printf(scratch, term->spelling->term, "e.v"), param);
     return arena_printf(scratch, term->spelling->term,
                         is_list ? arena_printf(scratch, "pg_catalog.unnest(%s)", param) : param);
 }
@@ -412,13 +490,20 @@ static void finish(struct builder *builder)
 {
     struct reach *reach = builder->reach;
     struct arena *arena = &builder->plan->arena;
-    VEC_EACH (watch, &builder->watches)
+    VEC_EACH (watch, &builder->watches) {
         if (watch->route)
             watch->route = number_terms(builder, watch->route);
+        reach->follows_links |= watch->kind == WATCH_LINK;
+        watch->columns = column_set_simplify(watch->table, watch->columns);
+    }
     reach->watch_count = builder->watches.count;
     reach->watches =
         arena_copy(arena, builder->watches.items, reach->watch_count * sizeof(struct watch));
     reach->term_count = (int)builder->terms.count;
+    bool *is_bound = ARENA_NEW(arena, bool, builder->terms.count);
+    for (size_t i = 0; i < builder->terms.count; i++)
+        is_bound[i] = builder->terms.items[i]->is_bound;
+    reach->term_is_bound = is_bound;
     reach->terms_sql = terms_sql(builder, false);
     reach->login_terms_sql = terms_sql(builder, true);
     reach->param_count = (int)builder->params.count;
@@ -449,9 +534,9 @@ const struct reach *reach_of(struct plan *plan)
     else if (plan->table->function)
         add_function(&builder, plan->table->function, plan->arguments);
     else
-        add_table(&builder, plan->table, NULL);
+        add_root(&builder);
     for (size_t i = 0; i < plan->link_count; i++)
-        add_table(&builder, plan->links[i].table, &plan->links[i]);
+        add_link(&builder, &plan->links[i]);
     for (size_t i = 0; i < plan->function_count; i++)
         add_function(&builder, plan->functions[i], NULL);
     add_hidden_tables(&builder);

@@ -13,36 +13,16 @@
 
 #include "query/plan.h"
 #include "query/policy/inputs.h"
+#include "query/policy/route.h"
 #include "query/policy/rules.h"
 
-enum route_kind {
-    ROUTE_ALWAYS,
-    ROUTE_MATCH, /* the row's token for `facet_sql` is among the tokens of `term` */
-    ROUTE_GATE,  /* `term` has a token: a condition on the identity alone, such as "is staff" */
-    ROUTE_AND,
-    ROUTE_OR, /* with no children: never */
-};
-
-struct route {
-    enum route_kind kind;
-    /*
-     * Text, or a text[] of which any element may match, over a row called `t`. The login role runs
-     * it, so it calls built-in functions only.
-     */
-    const char *facet_sql;
-    int term;
-    bool broad; /* a match that many rows and identities share, such as "is public" */
-    const struct route *const *children;
-    size_t child_count;
-    const struct column *column; /* that the facet is made from; NULL for a test of the row */
-    const struct term *source;   /* private to query/policy */
-};
-
 enum watch_kind {
-    /* The plan's own table, when it has `keyed_sql`: read the changed row again. */
+    /* The plan's `key_table`: read the changed row again. */
     WATCH_ROWS,
-    /* An embedded table: its root rows count as changed. It has no route. */
+    /* An embedded or joined table: its root rows count as changed. It has no route. */
     WATCH_LINK,
+    /* One of the plan's parents: read again the rows that refer to the changed one. No route. */
+    WATCH_PARENT,
     /* Anything else: if the route holds for the old or the new row, read all again, terms too. */
     WATCH_RESULT,
 };
@@ -52,6 +32,7 @@ struct watch {
     const struct table *table; /* one that is captured: never a view; the root of its partitions */
     const struct route *route;
     const struct link *link;
+    column_set columns; /* an update that changes none of these changes nothing */
 };
 
 enum recheck {
@@ -63,6 +44,7 @@ enum recheck {
 struct reach {
     const struct watch *watches; /* a WATCH_ROWS comes first */
     size_t watch_count;
+    bool follows_links; /* it has a WATCH_LINK */
 
     /* Run as the identity: rows of (term int4, token text). NULL when it has no terms. */
     const char *terms_sql;
@@ -70,7 +52,8 @@ struct reach {
     int param_count;
     /* The same for terms from SECURITY DEFINER code: run as the login role, with the claims set. */
     const char *login_terms_sql;
-    int term_count; /* of both */
+    int term_count;            /* of both */
+    const bool *term_is_bound; /* for each: its tokens are the texts of numbers */
 
     struct versions versions; /* to check after a read */
     uint64_t rules_version;   /* of the policies, views and functions in its routes, or 0 */
@@ -108,9 +91,6 @@ struct hidden_read {
 /* Has opaque queries on the reader watch the table. Call it right after reach_prepare(). */
 void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read);
 
-/* Whether only rows that belong to few identities pass the route. */
-bool route_is_narrow(const struct route *route);
-
 /* Whether writes to `table` can change a listed table's results, its own included. */
 bool reach_needs_capture(const struct catalog *catalog, const struct table *table);
 
@@ -131,6 +111,10 @@ struct hazards reach_hazards(const struct catalog *catalog, const struct table *
 /* For a function that is listed or represents. */
 struct hazards reach_function_hazards(const struct catalog *catalog,
                                       const struct function *function, int role_index);
+
+/* For a listed view. NULL unless it can be read by key. */
+const struct keyed_view *reach_keyed_view(const struct catalog *catalog, const struct table *view,
+                                          int role_index);
 
 /* For advice. A policy that has every subscriber asked about every write to `table`, or NULL. */
 const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,

@@ -194,16 +194,57 @@ void query_cache_fini(struct query_cache *cache)
 
 /* Reading as somebody */
 
+/*
+ * A narrowed read that meets a migration is thrown away (struct read), which would lose a
+ * listener's events. So listeners keep all their claims, unless no policy applies at all.
+ */
+static bool can_be_narrowed(const struct compiled_query *query)
+{
+    const struct reach *reach = query->reach;
+    return !query->is_for_listeners &&
+           (reach->shared || !inputs_have_all_of(&reach->inputs, CLAIMS_SETTING));
+}
+
+bool compiled_queries_share_alike(const struct compiled_query *a, const struct compiled_query *b)
+{
+    return a->reach->shared == b->reach->shared &&
+           (a->is_for_listeners || inputs_are_equal(&a->reach->inputs, &b->reach->inputs));
+}
+
 /* With no claims, a read fails, and does not leak, if row security has just been enabled. */
-struct query_as query_as_for(struct compiled_query *query, struct identity *client)
+static struct identity *identity_for(const struct compiled_query *query, struct identity *client)
+{
+    if (query->reach->shared)
+        return identity_new(client->role, client->role_index, "", 0);
+    if (!can_be_narrowed(query))
+        return identity_ref(client);
+
+    struct buf claims = {0};
+    inputs_narrow(&query->reach->inputs, CLAIMS_SETTING, client->claims, &claims);
+    struct identity *identity =
+        identity_new(client->role, client->role_index, claims.data, claims.len);
+    buf_fini(&claims);
+    return identity;
+}
+
+struct query_as query_as_whole(struct compiled_query *query, struct identity *client)
 {
     /* Invariant 1. */
     assert(query->plan->role_index == client->role_index);
-    struct identity *identity = query->reach->shared
-                                    ? identity_new(client->role, client->role_index, "", 0)
-                                    : identity_ref(client);
-    return (struct query_as){compiled_query_ref(query), identity,
-                             hash_more(query->digest, identity->claims, strlen(identity->claims))};
+    return (struct query_as){compiled_query_ref(query), identity_ref(client),
+                             hash_more(query->digest, client->claims, strlen(client->claims)),
+                             .is_widened = true};
+}
+
+struct query_as query_as_for(struct compiled_query *query, struct identity *client)
+{
+    struct identity *identity = identity_for(query, client);
+    struct query_as as = query_as_whole(query, identity);
+    identity_unref(identity);
+    as.is_narrowed = can_be_narrowed(query);
+    as.is_widened = false;
+    as.digest = ~as.digest;
+    return as;
 }
 
 void query_as_fini(struct query_as *as)
@@ -214,7 +255,7 @@ void query_as_fini(struct query_as *as)
 
 bool query_as_equals(const struct query_as *a, const struct query_as *b)
 {
-    return identity_equals(a->identity, b->identity) &&
+    return identity_equals(a->identity, b->identity) && a->is_widened == b->is_widened &&
            (a->query == b->query || strcmp(a->query->text, b->query->text) == 0);
 }
 
@@ -226,6 +267,7 @@ struct read query_as_read(const struct query_as *as)
     return (struct read){.identity = as->identity,
                          .setup = as->query->plan->setup,
                          .setup_count = as->query->plan->setup_count,
+                         .is_narrowed = as->is_narrowed,
                          .fresh_plans = reach->fresh_plans,
                          .isolated = reach->sets_settings,
                          .versions = reach->versions,

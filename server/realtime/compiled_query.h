@@ -95,14 +95,22 @@ struct query_as {
     struct compiled_query *query;
     struct identity *identity;
     uint64_t digest;
+    bool is_narrowed; /* see struct read */
+    bool is_widened;  /* it comes from query_as_whole() */
 };
 
-/* Takes references. It leaves out the client's claims where they cannot matter. */
+/* Takes references. It leaves out the claims that the query cannot read (policy/inputs.h). */
 struct query_as query_as_for(struct compiled_query *query, struct identity *client);
+
+/* The same with all of the claims, which suit any rules. */
+struct query_as query_as_whole(struct compiled_query *query, struct identity *client);
 void query_as_fini(struct query_as *as);
 
 /* Who shares reads is too grave to rest on the digest, so this compares the texts. */
 bool query_as_equals(const struct query_as *a, const struct query_as *b);
+
+/* For one query under two catalogs: whether each client is read as the same identity in both. */
+bool compiled_queries_share_alike(const struct compiled_query *a, const struct compiled_query *b);
 
 /* A read that still lacks its statement. */
 struct read query_as_read(const struct query_as *as);

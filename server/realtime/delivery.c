@@ -94,6 +94,21 @@ void delivery_forget(struct subscription *subscription)
     delivery_set_behind(subscription, false);
 }
 
+bool delivery_has_unsent(const struct subscription *subscription)
+{
+    VEC_EACH (staged, &subscription->delivery->staged)
+        if (staged->subscription == subscription)
+            return true;
+    return subscription->delivery->overflowed;
+}
+
+void delivery_hold_back(struct delivery *delivery)
+{
+    VEC_EACH (staged, &delivery->staged)
+        staged->is_released = false;
+    delivery->target = delivery->released_round = 0;
+}
+
 void delivery_fail(struct subscription *subscription, const struct error *err)
 {
     assert(!subscription->view && !subscription->failure);
@@ -160,11 +175,6 @@ void delivery_read_ended(struct subscription *subscription, bool succeeded)
 bool delivery_has_earlier_reads(const struct delivery *delivery, uint64_t round)
 {
     return delivery->reading > (delivery->picked_round == round ? delivery->picked : 0);
-}
-
-void delivery_drop_target(struct delivery *delivery)
-{
-    delivery->target = 0;
 }
 
 void delivery_start_over(struct delivery *delivery)

@@ -28,6 +28,7 @@ struct subscription {
     /* The view's. */
     struct view *view;
     struct subscription *prev, *next;
+    struct result *shown; /* between two views: what the client has, if that is known */
     uint64_t
         wants_rows_from; /* unless 0, it has nothing yet, and wants this round or a later one */
 
@@ -94,14 +95,17 @@ void delivery_stage(struct subscription *subscription, struct update *update, ui
 /* The subscription leaves its view: what was staged for it is dropped, and nothing waits for it. */
 void delivery_forget(struct subscription *subscription);
 
+/* Whether any of its view's updates have not reached the client. */
+bool delivery_has_unsent(const struct subscription *subscription);
+
+/* Gives up the target, and takes back what has been released but not sent. */
+void delivery_hold_back(struct delivery *delivery);
+
 /* For a subscription that has no view any more. */
 void delivery_fail(struct subscription *subscription, const struct error *err);
 
 /* Releases what adds up to one snapshot, if anything does. */
 void delivery_release(struct delivery *delivery);
-
-/* A subscription moves to another view, which cannot give it the target's round. */
-void delivery_drop_target(struct delivery *delivery);
 
 /* All subscriptions have left their views. */
 void delivery_start_over(struct delivery *delivery);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "realtime/round.h"
+#include "realtime/sharing.h"
 
 enum {
     TICK_MS = 200,
@@ -86,7 +87,7 @@ static bool adopt_catalog(struct engine *engine)
     if (queries->outdated)
         return false;
 
-    views_renew_queries(&engine->views);
+    sharing_renew_queries(&engine->views);
     listeners_renew_queries(&engine->listeners);
     engine->is_adopting_catalog = false;
     agenda_want_round(&engine->agenda);
@@ -126,6 +127,7 @@ static void prepare_next_round(struct engine *engine)
 {
     if (!adopt_catalog(engine))
         return;
+    sharing_merge_twins(&engine->views);
     if (engine->unpark_is_due)
         views_unpark(&engine->views);
     engine->unpark_is_due = false;
@@ -171,6 +173,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *tick, int revents)
     if (now_us - engine->rechecked_us > RECHECK_SCAN_US) {
         engine->rechecked_us = now_us;
         sessions_tell_held(&engine->sessions, now_us);
+        sharing_recheck(&engine->views, now_us);
         views_recheck(&engine->views, now_us);
         listeners_recheck(&engine->listeners);
     }

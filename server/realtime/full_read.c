@@ -256,6 +256,7 @@ static void publish(struct full_read *read, struct diff_job *diffing)
     } else if (view_publish(view, &diffing->diff, &read->terms)) {
         end_reading(read, true);
         view->schema_check = 0;
+        view->refused_us = 0;
         view->is_provisional = read->is_provisional;
         view->read_us = clock_us();
         go_on_after(read);
@@ -355,6 +356,10 @@ static void on_rows(struct read *statement, const struct error *err)
     statement->rows = NULL;
     read->cost_us = statement->cost_us;
     read->is_provisional = statement->is_provisional;
+    if (statement->met_newer_rules && !read->view->refused_us) {
+        read->view->refused_us = clock_us();
+        agenda_want_schema_check(read->view->views->agenda);
+    }
 
     if (err)
         fail(read, err);

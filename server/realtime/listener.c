@@ -357,7 +357,7 @@ static void renew_query(struct listener_group *group)
     struct compiled_query *query = compiled_query_renew(old, &err);
     if (!query || !check_continuity(old, query, &err)) {
         group_fail(group, &err, false);
-    } else if (query->reach->shared != old->reach->shared) {
+    } else if (!compiled_queries_share_alike(old, query)) {
         /* Claims have come to matter, or ceased to, so the listeners belong in other groups. */
         for (struct listener *listener = group->listeners; listener; listener = listener->next)
             want_admission(listener);

@@ -5,6 +5,7 @@
 #include "base/metrics.h"
 #include "realtime/keyed_read.h"
 #include "realtime/route/locate.h"
+#include "realtime/sharing.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -167,8 +168,7 @@ static bool sort_changes_step(struct round *round)
 {
     struct rounds *rounds = round->rounds;
     while (round->changeset->unsorted && agenda_has_time(rounds->agenda))
-        changeset_sort_some(round->changeset, rounds->queries->watched,
-                            HASH_COUNT(rounds->views->by_digest));
+        changeset_sort_some(round->changeset, rounds->queries->watched, rounds->views->count);
     return !round->changeset->unsorted;
 }
 
@@ -235,6 +235,12 @@ static bool locate_rows_step(struct round *round)
 {
     locate_rows(locating_now(round));
     run_queued_reads(round);
+    return true;
+}
+
+static bool locate_root_rows_step(struct round *round)
+{
+    locate_rows_step(round);
 
     /* With nothing to locate, the export has had no batch to go with. */
     if (round->renews_previous && !*round->snapshot_name && !reader_has_reads(round->reader)) {
@@ -312,6 +318,7 @@ static bool start_full_reads_step(struct round *round)
     /* Invariant 5. */
     assert(!views->in_state[VIEW_CHANGED] && !views->in_state[VIEW_READING_KEYS]);
 
+    sharing_merge_twins(round->rounds->views);
     full_reads_start(round->rounds->full_reads, round->conn, round->reader);
     round->conn = NULL;
     round->reader = NULL;
@@ -378,8 +385,9 @@ static step_fn *const steps[] = {
     admit_step,            /* give new subscriptions their views, and new listeners their groups */
     sort_changes_step,     /* by table and key */
     export_step,           /* name this snapshot, so that it can become the previous one */
+    locate_rows_step,      /* read their facets as the login role, and find what changed in them */
     locate_roots_step,     /* from changed rows to the rows that embed them */
-    locate_rows_step,      /* read their facets, as the login role */
+    locate_root_rows_step, /* their facets too, where they may enter a result */
     await_cut_step,        /* if the steps so far went by a forecast */
     check_forecast_step,   /* and repeat them if it was wrong */
     begin_routing_step,    /* with the history, for views that have missed rounds */

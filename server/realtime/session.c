@@ -1,6 +1,7 @@
 #include "realtime/session.h"
 
 #include "base/clock.h"
+#include "realtime/sharing.h"
 
 #include <assert.h>
 #include <utlist.h>
@@ -215,6 +216,21 @@ static void start_over(struct session *session)
     delivery_start_over(&session->delivery);
 }
 
+/* A view that suits the new identity too has read nothing that it may not see (invariant 1). */
+static void change_views(struct session *session, struct identity *identity, bool keeps_user)
+{
+    size_t rows_left = MAX_ROWS_CARRIED_OVER;
+    for (struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next) {
+        if (keeps_user && sharing_view_suits(s, identity))
+            continue;
+        sharing_leave(s, &rows_left);
+        free(s->failure);
+        s->failure = NULL;
+        delivery_set_behind(s, s->has_worked);
+        want_view(session, s);
+    }
+}
+
 static void move_to_user(struct session *session, struct user *user)
 {
     struct subscription *subscription, *next;
@@ -244,7 +260,10 @@ void session_identify(struct session *session, struct identity *identity, struct
         fail_all(session, &err);
     }
     if (session->paused || !old || !identity || !identity_equals(old, identity)) {
-        start_over(session);
+        if (session->paused || !identity)
+            start_over(session);
+        else
+            change_views(session, identity, user == session->delivery.user);
         if (user != session->delivery.user)
             move_to_user(session, user);
     }
@@ -371,15 +390,14 @@ static bool admit(struct session *session, struct subscription *subscription)
         return false;
 
     subscription->needs_view = false;
-    if (outcome == COMPILE_REFUSED) {
+    if (outcome == COMPILE_DONE && user_check_memory(request.user, &err)) {
+        sharing_subscribe(sessions->views, subscription, query, agenda_of(session)->rounds_started);
+    } else {
+        view_unsubscribe(subscription);
         delivery_fail(subscription, &err);
-        return true;
     }
-    if (user_check_memory(request.user, &err))
-        views_subscribe(sessions->views, subscription, query, agenda_of(session)->rounds_started);
-    else
-        delivery_fail(subscription, &err);
-    compiled_query_unref(query);
+    if (outcome == COMPILE_DONE)
+        compiled_query_unref(query);
     return true;
 }
 

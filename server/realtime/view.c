@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json_writer.h"
 #include "base/metrics.h"
+#include "query/expense.h"
 #include "query/refusal.h"
 #include "query/shape.h"
 
@@ -99,8 +100,30 @@ void view_set_stale(struct view *view, bool is_stale)
 
 /* Lifetime */
 
-/* Takes `as`. */
-static struct view *view_new(struct views *views, struct query_as as, struct user *payer)
+struct view *views_find(const struct views *views, const struct query_as *as)
+{
+    struct view *view;
+    HASH_FIND(hh, views->by_digest, &as->digest, sizeof as->digest, view);
+    return view && query_as_equals(&view->as, as) ? view : NULL;
+}
+
+static void unlist_twin(struct view *view)
+{
+    struct view *first = views_find(view->views, &view->as);
+    if (first && first->newest_twin == view)
+        first->newest_twin = NULL;
+    DL_DELETE2(view->views->twins, view, prev_twin, next_twin);
+    view->prev_twin = NULL;
+}
+
+void view_make_first(struct view *view)
+{
+    if (view->prev_twin)
+        unlist_twin(view);
+    HASH_ADD(hh, view->views->by_digest, as.digest, sizeof view->as.digest, view);
+}
+
+struct view *view_new(struct views *views, struct query_as as, struct user *payer)
 {
     struct view *view = mem_alloc(sizeof *view);
     *view = (struct view){.refs = 1,
@@ -110,7 +133,17 @@ static struct view *view_new(struct views *views, struct query_as as, struct use
                           .payer = user_ref(payer),
                           .task = {.account = &payer->account, .shape = as.query->shape}};
     router_add(&views->router, &view->route);
-    HASH_ADD(hh, views->by_digest, as.digest, sizeof as.digest, view);
+
+    struct view *first = views_find(views, &as);
+    if (first) {
+        first->newest_twin = view;
+        DL_APPEND2(views->twins, view, prev_twin, next_twin);
+    } else {
+        view_make_first(view);
+    }
+
+    DL_APPEND2(views->all, view, prev_of_all, next_of_all);
+    views->count++;
     DL_APPEND(views->in_state[VIEW_CURRENT], view);
     metric_add(METRIC_VIEWS, 1);
     return view;
@@ -123,7 +156,12 @@ static void view_end(struct view *view)
     scheduler_dequeue(views->scheduler, &view->task);
     view_set_state(view, VIEW_ENDED);
     view_set_stale(view, false);
-    HASH_DEL(views->by_digest, view);
+    if (view->prev_twin)
+        unlist_twin(view);
+    else
+        HASH_DEL(views->by_digest, view);
+    DL_DELETE2(views->all, view, prev_of_all, next_of_all);
+    views->count--;
     metric_add(METRIC_VIEWS, -1);
 
     user_resize(view->payer, view->bytes, 0);
@@ -177,37 +215,9 @@ static void set_payer(struct view *view, struct user *payer)
     view->payer = user_ref(payer);
 }
 
-void views_subscribe(struct views *views, struct subscription *subscription,
-                     struct compiled_query *query, uint64_t round)
-{
-    const struct delivery *delivery = subscription->delivery;
-    assert(!subscription->view);
-
-    struct query_as as = query_as_for(query, delivery->identity);
-    struct view *view;
-    HASH_FIND(hh, views->by_digest, &as.digest, sizeof as.digest, view);
-    if (view && query_as_equals(&view->as, &as))
-        query_as_fini(&as);
-    else
-        view = view_new(views, as, delivery->user);
-    set_payer(view, user_payer_with(view->payer, delivery->user));
-
-    DL_APPEND(view->subscriptions, subscription);
-    view->subscription_count++;
-    subscription->view = view;
-    subscription->wants_rows_from = round;
-    delivery_set_behind(subscription, is_behind(view->state));
-
-    /* The view does not keep its rows, so each newcomer needs a read. */
-    view_outdate(view, LANE_URGENT);
-}
-
-void view_unsubscribe(struct subscription *subscription)
+static void unlink_subscription(struct subscription *subscription)
 {
     struct view *view = subscription->view;
-    if (!view)
-        return;
-    delivery_forget(subscription);
     subscription->view = NULL;
     DL_DELETE(view->subscriptions, subscription);
 
@@ -215,6 +225,31 @@ void view_unsubscribe(struct subscription *subscription)
         view_end(view);
     else if (view->subscription_count == 1)
         set_payer(view, view->subscriptions->delivery->user);
+}
+
+void view_take_subscription(struct view *view, struct subscription *subscription)
+{
+    assert(!subscription->full_read_round && view != subscription->view);
+    if (subscription->view)
+        unlink_subscription(subscription);
+
+    set_payer(view, user_payer_with(view->payer, subscription->delivery->user));
+    DL_APPEND(view->subscriptions, subscription);
+    view->subscription_count++;
+    subscription->view = view;
+    delivery_set_behind(subscription, is_behind(view->state));
+}
+
+void view_unsubscribe(struct subscription *subscription)
+{
+    if (subscription->shown)
+        result_fini(subscription->shown, NULL);
+    free(subscription->shown);
+    subscription->shown = NULL;
+
+    delivery_forget(subscription);
+    if (subscription->view)
+        unlink_subscription(subscription);
 }
 
 void view_fail(struct view *view, const struct error *err)
@@ -333,52 +368,11 @@ bool views_route(struct views *views)
 
 /* Upkeep */
 
-/* Claims have come to matter, or ceased to, so the subscribers belong in other views. */
-static void regroup(struct view *view, struct compiled_query *query)
-{
-    struct views *views = view->views;
-    for (struct subscription *subscription; (subscription = view->subscriptions);) {
-        delivery_drop_target(subscription->delivery);
-        view_unsubscribe(subscription);
-        views_subscribe(views, subscription, query, views->agenda->rounds_started + 1);
-    }
-}
-
-static void renew_query(struct view *view)
-{
-    struct compiled_query *old = view->as.query;
-    struct error err;
-    struct compiled_query *query = compiled_query_renew(old, &err);
-    if (!query) {
-        view_fail(view, &err);
-    } else if (query->reach->shared != old->reach->shared) {
-        regroup(view, query);
-        compiled_query_unref(query);
-    } else {
-        view->as.query = query;
-        view->route.plan = query->plan;
-        view->route.reach = query->reach;
-        view->task.shape = query->shape;
-        if (query->meaning != old->meaning)
-            view_outdate(view, LANE_ROUTINE);
-        compiled_query_unref(old);
-    }
-}
-
-/* Renewing a view ends no other. Those that it starts come last, and are up to date. */
-void views_renew_queries(struct views *views)
-{
-    struct view *view, *next;
-    HASH_ITER (hh, views->by_digest, view, next)
-        if (!view->as.query->table)
-            renew_query(view);
-}
-
 void views_recheck(struct views *views, int64_t now_us)
 {
     const struct compiled_query *query = NULL;
     int64_t interval_us = 0;
-    for (struct view *view = views->by_digest; view; view = view->hh.next) {
+    for (struct view *view = views->all; view; view = view->next_of_all) {
         if (!query || view->as.query != query) {
             query = view->as.query;
             interval_us = compiled_query_recheck_us(query);
@@ -399,7 +393,7 @@ void views_unpark(struct views *views)
 
 void views_mark_stale(struct views *views)
 {
-    for (struct view *view = views->by_digest; view; view = view->hh.next)
+    for (struct view *view = views->all; view; view = view->next_of_all)
         view_set_stale(view, view->state == VIEW_WAITING || view->state == VIEW_READING);
 }
 
@@ -425,6 +419,14 @@ static void describe_view(const struct view *view, struct buf *json)
     json_put_uint(json, "rows", view->result.count);
     json_put_int(json, "cost_us", view->task.cost_us);
     json_put_bool(json, "routed", route_entry_is_narrow(&view->route));
+
+    struct arena arena = {0};
+    struct expenses expenses = expenses_of(&arena, view->as.query->plan, view->as.query->reach);
+    json_begin_array(json, "reasons");
+    for (size_t i = 0; i < expenses.count; i++)
+        json_put_text(json, NULL, expenses.items[i].text);
+    json_end_array(json);
+    arena_fini(&arena);
     json_end_object(json);
     buf_fini(&shape);
 }
@@ -432,7 +434,7 @@ static void describe_view(const struct view *view, struct buf *json)
 void views_describe_slowest(const struct views *views, struct buf *json)
 {
     VEC(const struct view *) all = {0};
-    for (const struct view *view = views->by_digest; view; view = view->hh.next)
+    for (const struct view *view = views->all; view; view = view->next_of_all)
         VEC_PUSH(&all, view);
     VEC_SORT(&all, costliest_first);
 

@@ -1,6 +1,6 @@
 /*
- * A view is one query as one identity, with the result that its subscribers hold. Subscribers with
- * equal claims share a view, and so do all of a role's where claims cannot matter.
+ * A view is one query as one identity, with the result that its subscribers hold. The identity has
+ * only the claims that the query can read, so many clients may share it (sharing.h).
  *
  * A view is current, or else on one of two ways back to being current:
  *
@@ -50,10 +50,14 @@ struct view {
     uint64_t read_round;   /* of its latest full read */
     int64_t read_us;       /* when that succeeded */
     uint64_t schema_check; /* a read failed: try once more after this check; 0 if none failed */
+    int64_t refused_us;    /* since when its reads have met newer rules; else 0 */
     bool read_again;       /* the full read in flight will not do */
     bool is_provisional;   /* as one of the reads that made its result was */
     bool is_stale;         /* not read since an outage */
 
+    struct view *prev_of_all, *next_of_all;
+    struct view *prev_twin, *next_twin; /* `prev_twin` is NULL unless it is a twin */
+    struct view *newest_twin;           /* of one that is not; may be NULL */
     UT_hash_handle hh;
 };
 
@@ -63,15 +67,25 @@ struct views {
     struct scheduler *scheduler;
     const struct settings *settings;
 
-    struct view *by_digest; /* all but the ended */
+    struct view *all; /* but the ended */
+    size_t count;
+    struct view *by_digest, *twins; /* each of those is in one of these */
     struct view *in_state[VIEW_STATE_COUNT];
     struct router router;
     size_t stale_count;
 };
 
-/* Gives a subscription the view of `query` for its session's identity. The next read serves it. */
-void views_subscribe(struct views *views, struct subscription *subscription,
-                     struct compiled_query *query, uint64_t round);
+/* The first view of a query as an identity, or NULL. Any others are its twins. */
+struct view *views_find(const struct views *views, const struct query_as *as);
+
+/* Takes `as`. It must be given a subscription and be outdated at once. */
+struct view *view_new(struct views *views, struct query_as as, struct user *payer);
+
+/* For a twin whose first has ended. */
+void view_make_first(struct view *view);
+
+/* From any other view, which ends with its last. What was staged for the subscription stays. */
+void view_take_subscription(struct view *view, struct subscription *subscription);
 
 /* Leaves the subscription without a view, and drops what was staged for it. */
 void view_unsubscribe(struct subscription *subscription);
@@ -114,9 +128,6 @@ bool views_route(struct views *views);
 
 /* Frees ended views for as long as the turn has time. */
 void views_sweep(struct views *views);
-
-/* Moves every view to its query under the new catalog. */
-void views_renew_queries(struct views *views);
 
 /* Outdates the views that depend on the clock, or on something that capture cannot see. */
 void views_recheck(struct views *views, int64_t now_us);

@@ -38,6 +38,7 @@ struct column {
     const char *type_name; /* pg_type.typname as declared: int4, _text, a domain's own name */
     char category;         /* pg_type.typcategory of `type` */
     bool generated;
+    bool leads_index;   /* some index starts with it; only for advice */
     bool deterministic; /* no collation, or one under which only identical texts are equal */
     bool bytewise;      /* text that sorts as its UTF-8 bytes do */
     role_set readable_by;

@@ -16,7 +16,7 @@ versions (oid, xmin) as (
     union all select oid, xmin from pg_constraint
               where contype in ('p', 'u', 'f') and conrelid in (select oid from relations)
     union all select indexrelid, xmin from pg_index
-              where indisunique and indrelid in (select oid from relations)
+              where indrelid in (select oid from relations)
     union all select inhrelid, xmin from pg_inherits
               where inhparent in (select oid from relations)
     union all select oid, xmin from pg_policy where polrelid in (select oid from relations)

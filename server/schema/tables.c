@@ -172,6 +172,23 @@ static bool load_foreign_keys(struct loader *loader)
     return true;
 }
 
+/* Not part of a table's signature: an index changes no result. */
+static bool mark_indexed_columns(struct loader *loader)
+{
+    PGresult *rows = loader_query(loader, "indexes");
+    if (!rows)
+        return false;
+
+    EACH_ROW (row, rows) {
+        const struct table *table = loader_table(loader, row_oid(row, "table"));
+        struct column_list first = columns_numbered(loader, table, row_text(row, "number"));
+        if (first.count)
+            ((struct column *)first.items[0])->leads_index = true;
+    }
+    PQclear(rows);
+    return true;
+}
+
 static bool mark_hypertables(struct loader *loader)
 {
     const struct table *list = catalog_find(loader->catalog, "_timescaledb_catalog", "hypertable");
@@ -215,7 +232,7 @@ bool load_tables(struct loader *loader)
     loader->index->tables_by_name = by_name;
 
     bool ok = mark_hypertables(loader) && load_parts(loader, "columns", add_column) &&
-              load_parts(loader, "policies", add_policy) &&
+              mark_indexed_columns(loader) && load_parts(loader, "policies", add_policy) &&
               load_parts(loader, "descendants", add_descendant) && load_foreign_keys(loader);
     EACH_ROW (row, rows)
         tables[row.number].key =

@@ -6,6 +6,7 @@ const POLICIES = {
   rooms: [
     'id IN (SELECT my_rooms())',
     'open OR is_member(id)',
+    'true',
     'EXISTS (SELECT FROM members m WHERE m.room_id = rooms.id AND m.user_id = auth.uid())',
   ],
   messages: [
@@ -14,6 +15,8 @@ const POLICIES = {
     `room_id = ANY (ARRAY(SELECT room_id FROM members WHERE user_id = auth.uid())) OR ${STAFF}`,
     'author_id = (SELECT auth.uid()) OR pinned',
     'is_member(room_id)',
+    'room_id IN (SELECT current_rooms())',
+    'auth.uid() IS NOT NULL',
     'room_id IN (SELECT id FROM rooms)',
     'room_id NOT IN (SELECT my_rooms()) AND author_id <> auth.uid()',
   ],

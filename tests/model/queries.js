@@ -189,6 +189,27 @@ function commonQuery(random) {
       text: `messages?room_id=eq.${room}&order=id.desc&limit=3`,
       sql: `SELECT * FROM messages WHERE room_id = ${room} ORDER BY id DESC LIMIT 3`,
     },
+    {
+      text: 'messages?select=id,people(name),rooms(name)&order=id.desc&limit=8',
+      sql: `SELECT id, (SELECT to_json(e) FROM (SELECT name FROM people WHERE id = author_id) e) AS people,
+                   (SELECT to_json(e) FROM (SELECT name FROM rooms WHERE id = room_id) e) AS rooms
+            FROM messages ORDER BY id DESC LIMIT 8`,
+    },
+    {
+      text: `messages?id=gt.${room * 8 - 8}&id=lte.${room * 8}`,
+      sql: `SELECT * FROM messages WHERE id > ${room * 8 - 8} AND id <= ${room * 8} ORDER BY id`,
+    },
+    {
+      text: `messages?or=(score.lt.5,and(score.eq.5,id.lt.${room * 8}))&order=score.desc,id.desc&limit=4`,
+      sql: `SELECT * FROM messages WHERE (score, id) < (5, ${room * 8})
+            ORDER BY score DESC, id DESC LIMIT 4`,
+    },
+    { text: 'room_sizes?order=size', sql: 'SELECT * FROM room_sizes ORDER BY size, id' },
+    { text: 'signed', sql: 'SELECT * FROM signed ORDER BY id' },
+    {
+      text: 'signed?open=is.true&score=gte.0&order=name&limit=4',
+      sql: 'SELECT * FROM signed WHERE open AND score >= 0 ORDER BY name, id LIMIT 4',
+    },
     { text: 'pinned?order=id', sql: 'SELECT * FROM pinned ORDER BY id' },
     {
       text: `pinned?room_id=eq.${room}&order=id.desc&limit=2`,
@@ -236,6 +257,7 @@ export function randomQuery(random) {
     () => rowsQuery(random, random.pick(Object.keys(RELATIONS)), 2),
     () => aggregateQuery(random),
     () => functionQuery(random),
+    () => commonQuery(random),
     () => commonQuery(random),
     () => commonQuery(random),
   ])();

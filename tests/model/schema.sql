@@ -25,6 +25,8 @@ CREATE TABLE rooms (id int PRIMARY KEY, name text, open boolean, mark text);
 CREATE TABLE members (
     room_id int REFERENCES rooms ON DELETE CASCADE,
     user_id uuid,
+    until timestamptz,
+    read_up_to int,
     PRIMARY KEY (room_id, user_id)
 );
 
@@ -70,6 +72,16 @@ SELECT m.id, m.room_id, m.title, p.name, m.mark
 FROM messages m LEFT JOIN people p ON p.id = m.author_id
 WHERE m.pinned;
 
+CREATE VIEW room_sizes AS
+SELECT r.id, r.name, count(m.id) AS size, r.mark
+FROM rooms r LEFT JOIN messages m ON m.room_id = r.id
+GROUP BY r.id;
+
+CREATE VIEW signed AS
+SELECT m.id, m.score, p.name, r.open, m.mark
+FROM messages m JOIN people p ON p.id = m.author_id JOIN rooms r ON r.id = m.room_id
+WHERE p.karma > 0;
+
 DO $$
 DECLARE
     private text;
@@ -83,11 +95,16 @@ BEGIN
     -- Before PostgreSQL 15 a view always reads with its owner's rights.
     IF current_setting('server_version_num')::int >= 150000 THEN
         ALTER VIEW pinned SET (security_invoker);
+        ALTER VIEW room_sizes SET (security_invoker);
+        ALTER VIEW signed SET (security_invoker);
     END IF;
 END $$;
 
 CREATE FUNCTION my_rooms() RETURNS SETOF int LANGUAGE sql STABLE SECURITY DEFINER
 AS $$ SELECT room_id FROM public.members WHERE user_id = auth.uid() $$;
+
+CREATE FUNCTION current_rooms() RETURNS SETOF int LANGUAGE sql STABLE SECURITY DEFINER
+AS $$ SELECT room_id FROM public.members WHERE user_id = auth.uid() AND until > now() $$;
 
 CREATE FUNCTION is_member(room int) RETURNS boolean LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
 BEGIN
@@ -132,7 +149,8 @@ BEGIN
                 set_config('request.jwt.claims', claims::text, true);
         EXECUTE 'SELECT ARRAY(SELECT mark FROM rooms UNION ALL SELECT mark FROM messages
                               UNION ALL SELECT mark FROM notes UNION ALL SELECT mark FROM readings
-                              UNION ALL SELECT mark FROM pinned)' INTO marks;
+                              UNION ALL SELECT mark FROM pinned UNION ALL SELECT mark FROM signed
+                              UNION ALL SELECT mark FROM room_sizes)' INTO marks;
         RETURN NEXT marks;
     END LOOP;
     PERFORM set_config('role', 'none', true);

@@ -18,6 +18,7 @@ export const IDENTITIES = [
   { ...user(1), org: 'red' },
   { ...user(1), org: 'blue' },
   { ...user(2), org: 'red' },
+  { ...user(2), org: 'red', iat: 1 },
   { ...user(3), org: 'blue', app: { level: 5 } },
   { ...user(4), org: 'red', app: { staff: true } },
   null,
@@ -28,7 +29,7 @@ export const TABLES = {
   people: { key: ['id'], columns: { id: USERS, name: WORDS, karma: SCORES } },
   tags: { key: ['id'], columns: { id: TAGS, name: WORDS } },
   rooms: { key: ['id'], marked: true, columns: { id: ROOMS, name: WORDS, open: FLAGS } },
-  members: { key: ['room_id', 'user_id'], columns: { room_id: ROOMS, user_id: USERS } },
+  members: { key: ['room_id', 'user_id'], columns: { room_id: ROOMS, user_id: USERS, until: ['2000-01-01', '3000-01-01', 'infinity'], read_up_to: SCORES } },
   messages: {
     key: ['id'],
     marked: true,
@@ -64,7 +65,7 @@ export const TABLES = {
   },
 };
 
-export const LISTED = 'people, tags, rooms, messages, message_tags, notes, readings, pinned';
+export const LISTED = 'people, tags, rooms, messages, message_tags, notes, readings, pinned, room_sizes, signed';
 
 export const FUNCTIONS = 'inbox, room_scores, member_count, last_message, my_rooms, is_member';
 

@@ -27,6 +27,15 @@ static struct catalog *policy_catalog_new(struct definitions definitions)
         tables[i].columns = columns;
         tables[i].key = blog_columns(arena, columns, tables[i].key.count);
     }
+    for (size_t i = 0; i < BLOG_TABLES; i++) {
+        for (size_t at = 0; at < tables[i].foreign_key_count; at++) {
+            struct foreign_key *key = (struct foreign_key *)tables[i].foreign_keys[at];
+            key->from_columns.items[0] =
+                table_find_column(key->from, key->from_columns.items[0]->name);
+            key->to_columns = key->to->key;
+        }
+    }
+
     struct policy policy = {"main", 'r', true, 1, definitions.policy, NULL, false};
     tables[POSTS].row_security = definitions.policy;
     tables[POSTS].policies = arena_copy(arena, &policy, sizeof policy);

@@ -129,7 +129,10 @@ static void describe_links(struct buf *out, const struct plan *plan)
 {
     for (size_t i = 0; i < plan->link_count; i++)
         buf_printf(out, "%s%s%s%s", i ? " " : "", plan->links[i].table->name,
-                   plan->links[i].selects_roots ? "!" : "", plan->links[i].roots_sql ? "" : "?");
+                   plan->links[i].selects_roots ? "!" : "",
+                   plan->links[i].is_parent   ? "^"
+                   : plan->links[i].roots_sql ? ""
+                                              : "?");
 }
 
 static void links_cover_every_embedded_table(void **state)
@@ -137,12 +140,12 @@ static void links_cover_every_embedded_table(void **state)
     static const char *const cases[][2] = {
         {"posts?select=comments(id),tags(name)", "comments post_tags tags?"},
         {"posts?select=a:comments(id),b:comments!inner(id)", "comments!"},
-        {"posts?select=author_id(name),editor_id(name)&order=editor_id(name)", "users users!"},
+        {"posts?select=author_id(name),editor_id(name)&order=editor_id(name)", "users^ users!"},
         {"posts?select=comments()&or=(id.eq.1,comments.is.null)", "comments!"},
-        {"comments?select=posts(author_id!inner(id))", "posts users"},
+        {"comments?select=posts(author_id!inner(id))", "posts^ users"},
         {"comments?select=posts!inner(author_id!inner(id),tags(id))",
-         "posts! users! post_tags tags?"},
-        {"comments?select=parent_id(id),comments(id)", "comments comments"},
+         "posts^ posts! users! post_tags tags?"},
+        {"comments?select=parent_id(id),comments(id)", "comments^ comments"},
         {"tags?select=posts(id)", "post_tags? posts?"},
     };
     assert_described(state, describe_links, cases, COUNT_OF(cases));

@@ -18,6 +18,8 @@ static void describe_route(struct buf *text, const struct route *route)
     } else if (route->kind == ROUTE_MATCH) {
         buf_printf(text, "%s%s", route->column ? route->column->name : "test",
                    route->broad ? "~" : "");
+    } else if (route->kind == ROUTE_AT_LEAST || route->kind == ROUTE_AT_MOST) {
+        buf_add_str(text, route->kind == ROUTE_AT_LEAST ? ">=" : "<=");
     } else {
         buf_add_char(text, '(');
         for (size_t i = 0; i < route->child_count; i++) {
@@ -31,7 +33,7 @@ static void describe_route(struct buf *text, const struct route *route)
 /* `expected` has each watch, as "rows of posts: author_id", and then whatever else is of note. */
 static void assert_reach(struct definitions definitions, const char *query, const char *expected)
 {
-    static const char *const kinds[] = {"rows", "link", "result"};
+    static const char *const kinds[] = {"rows", "link", "parent", "result"};
     static const char *const rechecks[] = {"", "seldom; ", "often; "};
     struct catalog *catalog = policy_catalog_new(definitions);
     struct error err;
@@ -78,7 +80,8 @@ static void routes_by_filter(void **state)
     (void)state;
     struct definitions none = {0}, owned = {.policy = "author_id = " ME};
     assert_reach(none, "posts", "rows of posts: *; shared");
-    assert_reach(none, "posts?editor_id=in.(1,2)&score=gt.1", "rows of posts: editor_id; shared");
+    assert_reach(none, "posts?editor_id=in.(1,2)&score=gt.1",
+                 "rows of posts: (editor_id & >=); shared");
     assert_reach(owned, "posts?editor_id=eq.1", "rows of posts: (editor_id & author_id)");
     assert_reach(owned, "posts?offset=5", "result of posts: author_id");
     assert_reach(owned, "posts?created_at=lt.now", "rows of posts: author_id; often");
@@ -105,7 +108,68 @@ static void an_embedded_table_brings_its_policys_tables(void **state)
     (void)state;
     assert_reach(
         (struct definitions){"public.helper(id)", .body = "SELECT EXISTS (SELECT FROM secrets)"},
-        "comments?select=id,posts(id)", "rows of comments: *; link of posts; result of secrets: *");
+        "comments?select=id,posts(id)",
+        "rows of comments: *; parent of posts; result of secrets: *");
+}
+
+static void routes_by_range(void **state)
+{
+    (void)state;
+    struct definitions none = {0};
+    assert_reach(none, "posts?id=gt.1&id=lte.9", "rows of posts: (>= & <=); shared");
+    assert_reach(none, "posts?or=(score.lt.1,and(score.eq.1,id.lt.9))",
+                 "rows of posts: <=; shared");
+    assert_reach(none, "posts?or=(id.lt.1,id.gt.9)", "rows of posts: *; shared");
+    assert_reach(none, "posts?or=(id.lt.1,score.lt.9)", "rows of posts: *; shared");
+    assert_reach(none, "posts?id=not.lt.1&title=lt.a", "rows of posts: *; shared");
+}
+
+/* `expected` names the columns of `comments` that a helper with this body is taken to read. */
+static void assert_columns(const char *body, const char *expected)
+{
+    struct catalog *catalog =
+        policy_catalog_new((struct definitions){"public.helper(id)", .body = body});
+    struct error err;
+    struct plan *plan = plan_compile(catalog, &blog_settings, 0, "posts", PLAN_RESULT, &err);
+    const struct watch *watch = &reach_of(plan)->watches[1];
+    struct buf names = {0};
+    for (size_t i = 0; watch->columns != ALL_COLUMNS && i < watch->table->column_count; i++)
+        if (watch->columns & column_set_at(i))
+            buf_printf(&names, "%s%s", names.len ? " " : "", watch->table->columns[i].name);
+    assert_string_equal(watch->columns == ALL_COLUMNS ? "*" : buf_str(&names), expected);
+    buf_fini(&names);
+    plan_free(plan);
+    catalog_unref(catalog);
+}
+
+static void a_watch_knows_its_columns(void **state)
+{
+    (void)state;
+    assert_columns("SELECT " COMMENTED, "id post_id");
+    assert_columns("SELECT EXISTS (SELECT * FROM comments)", "");
+    assert_columns("SELECT id = 1 FROM comments ORDER BY body LIMIT 1", "id body");
+    assert_columns("SELECT EXISTS (SELECT DISTINCT * FROM comments OFFSET 1)", "*");
+    assert_columns("SELECT c::text = '' FROM comments c", "*");
+    assert_columns("SELECT to_json(c.*) IS NULL FROM comments c", "*");
+    assert_columns("SELECT xmin = '1' FROM comments", "*");
+    assert_columns("SELECT (SELECT body = '' FROM unnest('{1}'::int[])) FROM comments", "*");
+    assert_columns("SELECT true FROM comments NATURAL JOIN comments c", "*");
+}
+
+static void a_view_that_shows_one_key_for_each_row_is_read_by_it(void **state)
+{
+    (void)state;
+    assert_view(
+        "SELECT c.id, p.author_id FROM public.posts p JOIN public.comments c ON p.id = c.post_id",
+        "rows of comments: id; link of posts; shared");
+    assert_view("SELECT p.id, count(c.id) FROM public.posts p LEFT JOIN public.comments c ON p.id "
+                "= c.post_id GROUP BY p.id",
+                "rows of posts: id; link of comments; shared");
+    assert_view("SELECT p.id, 1 FROM public.posts p JOIN public.comments c ON p.id = c.post_id",
+                "result of posts: id; result of comments: *; shared");
+    assert_view("SELECT id, generate_series(1, 2) FROM public.comments",
+                "result of comments: id; shared");
+    assert_view("SELECT id, 1 FROM public.comments LIMIT 1", "result of comments: *; shared");
 }
 
 static void constants_decide_alone(void **state)
@@ -273,7 +337,7 @@ static void a_filter_on_a_view_reaches_the_column_that_it_shows(void **state)
     assert_view("SELECT DISTINCT ON (post_id) parent_id, 1 FROM public.comments", not_routed);
     assert_view("SELECT parent_id, count(*) FROM public.comments GROUP BY ROLLUP (parent_id)",
                 not_routed);
-    assert_view("SELECT id, " ME " FROM public.comments", "result of comments: id");
+    assert_view("SELECT id, " ME " FROM public.comments", "rows of comments: id");
 }
 
 #define CLAIMS "nullif(current_setting('request.jwt.claims', true), '')::jsonb"
@@ -350,6 +414,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(routes_by_filter),
+        cmocka_unit_test(routes_by_range),
+        cmocka_unit_test(a_watch_knows_its_columns),
+        cmocka_unit_test(a_view_that_shows_one_key_for_each_row_is_read_by_it),
         cmocka_unit_test(claims_are_narrowed_to_what_is_read),
         cmocka_unit_test(any_other_use_of_the_claims_takes_them_all),
         cmocka_unit_test(queries_that_differ_in_values_share_their_terms),

@@ -91,8 +91,9 @@ function showViews(views) {
       figure(view.rows),
       `${(view.cost_us / 1000).toFixed(2)} ms`,
       view.routed ? 'routed' : badge('every change', 'warn'),
+      view.reasons.join('; '),
     ]);
-  const headings = ['Query', 'Role', 'Clients', 'Rows', 'Read', 'Asked'];
+  const headings = ['Query', 'Role', 'Clients', 'Rows', 'Read', 'Asked', 'Why'];
   byId('views').replaceChildren(table(headings, views.map(row), 'Nobody is subscribed.'));
 }
 

@@ -77,6 +77,8 @@ bool examine_capture_for(struct doctor *doctor, const struct reach *reach);
 
 /* tables.c */
 void examine_tables(struct doctor *doctor);
+/* Why a live query is expensive, for each role that may run it. Fails if none may. */
+MUST_CHECK bool explain_cost(struct doctor *doctor, const char *query, struct error *err);
 
 /* moving.c */
 void examine_move(struct doctor *doctor);

@@ -2,6 +2,7 @@
 #include "base/asset.h"
 #include "base/url.h"
 #include "cli/doctor/doctor.h"
+#include "query/expense.h"
 #include "query/policy/causes.h"
 
 /* One listed table, as one role reads it. */
@@ -79,6 +80,9 @@ static void examine_watch(const struct subject *subject, const struct watch *wat
 {
     struct doctor *doctor = subject->doctor;
     const char *watched = report_name(doctor, watch->table);
+    if (!watch->route)
+        return;
+
     examine_indexes(doctor, watch->table, watch->route);
     if (watch->route->kind != ROUTE_ALWAYS && !watch->table->sees_every_row)
         report_on(
@@ -133,6 +137,38 @@ static void examine_reach(const struct subject *subject, const struct reach *rea
     examine_recheck(subject, reach->recheck);
 }
 
+/* Those that examine_reach() does not tell of in more detail. */
+static void examine_expenses(const struct subject *subject, struct plan *plan, bool is_users_query)
+{
+    struct doctor *doctor = subject->doctor;
+    struct expenses expenses = expenses_of(&doctor->arena, plan, reach_of(plan));
+    for (size_t i = 0; i < expenses.count; i++) {
+        const struct expense *each = &expenses.items[i];
+        if (each->kind == EXPENSE_INDEX)
+            report(doctor, VERDICT_WARNING, "index", each->fix, "%s", each->text);
+        else if (each->kind == EXPENSE_SHARING)
+            report_on(doctor, subject->name, VERDICT_NOTE, "sharing", each->fix, "%s", each->text);
+        else if (each->kind == EXPENSE_SHAPE && is_users_query)
+            report(doctor, VERDICT_NOTE, "query", each->fix, "%s", each->text);
+    }
+}
+
+static void examine_foreign_keys(struct doctor *doctor, const struct table *table)
+{
+    for (size_t i = 0; i < table->foreign_key_count; i++) {
+        const struct foreign_key *key = table->foreign_keys[i];
+        struct missing_index missing = missing_index_on(key->from, key->from_columns);
+        if (key->from != table || !key->to->listed || !missing.column)
+            continue;
+        const char *name =
+            arena_printf(&doctor->arena, "%s of %s", key->name, report_name(doctor, table));
+        report_on(doctor, name, VERDICT_NOTE, "index",
+                  expense_of_missing_index(&doctor->arena, missing).fix,
+                  "the foreign key %s has no index, so embedding along it may scan the table",
+                  name);
+    }
+}
+
 /* A query for the least that a subscriber could ask for. The caller frees it. */
 static char *least_query(const struct subject *subject)
 {
@@ -147,10 +183,9 @@ static char *least_query(const struct subject *subject)
     return buf_take(&query);
 }
 
-static void examine_subject(const struct subject *subject)
+static void examine_policies(const struct subject *subject)
 {
     struct doctor *doctor = subject->doctor;
-    examine_exposure(subject);
     struct error err;
     char *query = least_query(subject);
     struct plan *plan = plan_compile(doctor->catalog, doctor->settings, subject->role_index, query,
@@ -162,7 +197,44 @@ static void examine_subject(const struct subject *subject)
         return;
     }
     examine_reach(subject, reach_of(plan));
+    examine_expenses(subject, plan, false);
     plan_free(plan);
+}
+
+static void examine_plan(struct doctor *doctor, struct plan *plan)
+{
+    const char *role = doctor->catalog->roles[plan->role_index].name;
+    struct subject subject = {doctor, plan->table, report_name(doctor, plan->table),
+                              plan->role_index, role};
+    report(doctor, VERDICT_OK, "role", NULL, "%s may subscribe to it", role);
+    examine_expenses(&subject, plan, true);
+
+    /* The causes are worked out for one table at a time. */
+    for (size_t i = 0; i <= plan->link_count; i++) {
+        subject.table = i ? plan->links[i - 1].table : plan->table;
+        subject.name = report_name(doctor, subject.table);
+        if (!subject.table->function)
+            examine_policies(&subject);
+    }
+}
+
+bool explain_cost(struct doctor *doctor, const char *query, struct error *err)
+{
+    bool compiled = false;
+    for (int role = (int)doctor->catalog->role_count; role--;) {
+        struct plan *plan =
+            plan_compile(doctor->catalog, doctor->settings, role, query, PLAN_RESULT, err);
+        if (plan)
+            examine_plan(doctor, plan);
+        compiled |= plan != NULL;
+        plan_free(plan);
+    }
+
+    report_write(doctor, false);
+    if (!doctor->counts[VERDICT_WARNING] && !doctor->counts[VERDICT_NOTE])
+        buf_add_str(&doctor->report,
+                    "\nNothing in its shape or its policies makes it expensive.\n");
+    return compiled;
 }
 
 static void examine_table(struct doctor *doctor, const struct table *table)
@@ -175,12 +247,16 @@ static void examine_table(struct doctor *doctor, const struct table *table)
         has_usable_role = true;
         if (table_is_readable_by(table, i)) {
             granted = true;
-            examine_subject(&(struct subject){doctor, table, report_name(doctor, table), i,
-                                              catalog->roles[i].name});
+            struct subject subject = {doctor, table, report_name(doctor, table), i,
+                                      catalog->roles[i].name};
+            examine_exposure(&subject);
+            examine_policies(&subject);
         }
     }
 
     const char *name = report_name(doctor, table);
+    if (granted)
+        examine_foreign_keys(doctor, table);
     if (has_usable_role && !granted)
         report_on(doctor, name, VERDICT_NOTE, "grant", NULL, "no client role may read %s", name);
 }

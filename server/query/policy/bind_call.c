@@ -177,7 +177,7 @@ static struct expr bind_function(struct binder *binder, const struct function *f
         .type = function->result.type,
         .traits =
             effects | (function->loose_equality ? LOOSE_EQUALITY : 0) |
-            (function->aggregate ? MAY_AGGREGATE : 0) |
+            (function->aggregate ? MAY_AGGREGATE : 0) | (function->returns_set ? RETURNS_SET : 0) |
             (cast_to_declared(binder, &expr_unknown, &function->result)->traits & FOREIGN_TYPE),
         .readers = is_liftable(binder, function, effects) ? AS_CLIENT : 0,
         .before = arena_printf(binder->arena, "%s(", function->sql_name),
@@ -224,6 +224,8 @@ static struct expr bind_builtin(struct binder *binder, const struct call *call)
     };
     if (call->name.schema && strcmp(call->name.schema, "pg_catalog") != 0)
         model.traits |= UNSTABLE | ANY_SETTING;
+    if (builtin_returns_set(name))
+        model.traits |= RETURNS_SET;
     if (strcmp(name, "bpchar") == 0)
         model.traits |= LOOSE_EQUALITY;
     if (strcmp(name, "current_setting") == 0 && call->args.count && !(model.traits & UNSTABLE))

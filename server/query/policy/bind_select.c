@@ -290,6 +290,8 @@ static const struct expr *bind_other_clauses(struct builder *builder, const json
                      field))
             clauses = exprs_with(builder->binder->arena, clauses,
                                  bind_among(builder, builder->select->sources, clause));
+        if (clauses.count && strcmp(field, "groupClause") == 0)
+            builder->select->groups = clauses.items[clauses.count - 1]->args;
     }
     return clauses.count
                ? expr_new(builder->binder->arena, (struct expr){EXPR_OTHER, .args = clauses})

@@ -141,6 +141,47 @@ struct facet facet_of_column(struct arena *arena, const struct column *column)
     return spell(arena, read_column(arena, column));
 }
 
+#define MAGNITUDE(sql) {sql, sql "::text", .is_text = false}
+
+static const struct spelling *magnitude_of_type(Oid type)
+{
+    static const struct spelling of_number = MAGNITUDE("(%s)::float8");
+    /* A numeric may be too large or too small for a float8, and NaN sorts last. */
+    static const struct spelling of_numeric =
+        MAGNITUDE("pg_catalog.round(greatest(least(%s, 1e300), -1e300), 12)::float8");
+    static const struct spelling of_timestamp = MAGNITUDE("pg_catalog.date_part('epoch', %s)");
+    static const struct spelling of_date =
+        MAGNITUDE("pg_catalog.date_part('epoch', least(%s, '9999-01-01'))");
+    /* Its first 52 bits, which hold the time of a version 7 UUID. */
+    static const struct spelling of_uuid = MAGNITUDE(
+        "pg_catalog.textcat('x', pg_catalog.replace((%s)::text, '-', ''))::bit(52)::int8::float8");
+
+    switch (type) {
+    case TYPE_INT2:
+    case TYPE_INT4:
+    case TYPE_INT8:
+        return &of_number;
+    case TYPE_NUMERIC:
+        return &of_numeric;
+    case TYPE_TIMESTAMP:
+    case TYPE_TIMESTAMPTZ:
+        return &of_timestamp;
+    case TYPE_DATE:
+        return &of_date;
+    case TYPE_UUID:
+        return &of_uuid;
+    default:
+        return NULL;
+    }
+}
+
+struct facet facet_of_magnitude(struct arena *arena, const struct column *column)
+{
+    struct reading reading = read_column(arena, column);
+    reading.spelling = magnitude_of_type(column->type);
+    return spell(arena, reading);
+}
+
 struct facet facet_of(struct arena *arena, const struct expr *expr, const struct source *subject)
 {
     return spell(arena, read_expr(arena, expr, subject));

@@ -16,12 +16,18 @@ struct spelling {
 };
 
 struct facet {
-    const char *sql; /* text, or text[] for a list; NULL if there is no facet */
+    const char *sql; /* text, text[] for a list, or float8; NULL if there is no facet */
     const struct spelling *spelling;
     const struct column *column;
 };
 
 struct facet facet_of_column(struct arena *arena, const struct column *column);
+
+/*
+ * The column as a float8 that never falls where the column rises, to compare with bounds. Values
+ * that are close may get the same number, so a bound always includes its limit.
+ */
+struct facet facet_of_magnitude(struct arena *arena, const struct column *column);
 
 /* `expr` as a facet of the row of `subject`. */
 struct facet facet_of(struct arena *arena, const struct expr *expr, const struct source *subject);

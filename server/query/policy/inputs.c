@@ -65,6 +65,23 @@ void inputs_merge(struct inputs *inputs, struct arena *arena, const struct input
     merge_lists(&inputs->settings, arena, other->settings);
 }
 
+static bool has_all_of(struct input *list, const struct input *other)
+{
+    for (; other; other = other->next) {
+        const struct input *input = find(list, other->name);
+        if (!input || input->needs != other->needs || !has_all_of(input->members, other->members))
+            return false;
+    }
+    return true;
+}
+
+bool inputs_are_equal(const struct inputs *a, const struct inputs *b)
+{
+    if (a->all || b->all)
+        return a->all == b->all;
+    return has_all_of(a->settings, b->settings) && has_all_of(b->settings, a->settings);
+}
+
 bool inputs_have_setting(const struct inputs *inputs, const char *setting)
 {
     return inputs->all || find(inputs->settings, setting);

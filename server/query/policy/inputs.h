@@ -64,6 +64,9 @@ void inputs_add(struct inputs *inputs, struct arena *arena, const char *setting,
 /* Adds a copy of all that `other` reads. */
 void inputs_merge(struct inputs *inputs, struct arena *arena, const struct inputs *other);
 
+/* Whether narrowing by either gives the same. */
+bool inputs_are_equal(const struct inputs *a, const struct inputs *b);
+
 /* Whether any part of the setting can be read. */
 bool inputs_have_setting(const struct inputs *inputs, const char *setting);
 

@@ -4,10 +4,15 @@
 #include "query/policy/binder.h"
 #include "query/policy/condition.h"
 
+static const struct view_path no_path = {0};
+
 struct collector {
     struct analysis *analysis;
-    VEC(struct read) reads;
+    VEC(struct table_read) reads;
     long steps;
+    /* For a view that is read by key, its query and its base there. Else NULL. */
+    const struct select *keyed_query;
+    const struct source *base;
 };
 
 static void show_through(struct arena *arena, const struct select *query,
@@ -78,7 +83,7 @@ static const struct route *route_of_source(struct collector *collector, const st
 }
 
 static void add_read(struct collector *collector, const struct source *source,
-                     const struct route *route)
+                     const struct route *route, struct view_path path)
 {
     const struct analysis *analysis = collector->analysis;
     const struct table *table = source->table;
@@ -88,13 +93,22 @@ static void add_read(struct collector *collector, const struct source *source,
     size_t index = (size_t)(table - analysis->catalog->tables);
     column_set columns =
         analysis->tables[index] == SCANNED ? ALL_COLUMNS : analysis->columns[index];
-    VEC_PUSH(&collector->reads, (struct read){table, route, columns, source->shown});
+    VEC_PUSH(&collector->reads, (struct table_read){table, route, columns, source->shown, path});
+
+    if (source == collector->base) {
+        struct table_read *first = collector->reads.items,
+                          *last = first + collector->reads.count - 1;
+        struct table_read own = *last;
+        *last = *first;
+        *first = own;
+    }
 }
 
 /*
  * In a join, a table that the conditions tie to the identity is an anchor, and others are routed by
  * what they join in anchors; which makes them anchors in turn. Two tables must never be routed by
- * each other: a transaction that adds a row to both would then pass neither route.
+ * each other: a transaction that adds a row to both would then pass neither route. Nor is a
+ * keyed view's base an anchor: terms are not read again when its rows change.
  */
 static void collect_select(struct collector *collector, const struct select *select)
 {
@@ -120,12 +134,17 @@ static void collect_select(struct collector *collector, const struct select *sel
                 sources[waiting++] = sources[i];
                 continue;
             }
-            add_read(collector, sources[i], routes[waiting]);
-            anchors.sources[anchors.source_count++] = sources[i];
+            add_read(collector, sources[i], routes[waiting], no_path);
+            if (sources[i] != collector->base)
+                anchors.sources[anchors.source_count++] = sources[i];
         }
     }
-    for (size_t i = 0; i < waiting; i++)
-        add_read(collector, sources[i], routes[i]);
+
+    for (size_t i = 0; i < waiting; i++) {
+        bool is_joined = select == collector->keyed_query && sources[i] != collector->base;
+        add_read(collector, sources[i], routes[i],
+                 is_joined ? view_find_path(arena, select, collector->base, sources[i]) : no_path);
+    }
 }
 
 static void collect(struct collector *collector)
@@ -136,12 +155,12 @@ static void collect(struct collector *collector)
     for (size_t i = 0; i < analysis->catalog->table_count; i++)
         if (analysis->tables[i] == SCANNED)
             add_read(collector, &(struct source){.table = &analysis->catalog->tables[i]},
-                     &route_always);
+                     &route_always, no_path);
 }
 
 static const struct policy *find_unrouted(struct collector *collector, struct source *root)
 {
-    const struct read *own = collector->reads.items;
+    const struct table_read *own = collector->reads.items;
     if (!root->each_policy || !own || own->route->kind != ROUTE_ALWAYS)
         return NULL;
     struct router router = {&collector->analysis->arena, root, .steps = &collector->steps};
@@ -174,29 +193,58 @@ static void sign(struct reads *reads, const struct analysis *analysis)
     }
 }
 
+/* Copies the reads into the catalog's arena. */
+static const struct table_read *keep_reads(struct catalog *catalog, struct collector *collector,
+                                           const struct source *root)
+{
+    struct arena *arena = &catalog->arena;
+    VEC_EACH (read, &collector->reads) {
+        read->route = route_copy(arena, read->route);
+        if (read->path.roots_sql)
+            read->path.roots_sql = arena_strdup(arena, read->path.roots_sql);
+        if (root && read->shown)
+            read->shown = arena_copy(arena, (const void *)read->shown,
+                                     root->table->column_count * sizeof(const struct column *));
+    }
+    return arena_copy(arena, collector->reads.items,
+                      collector->reads.count * sizeof(struct table_read));
+}
+
+static const struct keyed_view *collect_keyed(struct catalog *catalog, struct analysis *analysis,
+                                              const struct source *root)
+{
+    struct keyed_view view;
+    const struct source *base =
+        view_find_base(&catalog->arena, root->table, root->query, &view.key);
+    if (!base)
+        return NULL;
+
+    struct collector collector = {.analysis = analysis, .keyed_query = root->query, .base = base};
+    collect(&collector);
+    view.base = base->table;
+    view.items = keep_reads(catalog, &collector, root);
+    view.count = collector.reads.count;
+    assert(view.items->table == view.base);
+    VEC_FINI(&collector.reads);
+    return arena_copy(&catalog->arena, &view, sizeof view);
+}
+
 /* Ends the analysis. `root` is the source of the table that was read, or NULL after a call. */
 static struct reads finish(struct catalog *catalog, struct analysis *analysis, struct source *root)
 {
     struct collector collector = {.analysis = analysis};
     collect(&collector);
 
-    struct arena *arena = &catalog->arena;
-    VEC_EACH (read, &collector.reads) {
-        read->route = route_copy(arena, read->route);
-        if (root && read->shown)
-            read->shown = arena_copy(arena, (const void *)read->shown,
-                                     root->table->column_count * sizeof(const struct column *));
-    }
     struct reads reads = {
-        .items =
-            arena_copy(arena, collector.reads.items, collector.reads.count * sizeof(struct read)),
+        .items = keep_reads(catalog, &collector, root),
+        .keyed = root ? collect_keyed(catalog, analysis, root) : NULL,
         .count = collector.reads.count,
         .unrouted = root ? find_unrouted(&collector, root) : NULL,
         .effects = analysis->effects,
     };
     sign(&reads, analysis);
     struct inputs inputs = analysis_finish_inputs(analysis);
-    inputs_merge(&reads.inputs, arena, &inputs);
+    inputs_merge(&reads.inputs, &catalog->arena, &inputs);
 
     VEC_FINI(&collector.reads);
     arena_fini(&analysis->arena);

@@ -7,20 +7,31 @@
 #include "query/column_set.h"
 #include "query/policy/inputs.h"
 #include "query/policy/route.h"
+#include "query/policy/view_key.h"
 
-struct read {
+struct table_read {
     const struct table *table;
     const struct route *route;
     column_set columns; /* that policies, views and functions read */
     /* For each column of the listed table, the one here that it shows. Either may be NULL. */
     const struct column *const *shown;
+    struct view_path path; /* in a keyed view; where there is one, it takes the route's place */
+};
+
+/* How a view is read by its base's key (view_key.h). */
+struct keyed_view {
+    const struct table *base;
+    struct column_list key;         /* the view's columns */
+    const struct table_read *items; /* the base's own comes first */
+    size_t count;
 };
 
 struct reads {
-    const struct read *items; /* the table's own comes first, unless it is a view */
+    const struct table_read *items; /* the table's own comes first, unless it is a view */
     size_t count;
-    const struct policy *unrouted; /* one of its own that makes its route ALWAYS, or NULL */
-    unsigned effects;              /* tree.h */
+    const struct keyed_view *keyed; /* or NULL */
+    const struct policy *unrouted;  /* one of its own that makes its route ALWAYS, or NULL */
+    unsigned effects;               /* tree.h */
     struct inputs inputs;
     uint64_t signature;
     uint64_t rules_version; /* see reach.h */

@@ -1,7 +1,39 @@
-/* Building routes (query/reach.h). Each is kept in its simplest form. */
+/*
+ * A *route* is a cheap condition that holds for every row which can matter to a client; it may hold
+ * for others too. Its leaves compare a *facet*, an expression over the changed row such as its
+ * owner, with a *term*, an expression over the client such as their id or their rooms. Both give
+ * text *tokens*, spelled so that values which PostgreSQL calls equal have equal tokens. What is not
+ * understood is ALWAYS. There is no NOT, so leaving a part out never loses a row.
+ */
 #pragma once
 
-#include "query/reach.h"
+#include "schema/catalog.h"
+
+enum route_kind {
+    ROUTE_ALWAYS,
+    ROUTE_MATCH, /* the row's token for `facet_sql` is among the tokens of `term` */
+    ROUTE_GATE,  /* `term` has a token: a condition on the identity alone, such as "is staff" */
+    /* The number that `facet_sql` gives is at least, or at most, one of the numbers of `term`. */
+    ROUTE_AT_LEAST,
+    ROUTE_AT_MOST,
+    ROUTE_AND,
+    ROUTE_OR, /* with no children: never */
+};
+
+struct route {
+    enum route_kind kind;
+    /*
+     * Text, or a text[] of which any element may match, over a row called `t`. The login role runs
+     * it, so it calls built-in functions only.
+     */
+    const char *facet_sql;
+    int term;
+    bool broad; /* a match that many rows and identities share, such as "is public" */
+    const struct route *const *children;
+    size_t child_count;
+    const struct column *column; /* that the facet is made from; NULL for a test of the row */
+    const struct term *source;   /* private to query/policy */
+};
 
 struct term {
     const char *sql; /* a query for its tokens, without the word SELECT; NULL for a filter's */
@@ -9,6 +41,7 @@ struct term {
     const struct spelling *spelling;
     /* " AND value" or " WHERE value": with a comparison after it, it narrows `sql`. May be NULL. */
     const char *narrowing;
+    bool is_bound;
     const struct equality *filter; /* its values are the tokens, or narrow them; may be NULL */
 };
 
@@ -16,7 +49,10 @@ bool term_equals(const struct term *a, const struct term *b);
 
 extern const struct route route_always, route_never;
 
-/* ROUTE_AND or ROUTE_OR of the two. */
+/* Whether only rows that belong to few identities pass the route. */
+bool route_is_narrow(const struct route *route);
+
+/* ROUTE_AND or ROUTE_OR of the two, in its simplest form. */
 const struct route *route_join(struct arena *arena, enum route_kind kind, const struct route *a,
                                const struct route *b);
 

@@ -29,6 +29,7 @@ enum trait {
     MAY_AGGREGATE = 1 << 13,
     ACROSS_ROWS = 1 << 14, /* a window function or a grouping set */
     HAS_COLUMN = 1 << 15,
+    RETURNS_SET = 1 << 16,
 };
 
 /* Where a node, lifted out of its place, still means the same and is allowed to run. */
@@ -110,6 +111,7 @@ struct select {
     struct source *sources;
     struct exprs conditions; /* hold for each combination of rows that takes part */
     struct exprs targets;
+    struct exprs groups;              /* of GROUP BY */
     struct text_list names;           /* of the targets; "" where unknown */
     const struct select *branches[2]; /* of a UNION, which has nothing else */
     bool grouped;                     /* GROUP BY or HAVING */

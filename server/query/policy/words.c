@@ -153,6 +153,13 @@ bool builtin_runs_queries(const char *name)
     return fnmatch(RUNS_QUERIES, name, FNM_EXTMATCH) == 0;
 }
 
+bool builtin_returns_set(const char *name)
+{
+    return fnmatch("@(unnest|generate_*|json*_@(each*|elements*|keys|recordset|path_query?(_tz))|"
+                   "regexp_matches|*_to_table|ts_@(stat|parse|debug)|aclexplode)",
+                   name, FNM_EXTMATCH) == 0;
+}
+
 unsigned builtin_effects(const char *name)
 {
     /* The first match counts. */

@@ -32,6 +32,8 @@ bool is_among(const char *list, const char *name);
 /* Whether the built-in function `name` runs SQL that it is given as text. */
 bool builtin_runs_queries(const char *name);
 
+bool builtin_returns_set(const char *name);
+
 /* The effects (tree.h) of the built-in function or keyword `name`. */
 unsigned builtin_effects(const char *name);
 

@@ -3,6 +3,7 @@
 #include "realtime/diff/order.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 #include <xxhash.h>
 
 /* The rows that a statement gave, findable by key. */
@@ -21,11 +22,30 @@ static struct draft_row **slot_for(const struct reading *reading, uint64_t hash)
     return &reading->slots[at];
 }
 
+static Oid keyed_oid(const struct plan *plan)
+{
+    return (plan->key_table ? plan->key_table : plan->table)->oid;
+}
+
 static void set_key(struct draft_row *row, const struct plan *plan, const char *key)
 {
     row->key = key;
     row->key_len = (uint32_t)strlen(key);
-    row->key_hash = key_hash(plan->table->oid, key, row->key_len);
+    row->key_hash = key_hash(keyed_oid(plan), key, row->key_len);
+}
+
+static void read_references(struct draft_row *row, struct arena *arena, const struct plan *plan,
+                            const PGresult *rows, int index)
+{
+    uint64_t *references = ARENA_NEW(arena, uint64_t, plan->parent_count);
+    for (size_t i = 0; i < plan->parent_count; i++) {
+        int column = PLAN_FIRST_SORT_COLUMN + (int)(plan->sort_count + i);
+        if (!PQgetisnull(rows, index, column))
+            references[row->reference_count++] = reference_hash(
+                key_hash(plan->parents[i].table->oid, PQgetvalue(rows, index, column),
+                         (size_t)PQgetlength(rows, index, column)));
+    }
+    row->references = references;
 }
 
 static void read_row(struct draft_row *row, struct arena *arena, const struct plan *plan,
@@ -45,6 +65,8 @@ static void read_row(struct draft_row *row, struct arena *arena, const struct pl
     order_pack(scratch, plan, rows, index);
     row->place = arena_strndup(arena, scratch->data, scratch->len);
     row->place_len = (uint32_t)scratch->len;
+    if (plan->parent_count)
+        read_references(row, arena, plan, rows, index);
 }
 
 /* Equal rows of an SQL view, and inheritance children, repeat keys: number the repeats. */
@@ -99,7 +121,7 @@ void draft_from_all(struct draft *draft, const struct result *result, const stru
         /* Hashed anew, because the table may have been replaced by one of the same name. */
         const struct held_row *held = result->rows[at];
         pair_up(&reading, result, at,
-                key_hash(plan->table->oid, held->key_and_place, held->key_len));
+                key_hash(keyed_oid(plan), held->key_and_place, held->key_len));
     }
     draft->rows = reading.rows;
     draft->count = reading.count;
@@ -240,36 +262,79 @@ void draft_fini(struct draft *draft)
 
 /* From a draft to the result */
 
-static size_t held_size(size_t key_len, size_t place_len, size_t column_digest_count)
+static size_t references_offset(const struct held_row *held)
 {
-    return offsetof(struct held_row, key_and_place) + key_len + place_len +
-           column_digest_count * sizeof(uint64_t);
+    size_t end = offsetof(struct held_row, key_and_place) + held->key_len + held->place_len +
+                 held->column_digest_count * sizeof(uint64_t);
+    return roundup(MAX(end, sizeof *held), _Alignof(struct reference));
+}
+
+static struct reference *references_of(struct held_row *held)
+{
+    return (void *)((char *)held + references_offset(held));
+}
+
+static size_t held_size(const struct held_row *held)
+{
+    return references_offset(held) + held->reference_count * sizeof(struct reference);
 }
 
 static struct held_row *hold(const struct draft_row *row)
 {
-    struct held_row *held =
-        mem_resize(NULL, 1, held_size(row->key_len, row->place_len, row->columns.count));
-    held->posting = (struct posting){.hash = row->key_hash};
-    held->digest = row->digest;
-    held->json_len = row->json_len;
-    held->key_len = row->key_len;
-    held->place_len = row->place_len;
-    held->column_digest_count = row->columns.count;
+    struct held_row head = {.posting.hash = row->key_hash,
+                            .digest = row->digest,
+                            .json_len = row->json_len,
+                            .key_len = row->key_len,
+                            .place_len = row->place_len,
+                            .column_digest_count = row->columns.count,
+                            .reference_count = row->reference_count};
+    struct held_row *held = mem_resize(NULL, 1, held_size(&head));
+    *held = head;
 
     memcpy(held->key_and_place, row->key, row->key_len);
     memcpy(held->key_and_place + row->key_len, row->place, row->place_len);
     if (row->columns.count)
         memcpy(held->key_and_place + row->key_len + row->place_len, row->columns.bytes,
                row->columns.count * sizeof(uint64_t));
+    for (size_t i = 0; i < row->reference_count; i++)
+        references_of(held)[i].posting.hash = row->references[i];
     return held;
+}
+
+static void post(struct held_row *held, struct postings *by_key, struct route_entry *entry)
+{
+    held->posting = (struct posting){.hash = held->posting.hash, .entry = entry};
+    postings_add(by_key, &held->posting);
+    for (size_t i = 0; i < held->reference_count; i++) {
+        struct reference *reference = &references_of(held)[i];
+        *reference = (struct reference){
+            {.hash = reference->posting.hash, .entry = entry}, held->key_and_place, held->key_len};
+        postings_add(by_key, &reference->posting);
+    }
+}
+
+static void unpost(struct held_row *held, struct postings *by_key)
+{
+    postings_remove(by_key, &held->posting);
+    for (size_t i = 0; i < held->reference_count; i++)
+        postings_remove(by_key, &references_of(held)[i].posting);
+}
+
+/* A row can move to another parent and still look the same. */
+static bool has_same_references(const struct draft_row *row)
+{
+    bool same = row->reference_count == row->held->reference_count;
+    for (size_t i = 0; same && i < row->reference_count; i++)
+        same = references_of(row->held)[i].posting.hash == row->references[i];
+    return same;
 }
 
 static bool is_held_already(const struct draft_row *row)
 {
-    return !row->json || (draft_row_is_unchanged(row) && draft_row_stays_in_place(row) &&
-                          row->held->posting.hash == row->key_hash &&
-                          row->held->column_digest_count >= row->columns.count);
+    return !row->json ||
+           (draft_row_is_unchanged(row) && draft_row_stays_in_place(row) &&
+            row->held->posting.hash == row->key_hash &&
+            row->held->column_digest_count >= row->columns.count && has_same_references(row));
 }
 
 void result_prepare(struct draft *draft)
@@ -282,8 +347,7 @@ void result_prepare(struct draft *draft)
         row->is_new = !is_held_already(row);
         struct held_row *held = row->is_new ? hold(row) : row->held;
         next->rows[next->count++] = held;
-        next->bytes +=
-            held_size(held->key_len, held->place_len, held->column_digest_count) + OVERHEAD_BYTES;
+        next->bytes += held_size(held) + OVERHEAD_BYTES;
     }
 }
 
@@ -291,12 +355,10 @@ void result_commit(struct result *result, struct draft *draft, struct postings *
                    struct route_entry *entry)
 {
     for (size_t i = 0; i < draft->count; i++) {
-        if (draft->rows[i].is_new) {
-            draft->next.rows[i]->posting.entry = entry;
-            postings_add(by_key, &draft->next.rows[i]->posting);
-        } else {
+        if (draft->rows[i].is_new)
+            post(draft->next.rows[i], by_key, entry);
+        else
             result->rows[draft->rows[i].held_at] = NULL;
-        }
     }
 
     result_fini(result, by_key);
@@ -304,11 +366,42 @@ void result_commit(struct result *result, struct draft *draft, struct postings *
     draft->next = (struct result){0};
 }
 
+struct result result_copy(const struct result *result)
+{
+    struct result copy = *result;
+    copy.rows = mem_resize(NULL, result->count, sizeof(struct held_row *));
+    for (size_t at = 0; at < result->count; at++) {
+        size_t size = held_size(result->rows[at]);
+        copy.rows[at] = memcpy(mem_resize(NULL, 1, size), result->rows[at], size);
+    }
+    return copy;
+}
+
+void result_post(struct result *result, struct postings *by_key, struct route_entry *entry)
+{
+    for (size_t at = 0; at < result->count; at++)
+        post(result->rows[at], by_key, entry);
+}
+
+bool results_are_equal(const struct result *a, const struct result *b)
+{
+    if (a->count != b->count)
+        return false;
+
+    for (size_t at = 0; at < a->count; at++) {
+        const struct held_row *left = a->rows[at], *right = b->rows[at];
+        if (left->digest != right->digest || left->key_len != right->key_len ||
+            memcmp(left->key_and_place, right->key_and_place, left->key_len) != 0)
+            return false;
+    }
+    return true;
+}
+
 void result_fini(struct result *result, struct postings *by_key)
 {
     for (size_t at = 0; at < result->count; at++) {
-        if (result->rows[at])
-            postings_remove(by_key, &result->rows[at]->posting);
+        if (result->rows[at] && by_key)
+            unpost(result->rows[at], by_key);
         free(result->rows[at]);
     }
     free(result->rows);

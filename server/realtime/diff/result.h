@@ -15,8 +15,8 @@ struct held_row {
     struct posting posting; /* under its key's hash */
     uint64_t digest;
     uint32_t json_len, key_len, place_len;
-    uint16_t column_digest_count;
-    char key_and_place[]; /* and then the digests of its columns */
+    uint16_t column_digest_count, reference_count;
+    char key_and_place[]; /* and then the digests of its columns, and its references */
 };
 
 static inline struct column_digests held_row_columns(const struct held_row *held)
@@ -40,6 +40,8 @@ struct draft_row {
     uint32_t json_len, key_len, place_len;
     uint64_t key_hash, digest;
     struct column_digests columns;
+    const uint64_t *references; /* their hashes */
+    uint16_t reference_count;
     bool moved;  /* merged in among rows that were not read */
     bool is_new; /* the next result does not take it over from this one */
 };
@@ -88,4 +90,12 @@ void result_prepare(struct draft *draft);
 void result_commit(struct result *result, struct draft *draft, struct postings *by_key,
                    struct route_entry *entry);
 
+/* A copy that is in no index, until result_post(). */
+struct result result_copy(const struct result *result);
+void result_post(struct result *result, struct postings *by_key, struct route_entry *entry);
+
+/* Whether a client that shows one shows the other. */
+bool results_are_equal(const struct result *a, const struct result *b);
+
+/* `by_key` is NULL for one that is in no index. */
 void result_fini(struct result *result, struct postings *by_key);

@@ -17,6 +17,11 @@ struct read {
     /* Sent once the identity is assumed. A read that has some is `isolated`. */
     const struct db_statement *setup;
     size_t setup_count;
+    /*
+     * The identity has only the claims that the analysed rules read. Newer rules may read others,
+     * so under those it fails, as if its table were locked, with `met_newer_rules` set.
+     */
+    bool is_narrowed;
     bool fresh_plans;
     bool isolated; /* it and its sequels inherit no lock or setting, and leave none behind */
     struct versions versions; /* see struct reach, for both */
@@ -38,6 +43,7 @@ struct read {
     PGresult *rows;
     int64_t cost_us;     /* by the database's clock; also if it failed */
     bool is_provisional; /* it may have run under policies that the catalog will never show */
+    bool met_newer_rules;
 
     /* The reader's own. */
     struct error *failure;

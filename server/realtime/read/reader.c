@@ -208,6 +208,17 @@ static void send_audit(struct reader *reader)
     audit_end(&reader->audit, reader->conn);
 }
 
+/* Invariant 1. Even its error might come of a missing claim, so an earlier failure is replaced. */
+static void refuse_narrowed(struct read *read)
+{
+    struct error err;
+    error_fill(&err, ERR_TABLE_LOCKED, NULL, "the policies changed during the read");
+    free(read->failure);
+    read->failure = NULL;
+    read_fail(read, &err);
+    read->met_newer_rules = true;
+}
+
 static void on_batch_done(void *context, const struct error *err);
 
 static void send_batch(struct reader *reader)
@@ -226,6 +237,8 @@ static void send_batch(struct reader *reader)
         struct read *read = &reader->reads.items[i];
         if (is_unanswered(read) && read->is_wanted && !read->is_wanted(read))
             skip(read);
+        if (reader->rules_moved && read->is_narrowed)
+            refuse_narrowed(read);
         bool opens = !read->sequel || !sent_previous;
         sent_previous = is_unanswered(read);
         if (!sent_previous)

@@ -51,6 +51,37 @@ struct changed_key *changeset_key(struct changeset *changeset, struct changed_ta
     return key;
 }
 
+static bool was_compared(const struct changed_key *key)
+{
+    const struct image *before = &key->images[BEFORE], *now = &key->images[NOW];
+    return before->digests && now->digests && before->digests_len == now->digests_len;
+}
+
+column_set changed_key_columns(const struct changed_table *table, const struct changed_key *key)
+{
+    if (!was_compared(key))
+        return ALL_COLUMNS;
+    return column_set_changed(table->compared_columns, key->images[BEFORE].digests,
+                              key->images[NOW].digests, key->images[NOW].digests_len);
+}
+
+/* A query that reads no column still sees a row come or go. */
+bool changed_key_affects(const struct changed_table *table, const struct changed_key *key,
+                         column_set columns)
+{
+    return key->kinds && (columns == ALL_COLUMNS || !was_compared(key) ||
+                          (columns & changed_key_columns(table, key)));
+}
+
+uint64_t number_token(double number)
+{
+    const uint64_t sign = (uint64_t)1 << 63;
+    uint64_t bits;
+    number += 0.0; /* makes -0 into 0 */
+    memcpy(&bits, &number, sizeof bits);
+    return bits & sign ? ~bits : bits | sign;
+}
+
 void changed_table_give_up(struct changed_table *table)
 {
     table->everything = true;

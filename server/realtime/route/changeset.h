@@ -16,7 +16,8 @@
 enum moment { BEFORE, NOW, MOMENT_COUNT };
 
 struct facet_token {
-    uint64_t facet, token; /* hashes */
+    uint64_t facet;
+    uint64_t token; /* a hash too; for a bound, number_token() */
 };
 
 /* A changed row at one moment. */
@@ -25,6 +26,8 @@ struct image {
     struct facet_token *tokens; /* none for a facet that is NULL, several for a list */
     size_t token_count;
     const char *address; /* its ctid, which holds only in that snapshot */
+    const char *digests; /* of the table's `compared_columns` */
+    size_t digests_len;
 };
 
 struct changed_key {
@@ -33,7 +36,8 @@ struct changed_key {
     uint64_t round;
     unsigned kinds; /* a bit for each enum change_kind; none if only embedded rows changed */
     uint64_t links; /* a bit for each link that led here: see link_bit() */
-    bool needs_locating;
+    column_set linked_columns; /* that may have changed in the rows which those came from */
+    bool needs_locating, is_located;
     struct image images[MOMENT_COUNT];
     UT_hash_handle hh;
 };
@@ -43,6 +47,8 @@ struct changed_table {
     bool everything;
     bool links_unknown;  /* it is not known which rows embed the changed ones */
     bool needs_old_rows; /* some query asked for them */
+    bool is_located;
+    column_set compared_columns;
     struct changed_key *keys;
     UT_hash_handle hh;
 };
@@ -65,6 +71,16 @@ static inline uint64_t link_bit(uint64_t link_hash)
 {
     return (uint64_t)1 << (link_hash % 64);
 }
+
+/* Whether a write to the row itself may have changed what those columns show of it. */
+bool changed_key_affects(const struct changed_table *table, const struct changed_key *key,
+                         column_set columns);
+
+/* All columns, but for those known to be the same in both of the row's images. */
+column_set changed_key_columns(const struct changed_table *table, const struct changed_key *key);
+
+/* A token that sorts as the number does. */
+uint64_t number_token(double number);
 
 /* Takes `changes`, which changeset_sort_some() then works through. */
 struct changeset *changeset_new(uint64_t round, struct change *changes);

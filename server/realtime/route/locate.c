@@ -2,6 +2,7 @@
 
 #include "base/quote.h"
 #include "base/wire.h"
+#include "db/types.h"
 #include "query/column_guard.h"
 #include "query/key.h"
 #include "realtime/route/postings.h"
@@ -26,7 +27,9 @@ struct lookup {
 
     bool respells;
     const uint64_t *facets; /* hashes, in the order of their columns */
+    size_t facet_count;
     uint64_t link_hash;
+    column_set link_columns;
     Oid root;
     bool selects_roots;
 };
@@ -38,7 +41,8 @@ static bool was_inserted(const struct changed_key *key)
 
 static bool is_wanted(const struct lookup *lookup, const struct changed_key *key)
 {
-    if (lookup->root ? !key->kinds : !key->needs_locating)
+    if (lookup->root ? !changed_key_affects(lookup->table, key, lookup->link_columns)
+                     : !key->needs_locating || key->is_located)
         return false;
     return lookup->moment == NOW || !was_inserted(key);
 }
@@ -107,11 +111,16 @@ static void on_roots(struct read *read, const struct error *err)
         return;
     }
 
+    column_set columns = 0;
+    for (size_t i = 0; i < lookup->key_count; i++)
+        columns |= changed_key_columns(lookup->table, lookup->keys[i]);
+
     struct changed_table *roots = changeset_table(lookup->changeset, lookup->root);
     for (int row = 0; row < PQntuples(read->rows) && !roots->everything; row++) {
         struct changed_key *key =
             changeset_key(lookup->changeset, roots, PQgetvalue(read->rows, row, 0));
         key->links |= link_bit(lookup->link_hash);
+        key->linked_columns |= columns;
         key->needs_locating |= lookup->selects_roots;
     }
 }
@@ -122,7 +131,12 @@ static void follow_link(struct lookup lookup, const struct locator *link)
     struct reader *before = lookup.locating->readers[BEFORE];
     lookup.link_hash = link->hash;
     lookup.root = link->root;
+    lookup.link_columns = link->columns.wholes ? ALL_COLUMNS : column_counts_union(&link->columns);
     lookup.selects_roots = link->selecting_refs > 0;
+    lookup.moment = NOW;
+    if (!wants_any(&lookup))
+        return;
+
     lookup.moment = BEFORE;
     if (link->too_slow || (!before && wants_any(&lookup))) {
         lookup.table->links_unknown = true;
@@ -163,7 +177,6 @@ void locate_roots(const struct locating *locating)
 /* Reading images */
 
 enum { ADDRESS_COLUMN, SPELLING_COLUMN, FIRST_FACET_COLUMN };
-enum { TEXT_ARRAY_OID = 1009 };
 
 struct token_list {
     VEC(struct facet_token) tokens;
@@ -178,6 +191,14 @@ static int32_t take_int32(const char **cursor)
 static void add_token(struct token_list *list, uint64_t facet, const char *text, int len)
 {
     VEC_PUSH(&list->tokens, (struct facet_token){facet, hash_bytes(text, (size_t)len)});
+}
+
+static void add_number(struct token_list *list, uint64_t facet, const char *float8, int len)
+{
+    uint64_t bits = wire_u64(float8);
+    double number;
+    memcpy(&number, &bits, (size_t)len);
+    VEC_PUSH(&list->tokens, (struct facet_token){facet, number_token(number)});
 }
 
 /* A binary array: three integers, two more per dimension, then each length with its element. */
@@ -199,18 +220,27 @@ static struct image read_image(const struct lookup *lookup, const PGresult *rows
     if (PQgetisnull(rows, row, ADDRESS_COLUMN))
         return (struct image){.presence = ROW_ABSENT};
     struct token_list list = {0};
-    for (int i = 0, column = FIRST_FACET_COLUMN; column < PQnfields(rows) - 1; i++, column++)
+    int column = FIRST_FACET_COLUMN;
+    for (size_t i = 0; i < lookup->facet_count; i++, column++) {
+        Oid type = PQftype(rows, column);
         if (!PQgetisnull(rows, row, column))
-            (PQftype(rows, column) == TEXT_ARRAY_OID ? add_elements : add_token)(
-                &list, lookup->facets[i], PQgetvalue(rows, row, column),
-                PQgetlength(rows, row, column));
+            (type == TYPE_TEXT_ARRAY ? add_elements
+             : type == TYPE_FLOAT8   ? add_number
+                                     : add_token)(&list, lookup->facets[i],
+                                                PQgetvalue(rows, row, column),
+                                                PQgetlength(rows, row, column));
+    }
 
+    struct arena *arena = &lookup->changeset->arena;
     struct image image = {
-        ROW_PRESENT,
-        arena_copy(&lookup->changeset->arena, list.tokens.items,
-                   list.tokens.count * sizeof *image.tokens),
-        list.tokens.count,
-        arena_strdup(&lookup->changeset->arena, PQgetvalue(rows, row, ADDRESS_COLUMN))};
+        .presence = ROW_PRESENT,
+        .tokens = arena_copy(arena, list.tokens.items, list.tokens.count * sizeof *image.tokens),
+        .token_count = list.tokens.count,
+        .address = arena_strdup(arena, PQgetvalue(rows, row, ADDRESS_COLUMN))};
+    if (PQftype(rows, column) == TYPE_BYTEA) {
+        image.digests_len = (size_t)PQgetlength(rows, row, column);
+        image.digests = arena_strndup(arena, PQgetvalue(rows, row, column), image.digests_len);
+    }
     VEC_FINI(&list.tokens);
     return image;
 }
@@ -258,6 +288,10 @@ static const char *locate_sql(struct arena *arena, const struct catalog *catalog
         buf_add_str(&sql, " left join lateral (select ");
         for (const struct locator *facet = watched->facets; facet; facet = facet->hh.next)
             buf_printf(&sql, "%s, ", facet->sql);
+        if (watched->columns.parts) {
+            column_set_add_digests_sql(&sql, table, column_counts_union(&watched->columns));
+            buf_add_str(&sql, ", ");
+        }
         buf_printf(&sql, "t.ctid::text as address from %s t where ", table->sql_name);
         key_add_equals_sql(&sql, table, "t", "changed.key");
         buf_add_str(&sql, " offset 0) found on true");
@@ -280,19 +314,26 @@ static const uint64_t *facet_hashes(struct arena *arena, const struct watched_ta
 static void locate_table(struct lookup lookup, const struct table *table,
                          const struct watched_table *watched)
 {
-    lookup.table->needs_old_rows = watched->old_row_refs > 0;
+    /* Keys that are located later were not written to, and so are never compared. */
+    if (!lookup.table->is_located)
+        lookup.table->compared_columns = column_counts_union(&watched->columns);
+    lookup.table->is_located = true;
+    lookup.table->needs_old_rows |= watched->old_row_refs > 0;
     for (struct changed_key *key = lookup.table->keys; key; key = key->hh.next)
         if (was_inserted(key))
             key->images[BEFORE].presence = ROW_ABSENT;
 
-    bool finds_images = table->sees_every_row && (watched->facets || watched->listener_refs);
-    if (!finds_images && key_is_plain(table))
+    bool finds_images = table->sees_every_row &&
+                        (watched->facets || watched->listener_refs || watched->columns.parts);
+    lookup.moment = NOW;
+    if ((!finds_images && key_is_plain(table)) || !wants_any(&lookup))
         return;
 
     struct read read = {.statement.sql = locate_sql(&lookup.changeset->arena,
                                                     lookup.locating->catalog, table, watched),
                         .storage = {table->storage, table->storage_count},
                         .on_done = on_located};
+    lookup.facet_count = HASH_COUNT(watched->facets);
     lookup.facets = facet_hashes(&lookup.changeset->arena, watched);
     lookup.moment = BEFORE;
     if (finds_images && watched->old_row_refs && lookup.locating->readers[BEFORE])
@@ -300,6 +341,9 @@ static void locate_table(struct lookup lookup, const struct table *table,
     lookup.moment = NOW;
     lookup.respells = !key_is_plain(table);
     queue_lookups(&lookup, read);
+
+    for (struct changed_key *key = lookup.table->keys; key; key = key->hh.next)
+        key->is_located = key->needs_locating;
 }
 
 void locate_rows(const struct locating *locating)

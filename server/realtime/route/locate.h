@@ -17,8 +17,9 @@ struct locating {
     struct reader *readers[MOMENT_COUNT]; /* BEFORE is NULL without a previous snapshot */
 };
 
-/* Adds, as changed, the rows that embed a changed row or did so before. */
-void locate_roots(const struct locating *locating);
-
-/* Finds each changed row's images, and spells its key as reads do. */
+/* Finds the images of each changed row that has none yet, and spells its key as reads do. */
 void locate_rows(const struct locating *locating);
+
+/* Adds, as changed, the rows that embed a changed row or did so before, if they read what changed.
+ */
+void locate_roots(const struct locating *locating);

@@ -42,6 +42,18 @@ struct posting {
     struct route_entry *entry;
 };
 
+/* A held row's posting under the key of one of its parents (query/links.h). */
+struct reference {
+    struct posting posting; /* under reference_hash() */
+    const char *key;        /* the held row's own */
+    size_t key_len;
+};
+
+static inline uint64_t reference_hash(uint64_t parent_key_hash)
+{
+    return ~parent_key_hash;
+}
+
 /* A zeroed one is empty. It keeps its slots until it is empty again. */
 struct postings {
     VEC(struct posting *) slots;

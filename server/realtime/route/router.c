@@ -38,6 +38,8 @@ void router_remove(struct router *router, struct route_entry *entry)
     drop_terms(router, entry);
     VEC_FINI(&entry->keys);
     DL_DELETE(router->entries, entry);
+    if (!router->entries)
+        arena_fini(&router->children);
 }
 
 void router_set_terms(struct router *router, struct route_entry *entry,
@@ -51,7 +53,7 @@ void router_set_terms(struct router *router, struct route_entry *entry,
     for (size_t i = 0; i < reach->watch_count; i++)
         VEC_PUSH(&cover.hashes, table_hash(reach->watches[i].table->oid));
     for (size_t i = 0; i < reach->watch_count; i++)
-        if (reach->watches[i].kind != WATCH_LINK)
+        if (reach->watches[i].route)
             cover_watch(&cover, &reach->watches[i]);
 
     entry->table_postings = reach->watch_count;
@@ -127,28 +129,38 @@ static void mark(struct router *router, struct route_entry *entry, enum routed r
     entry->routed = routed;
 }
 
-static void give_key(struct router *router, struct route_entry *entry)
+static void give_key(struct router *router, struct route_entry *entry,
+                     const struct changed_key *key)
 {
-    if (!entry->keys.count || entry->keys.items[entry->keys.count - 1] != router->key)
-        VEC_PUSH(&entry->keys, router->key);
+    if (!entry->keys.count || entry->keys.items[entry->keys.count - 1] != key)
+        VEC_PUSH(&entry->keys, key);
     mark(router, entry, entry->keys.count > entry->max_keys ? ROUTED_RESULT : ROUTED_KEYS);
 }
 
 /* Routing one key */
 
-/* Whether the key changed as far as this query can tell: itself, or in a row that it embeds. */
-static bool is_changed_for(const struct plan *plan, const struct changed_key *key)
+/* Whether the key changed as far as this watch can tell: itself, or in a row that it embeds. */
+static bool is_changed_for(const struct router *router, const struct reach *reach,
+                           const struct watch *watch)
 {
-    for (size_t i = 0; !key->kinds && i < plan->link_count; i++)
-        if (plan->links[i].roots_sql && (key->links & link_bit(hash_str(plan->links[i].roots_sql))))
+    const struct changed_key *key = router->key;
+    if (changed_key_affects(router->table, key, watch->columns))
+        return true;
+
+    for (size_t i = 0; key->links && i < reach->watch_count; i++) {
+        const struct watch *linked = &reach->watches[i];
+        if (linked->kind == WATCH_LINK && linked->link->root->oid == router->table->oid &&
+            (key->links & link_bit(hash_str(linked->link->roots_sql))) &&
+            (linked->columns & key->linked_columns))
             return true;
-    return key->kinds != 0;
+    }
+    return false;
 }
 
 /* A view finds the rows that it loses by their keys, so it needs no old image of its own rows. */
 static bool looks_at(const struct router *router, const struct watch *watch, enum moment moment)
 {
-    if (watch->kind == WATCH_LINK || watch->table->oid != router->table->oid)
+    if (!watch->route || watch->table->oid != router->table->oid)
         return false;
     if (watch->kind == WATCH_RESULT || moment == NOW)
         return true;
@@ -161,10 +173,11 @@ static void offer(struct router *router, struct route_entry *entry, enum moment 
     for (const struct watch *watch = watches; watch < watches + entry->reach->watch_count;
          watch++) {
         if (!takes_part(router, entry) || !looks_at(router, watch, moment) ||
+            !is_changed_for(router, entry->reach, watch) ||
             !terms_admit(&entry->terms, watch->route, &router->key->images[moment]))
             continue;
         if (watch->kind == WATCH_ROWS)
-            give_key(router, entry);
+            give_key(router, entry, router->key);
         else
             mark(router, entry, ROUTED_RESULT);
     }
@@ -175,7 +188,7 @@ static void offer_to_all(struct router *router, const struct postings *index, ui
 {
     POSTINGS_EACH (posting, index, hash) {
         router->looks++;
-        if (takes_part(router, posting->entry) && is_changed_for(posting->entry->plan, router->key))
+        if (takes_part(router, posting->entry))
             offer(router, posting->entry, moment);
     }
 }
@@ -197,18 +210,48 @@ static void route_image(struct router *router, enum moment moment)
                      token_hash(table, image->tokens[i].facet, image->tokens[i].token), moment);
 }
 
+static bool concerns(const struct router *router, const struct reach *reach, enum watch_kind kind)
+{
+    for (const struct watch *watch = reach->watches; watch < reach->watches + reach->watch_count;
+         watch++)
+        if (watch->kind == kind && watch->table->oid == router->table->oid &&
+            is_changed_for(router, reach, watch))
+            return true;
+    return false;
+}
+
+/* Gives each entry the keys of the rows that it holds and that refer to the changed one. */
+static void route_to_children(struct router *router)
+{
+    POSTINGS_EACH (posting, &router->by_key, reference_hash(router->key->hash)) {
+        struct route_entry *entry = posting->entry;
+        router->looks++;
+        if (!takes_part(router, entry) || !concerns(router, entry->reach, WATCH_PARENT))
+            continue;
+
+        const struct reference *reference = CONTAINER_OF(posting, const struct reference, posting);
+        struct changed_key *child = ARENA_NEW(&router->children, struct changed_key, 1);
+        child->text = arena_strndup(&router->children, reference->key, reference->key_len);
+        child->hash = key_hash(entry->plan->key_table->oid, reference->key, reference->key_len);
+        give_key(router, entry, child);
+    }
+}
+
 static void route_key(struct router *router)
 {
     POSTINGS_EACH (posting, &router->by_key, router->key->hash) {
         struct route_entry *entry = posting->entry;
         router->looks++;
-        if (!takes_part(router, entry) || !is_changed_for(entry->plan, router->key))
+        bool is_keyed = entry->plan->keyed_sql;
+        if (!takes_part(router, entry) ||
+            !concerns(router, entry->reach, is_keyed ? WATCH_ROWS : WATCH_RESULT))
             continue;
-        if (entry->plan->keyed_sql)
-            give_key(router, entry);
+        if (is_keyed)
+            give_key(router, entry, router->key);
         else
             mark(router, entry, ROUTED_RESULT);
     }
+    route_to_children(router);
 
     if (router->key->needs_locating) {
         route_image(router, NOW);
@@ -222,7 +265,7 @@ static void mark_watchers(struct router *router, bool only_embedders)
 {
     POSTINGS_EACH (posting, &router->by_table, table_hash(router->table->oid))
         if (takes_part(router, posting->entry) &&
-            (!only_embedders || posting->entry->plan->link_count))
+            (!only_embedders || posting->entry->reach->follows_links))
             mark(router, posting->entry, ROUTED_UNKNOWN);
 }
 
@@ -249,6 +292,7 @@ void router_begin(struct router *router, const struct changeset *missed,
                   const struct changeset *latest)
 {
     assert(!router_is_busy(router) && !router->routed);
+    arena_fini(&router->children);
     router->latest = latest;
     if (router->entries)
         enter_changeset(router, missed ? missed : latest);

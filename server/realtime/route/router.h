@@ -3,7 +3,7 @@
  *
  * Each view, and each group of listeners, is an *entry* in three indexes:
  *
- *   by key    the rows that it holds, so that it hears when one changes or goes
+ *   by key    the rows that it holds and their parents, so that it hears when one changes or goes
  *   by token  what would let a row in: Alice's view of `todos` is under (todos, owner_id, Alice),
  *             and a view whose policy is not understood is under the table alone
  *   by table  all that it watches, for changes whose rows are not known
@@ -59,6 +59,7 @@ struct router {
     const struct changeset *changeset, *latest;
     const struct changed_table *table;
     const struct changed_key *key;
+    struct arena children;   /* the keys of rows that were found through a changed parent */
     size_t looks, max_looks; /* at entries, for this table */
 };
 

@@ -59,6 +59,29 @@ static bool matches(const struct terms *terms, const struct route *route, const 
     return false;
 }
 
+/*
+ * A bound's text may have only 15 digits (extra_float_digits), so it is taken to be a little wider:
+ * tokens that are 1 apart stand for neighbouring floats.
+ */
+static bool is_within(const struct terms *terms, const struct route *route,
+                      const struct image *image)
+{
+    enum { SLACK = 64 };
+    if (image->presence == ROW_UNKNOWN)
+        return true;
+
+    uint64_t facet = hash_str(route->facet_sql);
+    const struct facet_token *has = image->tokens, *end = has + image->token_count;
+    while (has < end && has->facet != facet)
+        has++;
+    for (const struct term_token *bound = seek(terms, route->term, 0);
+         has < end && is_of(terms, bound, route->term); bound++)
+        if (route->kind == ROUTE_AT_MOST ? has->token <= bound->hash + SLACK
+                                         : has->token + SLACK >= bound->hash)
+            return true;
+    return false;
+}
+
 bool terms_admit(const struct terms *terms, const struct route *route, const struct image *image)
 {
     if (!terms->known || route->kind == ROUTE_ALWAYS)
@@ -67,6 +90,9 @@ bool terms_admit(const struct terms *terms, const struct route *route, const str
         return has_any(terms, route->term);
     if (route->kind == ROUTE_MATCH)
         return matches(terms, route, image);
+    if (route->kind == ROUTE_AT_LEAST || route->kind == ROUTE_AT_MOST)
+        return is_within(terms, route, image);
+
     bool decisive = route->kind == ROUTE_OR;
     for (size_t i = 0; i < route->child_count; i++)
         if (terms_admit(terms, route->children[i], image) == decisive)
@@ -151,6 +177,7 @@ void cover_watch(struct cover *cover, const struct watch *watch)
 void term_reading_queue(struct term_reading *reading, const struct reach *reach,
                         struct read pattern, struct reader *reader)
 {
+    reading->is_bound = reach->term_is_bound;
     if (reach->terms_sql) {
         pattern.statement = (struct db_statement){
             .sql = reach->terms_sql, .params = reach->params, .param_count = reach->param_count};
@@ -176,7 +203,10 @@ bool term_reading_add(struct term_reading *reading, const PGresult *rows)
         if (PQgetisnull(rows, row, 1))
             continue;
         int term = (int)wire_u32(PQgetvalue(rows, row, 0));
-        uint64_t hash = hash_bytes(PQgetvalue(rows, row, 1), (size_t)PQgetlength(rows, row, 1));
+        const char *text = PQgetvalue(rows, row, 1);
+        uint64_t hash = reading->is_bound[term]
+                            ? number_token(strtod(text, NULL))
+                            : hash_bytes(text, (size_t)PQgetlength(rows, row, 1));
         VEC_PUSH(&reading->tokens, (struct term_token){term, hash});
     }
     return --reading->awaited == 0;

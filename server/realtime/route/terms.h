@@ -26,6 +26,7 @@ struct terms {
 struct term_reading {
     int awaited;
     bool failed;
+    const bool *is_bound; /* for each term */
     VEC(struct term_token) tokens;
     struct identity *login; /* the login role with the same claims, where a statement needs it */
 };

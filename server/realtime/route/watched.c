@@ -21,6 +21,21 @@ bool watched_need_old_rows(const struct watched_table *tables)
     return tables != NULL;
 }
 
+static void count_columns(struct column_counts *counts, column_set columns, int delta)
+{
+    *(columns == ALL_COLUMNS ? &counts->wholes : &counts->parts) += delta;
+    for (size_t i = 0; columns != ALL_COLUMNS && i < COLUMN_SET_BITS; i++)
+        counts->refs[i] += columns & column_set_at(i) ? delta : 0;
+}
+
+column_set column_counts_union(const struct column_counts *counts)
+{
+    column_set columns = 0;
+    for (size_t i = 0; counts->parts && i < COLUMN_SET_BITS; i++)
+        columns |= counts->refs[i] ? column_set_at(i) : 0;
+    return columns;
+}
+
 /* Adds `delta` references. Returns NULL once the last is gone. */
 static struct locator *count_locator(struct locator **locators, const char *sql, int delta)
 {
@@ -44,34 +59,37 @@ static struct locator *count_locator(struct locator **locators, const char *sql,
 
 static void count_facets(struct watched_table *watched, const struct route *route, int delta)
 {
-    if (route->kind == ROUTE_MATCH)
+    if (route->facet_sql)
         count_locator(&watched->facets, route->facet_sql, delta);
     for (size_t i = 0; i < route->child_count; i++)
         count_facets(watched, route->children[i], delta);
 }
 
 static void count_link(struct watched_table *watched, const struct query_needs *needs,
-                       const struct link *link, int delta)
+                       const struct watch *watch, int delta)
 {
+    const struct link *link = watch->link;
     struct locator *locator = count_locator(&watched->links, link->roots_sql, delta);
     if (!locator)
         return;
+    count_columns(&locator->columns, watch->columns, delta);
     if (link->selects_roots || !needs->plan->keyed_sql)
         locator->selecting_refs += delta;
     if (delta < 0)
         return;
 
     /* The newest query knows best: the same SQL may by now name another table. */
-    locator->root = needs->plan->table->oid;
+    locator->root = link->root->oid;
     Oid *oids = mem_resize((void *)locator->storage.oids, needs->storage.count, sizeof *oids);
     locator->storage.oids = memcpy(oids, needs->storage.oids, needs->storage.count * sizeof *oids);
     locator->storage.count = needs->storage.count;
 }
 
-/* A view that holds its rows' keys needs no old rows, unless a link used to run through them. */
+/* A view that holds its rows' keys needs old rows only to compare, or to follow a link's old path.
+ */
 static bool needs_old_rows(const struct query_needs *needs, const struct watch *watch)
 {
-    if (needs->is_for_listeners || needs->plan->link_count)
+    if (needs->is_for_listeners || needs->reach->follows_links || watch->columns != ALL_COLUMNS)
         return true;
     return watch->kind == WATCH_RESULT && watch->route->kind != ROUTE_ALWAYS;
 }
@@ -90,9 +108,10 @@ static bool count_watch(struct watched_table **tables, const struct query_needs 
     watched->refs += delta;
     watched->old_row_refs += needs_old_rows(needs, watch) ? delta : 0;
     watched->listener_refs += needs->is_for_listeners && watch->kind == WATCH_ROWS ? delta : 0;
+    count_columns(&watched->columns, watch->columns, delta);
     if (watch->kind == WATCH_LINK)
-        count_link(watched, needs, watch->link, delta);
-    else
+        count_link(watched, needs, watch, delta);
+    else if (watch->route)
         count_facets(watched, watch->route, delta);
 
     if (!watched->refs) {

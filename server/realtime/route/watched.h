@@ -11,6 +11,15 @@
 #include "query/reach.h"
 #include "realtime/read/reader.h"
 
+/* The union of column sets that come and go. Sets of ALL_COLUMNS are counted apart. */
+struct column_counts {
+    int wholes, parts;
+    int refs[COLUMN_SET_BITS];
+};
+
+/* Of the sets other than ALL_COLUMNS. */
+column_set column_counts_union(const struct column_counts *counts);
+
 /* SQL that locates a changed row: a facet of it, or a link to the rows that embed it. */
 struct locator {
     uint64_t hash; /* of `sql` */
@@ -20,6 +29,7 @@ struct locator {
     /* Only for a link. */
     Oid root;
     int selecting_refs; /* from queries whose root rows must be routed by their facets */
+    struct column_counts columns;
     struct storage storage;
     bool too_slow;
 
@@ -31,6 +41,7 @@ struct watched_table {
     int refs;
     int old_row_refs;  /* from queries that need the previous snapshot to keep up with it */
     int listener_refs; /* from queries for which a full read cannot stand in for keys */
+    struct column_counts columns;
     struct locator *facets, *links;
     UT_hash_handle hh;
 };
