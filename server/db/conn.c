@@ -204,8 +204,14 @@ static void dispatch_input(struct db_conn *conn)
          nulls < 2 && is_usable(conn) && awaits_reply(conn) && !PQisBusy(conn->pg);) {
         PGresult *result = PQgetResult(conn->pg);
         nulls = result ? 0 : nulls + 1;
-        if (result)
+
+        /* The end of a batch may be taken as proof that earlier notifications have been heard. */
+        if (result && PQresultStatus(result) == PGRES_PIPELINE_SYNC)
+            dispatch_notifications(conn);
+        if (result && is_usable(conn))
             dispatch_result(conn, result);
+        else
+            PQclear(result);
     }
     dispatch_notifications(conn);
 }
