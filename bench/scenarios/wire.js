@@ -2,7 +2,6 @@
 // and the token, as a share of the result's JSON.
 import fs from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
-import { Rowcast } from 'rowcast';
 import WebSocket from 'ws';
 import {
   ROOT,
@@ -12,7 +11,12 @@ import {
   startProxy,
   startServer,
   until,
+  user,
 } from '../../tests/support/index.js';
+import { Client, times } from '../client.js';
+import { residentKb } from '../measure.js';
+import { withDatabase, withSystem } from '../systems.js';
+import { owner } from '../workloads.js';
 
 const ROWS = 2000;
 
@@ -39,7 +43,9 @@ function prose() {
   return (count) => Array.from({ length: count }, () => words[at++ % words.length]).join(' ');
 }
 
-function countingClient(address) {
+async function countingClient(address) {
+  // Not at the top, so that scenarios can be listed before the library is built.
+  const { Rowcast } = await import('rowcast');
   const sockets = [];
   class Counted extends WebSocket {
     constructor(url) {
@@ -63,7 +69,7 @@ async function measure(system, { cluster }) {
   const start = () => startServer(db, { REALTIME_CDC: system, ROWCAST_TABLES: 'notes' });
   const servers = [await start(), await start()];
   const proxy = await startProxy(servers[0].port);
-  const { client, bytes } = countingClient(`http://127.0.0.1:${proxy.port}`);
+  const { client, bytes } = await countingClient(`http://127.0.0.1:${proxy.port}`);
   const answer = () => db.selectAs(alice, 'SELECT * FROM notes ORDER BY id');
   let wrong = 0;
 
@@ -96,8 +102,8 @@ async function measure(system, { cluster }) {
     const figures = {
       "The result's JSON, KB": jsonBytes / 1024,
       'First load, %': await percentOf(() => client.subscribe('notes', () => {})),
-      'A reconnect to another instance, %': await percentOf(() => reconnectAfter(() => {})),
-      'A restart with 1% of rows changed, %': await percentOf(() => reconnectAfter(restart)),
+      'Reconnect to another instance, %': await percentOf(() => reconnectAfter(() => {})),
+      'Restart with 1% of rows changed, %': await percentOf(() => reconnectAfter(restart)),
     };
     await bytesOf(() => db.query('UPDATE notes SET body = $1 WHERE id = 1', [words(9000)]));
     figures['One small column of a 50 KB row, bytes'] = await bytesOf(() =>
@@ -112,14 +118,45 @@ async function measure(system, { cluster }) {
   }
 }
 
+/** Each user has 50 rows that are wide enough to keep a digest for each column. */
+function memory(system, { cluster, users = 2000 }) {
+  const plain = owner(users);
+  const workload = { ...plain, setup: `${plain.setup}; UPDATE items SET body = repeat('x', 600)` };
+  return withDatabase(cluster, workload, (db) =>
+    withSystem(db, system, workload, async (server) => {
+      const clients = [];
+      const join = async (n) => {
+        const client = await Client.signIn(server, user(n));
+        clients.push(client);
+        client.send({ type: 'subscribe', id: 'a', query: workload.query(n), columns: true });
+        await client.next('rows');
+      };
+
+      await join(0);
+      const beforeKb = residentKb(server.pid);
+      for (let n = 0; n < users; n += 20)
+        await Promise.all(times(Math.min(20, users - n), (i) => join(n + i)));
+      const kb = (residentKb(server.pid) - beforeKb) / users;
+      for (const client of clients) client.reset();
+      return { figures: { 'Memory per subscriber, KB': kb } };
+    }),
+  );
+}
+
 export default {
+  'wire-memory': {
+    title: 'Wide rows that are patched by columns',
+    takes: 6,
+    targets: [['Memory per subscriber, KB', '≤', 15]],
+    measure: memory,
+  },
   wire: {
     title: 'Bytes on the wire for 2,000 rows of prose',
     takes: 3,
     targets: [
       ['First load, %', '≤', 30],
-      ['A reconnect to another instance, %', '≤', 1],
-      ['A restart with 1% of rows changed, %', '≤', 12],
+      ['Reconnect to another instance, %', '≤', 1],
+      ['Restart with 1% of rows changed, %', '≤', 12],
       ['One small column of a 50 KB row, bytes', '≤', 200],
     ],
     measure,

@@ -10,7 +10,7 @@ const LANES = ['todo', 'doing', 'done'];
 const DOUBLE_PRESS_MS = 500;
 const TYPING_MS = 3000;
 
-const UNREACHABLE = 'The server cannot be reached, so that was not saved.';
+const UNREACHABLE = 'The server cannot be reached, so that may not have been saved.';
 const REFUSALS = {
   42501: 'Only members may do that: row-level security refused it.',
   23505: 'That has been done already.',

@@ -75,7 +75,7 @@ describe('scripts/demo', () => {
     let demo, address;
     before(async () => (address = await (demo = await Demo.start()).address()));
 
-    test("each user sees who is online and typing, while they are in the team", async (t) => {
+    test('each user sees who is online and typing, while they are in the team', async (t) => {
       const page = await visit(t, address);
       const [fox, owl] = ['Fox', 'Owl'].map((name) => page.getByRole('region', { name }));
       await holds(page.locator('.online'), ['Owl is online', 'Fox is online']);
@@ -177,7 +177,7 @@ describe('scripts/demo', () => {
       proxy.refuse();
       await page.keyboard.press('Enter');
 
-      for (const words of ['may be out of date', 'that was not saved']) {
+      for (const words of ['may be out of date', 'may not have been saved']) {
         await eventually(async () => {
           const { y, height } = await page.getByText(words).boundingBox();
           assert.ok(y >= 0 && y + height <= viewport.height);
