@@ -2,6 +2,7 @@
 
 #include "base/metrics.h"
 #include "base/quote.h"
+#include "query/context.h"
 
 #include <assert.h>
 
@@ -201,14 +202,13 @@ void query_cache_fini(struct query_cache *cache)
 static bool can_be_narrowed(const struct compiled_query *query)
 {
     const struct reach *reach = query->reach;
-    return !query->is_for_listeners &&
-           (reach->shared || !inputs_have_all_of(&reach->inputs, CLAIMS_SETTING));
+    return !query->is_for_listeners && (reach->shared || !reach->inputs.all);
 }
 
 bool compiled_queries_share_alike(const struct compiled_query *a, const struct compiled_query *b)
 {
     return a->reach->shared == b->reach->shared &&
-           (a->is_for_listeners || inputs_are_equal(&a->reach->inputs, &b->reach->inputs));
+           inputs_are_equal(&a->reach->inputs, &b->reach->inputs);
 }
 
 /* With no claims, a read fails, and does not leak, if row security has just been enabled. */
@@ -227,22 +227,42 @@ static struct identity *identity_for(const struct compiled_query *query, struct 
     return identity;
 }
 
-struct query_as query_as_whole(struct compiled_query *query, struct identity *client)
+/* As `token`, with what `inputs` can read of `request` and of the claims' own settings. */
+static struct query_as query_as_in_context(struct compiled_query *query, struct identity *token,
+                                           const struct request_context *request,
+                                           const struct inputs *inputs)
 {
     /* Invariant 1. */
-    assert(query->plan->role_index == client->role_index);
-    return (struct query_as){compiled_query_ref(query), identity_ref(client),
-                             hash_more(query->digest, client->claims, strlen(client->claims)),
-                             .is_widened = true};
+    assert(query->plan->role_index == token->role_index);
+    struct buf settings = {0};
+    context_add_settings(&settings, inputs, request, token->claims);
+
+    uint64_t digest = hash_more(query->digest, token->claims, strlen(token->claims));
+    digest = hash_more(digest, buf_str(&settings), settings.len);
+    return (struct query_as){
+        .query = compiled_query_ref(query),
+        .identity = settings.len ? identity_with_settings(token, &settings) : identity_ref(token),
+        .digest = digest,
+    };
+}
+
+struct query_as query_as_whole(struct compiled_query *query, struct identity *client)
+{
+    struct query_as as =
+        query_as_in_context(query, client, client->request, &(struct inputs){.all = true});
+    as.is_widened = true;
+    return as;
 }
 
 struct query_as query_as_for(struct compiled_query *query, struct identity *client)
 {
-    struct identity *identity = identity_for(query, client);
-    struct query_as as = query_as_whole(query, identity);
-    identity_unref(identity);
+    static const struct inputs nothing;
+    struct identity *token = identity_for(query, client);
+    struct query_as as = query_as_in_context(
+        query, token, client->request, query->reach->shared ? &nothing : &query->reach->inputs);
+    identity_unref(token);
+
     as.is_narrowed = can_be_narrowed(query);
-    as.is_widened = false;
     as.digest = ~as.digest;
     return as;
 }

@@ -99,10 +99,10 @@ struct query_as {
     bool is_widened;  /* it comes from query_as_whole() */
 };
 
-/* Takes references. It leaves out the claims that the query cannot read (policy/inputs.h). */
+/* Takes references. It leaves out the claims, headers and cookies that the query cannot read. */
 struct query_as query_as_for(struct compiled_query *query, struct identity *client);
 
-/* The same with all of the claims, which suit any rules. */
+/* The same with all of them, which suit any rules. */
 struct query_as query_as_whole(struct compiled_query *query, struct identity *client);
 void query_as_fini(struct query_as *as);
 

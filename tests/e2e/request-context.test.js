@@ -1,7 +1,7 @@
 // What SQL sees of a request, and how it shapes the response.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { alice, bob, guardedTable, openTable, withServer } from '../support/index.js';
+import { LiveClient, alice, bob, carol, eventually, guardedTable, openTable, withServer } from '../support/index.js';
 
 const setting = (name) => `nullif(current_setting('${name}', true), '')`;
 
@@ -9,6 +9,16 @@ const schema = `
   ${guardedTable('by_header', 'id int PRIMARY KEY, tenant text', `tenant = ${setting('request.headers')}::json ->> 'x-tenant'`)}
   ${guardedTable('by_cookie', 'id int PRIMARY KEY, cart text', `cart = ${setting('request.cookies')}::json ->> 'cart'`)}
   ${guardedTable('by_claim', 'id int PRIMARY KEY, owner_id uuid', `owner_id = ${setting('request.jwt.claim.sub')}::uuid`)}
+  ${guardedTable('by_plan', 'id int PRIMARY KEY', `${setting('request.jwt.claim.plan')} || id = 'pro1'`)}
+  ${guardedTable('later', 'id int PRIMARY KEY', 'true')}
+  INSERT INTO later VALUES (1);
+  CREATE TABLE keys (key text PRIMARY KEY, project int);
+  CREATE TABLE tasks (id int PRIMARY KEY, project int);
+  INSERT INTO keys VALUES ('k1', 1), ('k2', 2);
+  CREATE FUNCTION project_tasks() RETURNS SETOF int STABLE SECURITY DEFINER LANGUAGE sql AS $$
+    SELECT t.id FROM keys k JOIN tasks t ON t.project = k.project
+    WHERE k.key = ${setting('request.headers')}::json ->> 'x-key' ORDER BY 1 $$;
+  GRANT EXECUTE ON FUNCTION project_tasks TO authenticated;
   INSERT INTO by_header VALUES (1, 'acme'), (2, 'café');
   INSERT INTO by_cookie VALUES (1, 'a=b'), (2, 'c');
   INSERT INTO by_claim VALUES (1, '${alice.sub}'), (2, '${bob.sub}');
@@ -55,6 +65,59 @@ withServer("the request's context", { schema, env }, (app) => {
     assert.deepEqual(await ids('by_claim'), [1]);
     assert.deepEqual(await ids('by_claim', {}, bob), [2]);
     assert.equal((await call('setting', { name: 'request.path' })).json, '/rpc/setting');
+  });
+
+  /** Gives the subscription to `query` of a socket that was opened with `headers`. */
+  async function watch(t, query, headers, claims = alice) {
+    const client = await LiveClient.open(app.server, { headers });
+    t.after(() => client.close());
+    await client.auth(claims);
+    return client.subscribe(query);
+  }
+
+  test("a live query sees its socket's, and is shared where what it reads is equal", async (t) => {
+    const acme = await watch(t, 'by_header?select=id', { 'X-Tenant': 'acme', 'X-Tab': '1' });
+    const tab = await watch(t, 'by_header?select=id', { 'X-Tenant': 'acme', 'X-Tab': '2' });
+    const other = await watch(t, 'by_header?select=id', { 'X-Tenant': 'other' });
+    const nobody = await watch(t, 'by_header?select=id', {});
+    await eventually(async () => assert.equal((await app.server.metrics()).views, 3));
+
+    await app.db.query(`INSERT INTO by_header VALUES (3, 'acme'), (4, 'other')`);
+    for (const same of [acme, tab]) await same.becomes([{ id: 1 }, { id: 3 }]);
+    await other.becomes([{ id: 4 }]);
+    await nobody.client.sync();
+    assert.deepEqual(nobody.rows, []);
+
+    await (await watch(t, 'by_cookie?select=id', { cookie: 'cart=c' })).becomes([{ id: 2 }]);
+    await (await watch(t, 'rpc/setting?name=request.path', {})).becomes(['/live/v1']);
+  });
+
+  test('a SECURITY DEFINER function is routed by the header that it reads', async (t) => {
+    const tasks = await watch(t, 'rpc/project_tasks', { 'X-Key': 'k1' });
+    await app.db.query('INSERT INTO tasks VALUES (10, 1), (20, 2)');
+    await tasks.becomes([10]);
+  });
+
+  test("a claim's own setting never passes to the next user in a transaction", async (t) => {
+    const users = [{ ...alice, plan: 'pro' }, bob, { ...carol, plan: 'pro' }];
+    const lists = await Promise.all(users.map((claims) => watch(t, 'by_plan', {}, claims)));
+    const own = await watch(t, 'by_claim?select=id', {}, bob);
+    await app.db.query(`INSERT INTO by_plan VALUES (1); INSERT INTO by_claim VALUES (3, '${bob.sub}')`);
+    await own.becomes([{ id: 2 }, { id: 3 }]);
+    await Promise.all(lists.map(({ client }) => client.sync()));
+    assert.deepEqual(lists.map(({ rows }) => rows.length), [1, 0, 1]);
+  });
+
+  test('a policy that comes to read a header parts those who shared a view', async (t) => {
+    const [shown, hidden] = await Promise.all(
+      ['yes', 'no'].map((answer) => watch(t, 'later', { 'X-Show': answer })),
+    );
+    await app.db.query(
+      `ALTER POLICY main ON later USING (${setting('request.headers')}::json ->> 'x-show' = 'yes');
+       INSERT INTO later VALUES (2)`,
+    );
+    await hidden.becomes([]);
+    await shown.becomes([{ id: 1 }, { id: 2 }]);
   });
 
   test('defaults see the request, and a trigger replaces a header', async () => {

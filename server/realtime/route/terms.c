@@ -187,8 +187,7 @@ void term_reading_queue(struct term_reading *reading, const struct reach *reach,
     }
 
     if (reach->login_terms_sql) {
-        const char *claims = pattern.identity->claims;
-        pattern.identity = reading->login = identity_new("none", -1, claims, strlen(claims));
+        pattern.identity = reading->login = identity_as_login(pattern.identity);
         pattern.statement = (struct db_statement){.sql = reach->login_terms_sql};
         pattern.sequel = false;
         reader_add(reader, &pattern);
