@@ -8,8 +8,10 @@
 _Static_assert(LWS_PRE <= WEBSOCKET_HEADROOM, "lws_write() may use this much before the data");
 
 enum {
-    /* One read per socket per loop turn, which keeps a flood from starving the others. */
-    READ_BYTES = 2048,
+    READ_BYTES = 2048, /* each socket has a buffer of this size */
+    /* Of one socket in one turn of the loop, which keeps a flood from starving the others. */
+    TURN_BYTES = 16 * 1024,
+    FRAME_HEADER_BYTES = 6,
     HANDSHAKE_BYTES = 512,
     PAIR_BUFFER_BYTES = 16 * 1024,
 };
@@ -136,6 +138,22 @@ static void on_lws_destroyed(struct websocket *websocket)
     websocket->library->events->closed(websocket);
 }
 
+/*
+ * The library reads once a turn, so a socket that has sent much is read again. Its messages to a large
+ * room then share one write for each member, which is what lets a backlog shrink.
+ */
+static void count_read(struct websocket *websocket, size_t len)
+{
+    struct ev_loop *loop = websocket->library->loop;
+    size_t before = websocket->read_turn == ev_iteration(loop) ? websocket->read_bytes : 0;
+    websocket->read_turn = ev_iteration(loop);
+    websocket->read_bytes = before + FRAME_HEADER_BYTES + len;
+
+    const size_t step = READ_BYTES / 2;
+    if (websocket->read_bytes / step > before / step && websocket->read_bytes < TURN_BYTES)
+        ev_feed_fd_event(loop, lws_get_socket_fd(websocket->wsi), EV_READ);
+}
+
 static int on_lws_event(struct lws *wsi, enum lws_callback_reasons reason, void *user, void *data,
                         size_t len)
 {
@@ -148,6 +166,7 @@ static int on_lws_event(struct lws *wsi, enum lws_callback_reasons reason, void 
 
     switch (reason) {
     case LWS_CALLBACK_RECEIVE:
+        count_read(websocket, len);
         websocket->library->events->received(
             websocket,
             &(struct websocket_piece){data, len, lws_remaining_packet_payload(wsi),
