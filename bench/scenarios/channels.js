@@ -3,8 +3,9 @@ import fs from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import * as support from '../../tests/support/index.js';
 import { join, startNats } from '../../tests/support/rooms.js';
-import { askTimed, stopwatch, withGenerator } from '../measure.js';
+import { askTimed, climb, stopwatch, withGenerator, withStage } from '../measure.js';
 import { pgbenchRate } from '../pgbench.js';
+import { HEADLINE } from '../workloads.js';
 
 const { Child, createDatabase, freePort, signToken, startServer, until, user } = support;
 
@@ -80,6 +81,17 @@ const fanOut = (title, roomSize, rate, targets = []) => ({
     return { figures, wrong: ours.missing };
   },
 });
+
+/** Slow enough that each write is a message of its own, as each broadcast is. */
+async function liveFanOut(system, { cluster, seconds, users = 1000 }) {
+  const rate = 25;
+  const ourUs = await withStage(cluster, system, HEADLINE.broadcast.define(users), async (stage) => {
+    const [{ serverUs, writes, messages }] = await climb(stage, [rate], seconds);
+    return (serverUs * writes) / messages;
+  });
+  const bun = fs.existsSync(BUN) && (await onBun({ members: users, roomSize: users, rate, seconds }));
+  return { figures: bun ? { 'CPU for a delivery ÷ Bun': ourUs / bun.cpuUs } : {} };
+}
 
 function privateJoins(system, { cluster, users = 5000 }) {
   return withServers(cluster, { REALTIME_CDC: system }, async (db, servers) => {
@@ -159,6 +171,12 @@ export default {
   'rooms-of-10': fanOut('Broadcast in rooms of 10', 10, 3000),
   'room-of-1000': fanOut('Broadcast in a room of 1,000', 1000, 30),
   million: fanOut('A million deliveries a second', 1000, 1001, [['p99, ms', '≤', 100]]),
+  'live-beside-bun': {
+    title: 'A live query that 1,000 share',
+    takes: 8,
+    targets: [['CPU for a delivery ÷ Bun', '≤', 1]],
+    measure: liveFanOut,
+  },
   'private-joins': {
     title: '5,000 users join private rooms at once',
     takes: 6,

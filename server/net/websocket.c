@@ -139,8 +139,8 @@ static void on_lws_destroyed(struct websocket *websocket)
 }
 
 /*
- * The library reads once a turn, so a socket that has sent much is read again. Its messages to a large
- * room then share one write for each member, which is what lets a backlog shrink.
+ * The library reads once a turn, so a socket that has sent much is read again. Its messages to a
+ * large room then share one write for each member, which is what lets a backlog shrink.
  */
 static void count_read(struct websocket *websocket, size_t len)
 {

@@ -46,7 +46,7 @@ struct websocket {
     struct websocket_library *library;
     struct lws *wsi;
     struct stream *tls, *pair; /* the relay's two sides, or NULL */
-    size_t read_bytes; /* in turn `read_turn` of the loop */
+    size_t read_bytes;         /* in turn `read_turn` of the loop */
     unsigned read_turn;
     const char *close_reason;
     uint16_t close_code;

@@ -146,6 +146,19 @@ inEachMode('private rooms', { schema, env }, (app) => {
     assert.equal((await room.failure()).code, 'permission_denied');
   });
 
+  test('users and rooms share no answer that a claim or the topic tells apart', async () => {
+    await app.db.query(`
+      CREATE POLICY hall ON realtime.messages FOR SELECT USING (topic LIKE 'hall %' AND auth.uid() IS NOT NULL);
+      CREATE POLICY speakers ON realtime.messages FOR INSERT WITH CHECK (auth.jwt() -> 'speaks' ? realtime.topic())`);
+    const speaker = { ...alice, speaks: ['hall 1'] };
+    const visits = [speaker, alice].flatMap((claims) => ['hall 1', 'hall 2'].map((room) => enter(claims, room)));
+    const rooms = await Promise.all(visits);
+    assert.deepEqual(
+      rooms.map(({ rights }) => rights.write),
+      [BOTH, [], [], []],
+    );
+  });
+
   test('a helper in a schema that clients cannot use works, and is followed', async () => {
     const room = await open(
       `CREATE SCHEMA private;

@@ -71,15 +71,15 @@ static bool parse_binding(struct binding *binding, struct arena *arena, const js
     return parsed;
 }
 
-struct twins {
+struct alike {
     struct binding *last;
     UT_hash_handle hh;
 };
 
-static void link_twins(struct bindings *bindings)
+static void link_alike(struct bindings *bindings)
 {
     struct arena scratch = {0};
-    struct twins *by_query = NULL;
+    struct alike *by_query = NULL;
     for (struct binding *binding = bindings->items; binding < bindings->items + bindings->count;
          binding++) {
         struct buf text = {0};
@@ -87,16 +87,16 @@ static void link_twins(struct bindings *bindings)
                           binding->table ? binding->table : "*");
         const char *query = arena_take(&scratch, &text);
 
-        struct twins *twins;
-        HASH_FIND_STR(by_query, query, twins);
-        if (twins) {
-            twins->last->next_twin = binding;
-            binding->is_later_twin = true;
+        struct alike *alike;
+        HASH_FIND_STR(by_query, query, alike);
+        if (alike) {
+            alike->last->next_alike = binding;
+            binding->is_repeat = true;
         } else {
-            twins = ARENA_NEW(&scratch, struct twins, 1);
-            HASH_ADD_KEYPTR(hh, by_query, query, strlen(query), twins);
+            alike = ARENA_NEW(&scratch, struct alike, 1);
+            HASH_ADD_KEYPTR(hh, by_query, query, strlen(query), alike);
         }
-        twins->last = binding;
+        alike->last = binding;
     }
     HASH_CLEAR(hh, by_query);
     arena_fini(&scratch);
@@ -111,7 +111,7 @@ bool bindings_parse(struct bindings *bindings, struct arena *arena, const json_t
         if (!parse_binding(&bindings->items[bindings->count], arena,
                            json_array_get(list, bindings->count), err))
             return false;
-    link_twins(bindings);
+    link_alike(bindings);
     return true;
 }
 

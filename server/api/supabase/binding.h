@@ -10,11 +10,11 @@ struct binding {
     const char *arguments;      /* the query string */
 
     /*
-     * Twins differ only in `kinds`. The first listens for them all, so that an event is one message
-     * with all their ids: some clients would run a callback once for each message.
+     * Of bindings that differ only in `kinds`, the first listens for them all, so that an event is
+     * one message with all their ids: some clients would run a callback once for each message.
      */
-    const struct binding *next_twin;
-    bool is_later_twin;
+    const struct binding *next_alike;
+    bool is_repeat;
 };
 
 struct bindings {

@@ -71,7 +71,7 @@ bool change_encode(struct buf *out, const struct bindings *bindings, const struc
     bool is_wanted = false;
     json_begin_object(out, NULL);
     json_begin_array(out, "ids");
-    for (; binding; binding = binding->next_twin) {
+    for (; binding; binding = binding->next_alike) {
         if (binding->kinds >> event->kind & 1) {
             json_put_int(out, NULL, first_id + (binding - bindings->items));
             is_wanted = true;

@@ -150,9 +150,7 @@ static void tell_subscribed(struct topic *topic)
 static void confirm_join(struct topic *topic)
 {
     stop_joining(topic, TOPIC_JOINED);
-    peer_reply_ok(topic->peer, &topic->address, topic->changes.join_response);
-    topic->changes.delivers = true;
-    topic_changes_tell_capture(&topic->changes);
+    topic_changes_confirm(&topic->changes);
     if (topic->changes.bindings.count)
         tell_subscribed(topic);
 }

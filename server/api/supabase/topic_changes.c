@@ -105,10 +105,15 @@ bool topic_changes_check(struct topic_changes *changes, struct error *err)
     return check_tables(changes, err);
 }
 
-void topic_changes_tell_capture(const struct topic_changes *changes)
+void topic_changes_confirm(struct topic_changes *changes)
 {
+    peer_reply_ok(changes->peer, changes->address, changes->join_response);
+    free(changes->join_response);
+    changes->join_response = NULL;
+    changes->delivers = true;
     if (!changes->api_capture)
         return;
+
     struct error warning;
     error_fill(&warning, ERR_EVENTS_LOST, "the server's log says why",
                "only writes through the REST API are delivered");
@@ -154,7 +159,7 @@ static bool reserve_binding(struct topic_changes *changes, size_t index, struct 
                          "a wildcard matches no table that is open to this client");
 
     size_t bytes = strlen(binding->arguments) * (size_t)tables;
-    changes->listener_count += binding->is_later_twin ? 0 : tables;
+    changes->listener_count += binding->is_repeat ? 0 : tables;
     changes->counted += tables;
     changes->filter_bytes += bytes;
     peer->listener_count += tables;
@@ -214,7 +219,7 @@ void topic_changes_start(struct topic_changes *changes, struct identity *identit
 
     struct starting starting = {.identity = identity};
     for (size_t i = 0; i < changes->bindings.count; i++)
-        if (!changes->bindings.items[i].is_later_twin)
+        if (!changes->bindings.items[i].is_repeat)
             visit_tables(changes, i, start_listener, &starting);
     if (starting.has_failed)
         changes->events->failed(changes, &starting.err);

@@ -22,10 +22,10 @@ struct topic_changes {
     const struct topic_changes_events *events;
 
     struct bindings bindings;
-    char *join_response;
-    bool delivers; /* its owner says when */
 
     /* Private. */
+    char *join_response; /* until it is sent */
+    bool delivers;
     struct topic_listener *listeners; /* NULL until it is started */
     long first_binding_id;
     int role_index;
@@ -52,8 +52,8 @@ void topic_changes_identify(struct topic_changes *changes, struct identity *iden
 /* Fails if the server's latest status or catalog would leave a started one short of events. */
 MUST_CHECK bool topic_changes_check(struct topic_changes *changes, struct error *err);
 
-/* Warns the client if only the REST API's writes are seen. */
-void topic_changes_tell_capture(const struct topic_changes *changes);
+/* Answers the join, with a warning if only the REST API's writes are seen. Events follow. */
+void topic_changes_confirm(struct topic_changes *changes);
 
 /* Gives up its part of the socket's limits. It does not call the engine, as the next does. */
 void topic_changes_stop(struct topic_changes *changes);
