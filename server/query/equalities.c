@@ -3,6 +3,7 @@
 #include "base/vec.h"
 #include "db/types.h"
 #include "query/policy/words.h"
+#include "query/tree.h"
 
 /* Further ones would cost each round more than they save. */
 enum { MAX_BOUNDS = 4 };
@@ -132,17 +133,16 @@ static void add_conjuncts(struct collector *collector, const struct condition *c
     }
 }
 
-void equalities_collect(struct plan *plan, const struct node *root)
+struct equalities equalities_collect(struct arena *arena, const struct node *root)
 {
-    struct collector collector = {.arena = &plan->arena};
+    struct collector collector = {.arena = arena};
     add_conjuncts(&collector, root->conditions);
 
-    plan->equality_count = collector.equalities.count;
-    plan->equalities = arena_copy(&plan->arena, collector.equalities.items,
-                                  plan->equality_count * sizeof(struct equality));
-    plan->bound_count = collector.bounds.count;
-    plan->bounds =
-        arena_copy(&plan->arena, collector.bounds.items, plan->bound_count * sizeof(struct bound));
+    size_t count = collector.equalities.count, bound_count = collector.bounds.count;
+    struct equalities all = {
+        arena_copy(arena, collector.equalities.items, count * sizeof(struct equality)), count,
+        arena_copy(arena, collector.bounds.items, bound_count * sizeof(struct bound)), bound_count};
     VEC_FINI(&collector.equalities);
     VEC_FINI(&collector.bounds);
+    return all;
 }

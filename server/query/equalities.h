@@ -5,8 +5,29 @@
  */
 #pragma once
 
-#include "query/plan.h"
-#include "query/tree.h"
+#include "schema/catalog.h"
 
-/* Sets the plan's equalities and bounds from a bound query's root. */
-void equalities_collect(struct plan *plan, const struct node *root);
+struct node;
+
+/* Every row that can matter to the result has one of `values` in `column`. */
+struct equality {
+    const struct column *column;
+    const char *const *values;
+    size_t value_count;
+};
+
+/* Every row that can matter has in `column` at least, or at most, one of the values. */
+struct bound {
+    struct equality limits;
+    bool is_upper;
+};
+
+struct equalities {
+    const struct equality *items;
+    size_t count;
+    const struct bound *bounds;
+    size_t bound_count;
+};
+
+/* Of a bound query's root. The result lives in `arena`. */
+struct equalities equalities_collect(struct arena *arena, const struct node *root);

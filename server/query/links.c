@@ -6,7 +6,8 @@
 #include "query/used_columns.h"
 
 struct collector {
-    struct plan *plan;
+    struct arena *arena;
+    const struct table *key_table;
     struct sql sql;
     VEC(struct link) links;
     VEC(struct parent) parents;
@@ -88,11 +89,11 @@ static bool is_exact_text(const struct column *column)
 }
 
 /* The root's column that spells the key of this embedding's row, if it is a parent; else NULL. */
-static const struct column *find_reference(const struct plan *plan, const struct node *embed)
+static const struct column *find_reference(const struct table *key_table, const struct node *embed)
 {
     const struct hop *hop = &embed->relationship.to_target;
-    if (embed->depth != 1 || plan->key_table != plan->table || !hop->key || !hop->forward ||
-        node_junction(embed) || !table_is_captured_by_key(plan->table) ||
+    if (embed->depth != 1 || key_table != embed->parent->table || !hop->key || !hop->forward ||
+        node_junction(embed) || !table_is_captured_by_key(key_table) ||
         !table_is_captured_by_key(embed->table) || !key_is_plain(embed->table) ||
         hop->key->to_columns.count != 1)
         return NULL;
@@ -106,12 +107,12 @@ static const struct column *find_reference(const struct plan *plan, const struct
 }
 
 /* Rows that can bring a root row into the result must be followed all the way to the root. */
-static const struct node *path_end(const struct plan *plan, const struct node *embed)
+static const struct node *path_end(const struct table *key_table, const struct node *embed)
 {
     const struct node *top = embed;
     while (top->depth > 1)
         top = top->parent;
-    return !selects_roots(embed) && find_reference(plan, top) ? top : top->parent;
+    return !selects_roots(embed) && find_reference(key_table, top) ? top : top->parent;
 }
 
 static bool same_path(const struct link *a, const struct link *b)
@@ -136,7 +137,7 @@ static void keep_link(struct collector *collector, struct link link)
 static bool add_path(struct collector *collector, const struct node *embed, bool from_junction,
                      column_set columns)
 {
-    struct path path = {embed, path_end(collector->plan, embed), from_junction};
+    struct path path = {embed, path_end(collector->key_table, embed), from_junction};
     const struct relationship *way = &embed->relationship;
     const struct foreign_key *key = from_junction ? way->to_junction.key : way->to_target.key;
     struct link link = {.table = path_start(path),
@@ -146,7 +147,7 @@ static bool add_path(struct collector *collector, const struct node *embed, bool
     if (path_can_be_followed(path)) {
         link.root = path.end->table;
         add_roots_sql(&collector->sql, path);
-        link.roots_sql = sql_take(&collector->sql, &collector->plan->arena);
+        link.roots_sql = sql_take(&collector->sql, collector->arena);
         if (!link.roots_sql)
             return false;
     }
@@ -159,7 +160,7 @@ static void add_parent(struct collector *collector, const struct node *embed, co
     keep_link(collector,
               (struct link){.table = embed->table, .columns = columns, .is_parent = true});
 
-    struct parent parent = {embed->table, find_reference(collector->plan, embed)};
+    struct parent parent = {embed->table, find_reference(collector->key_table, embed)};
     VEC_EACH (known, &collector->parents)
         if (known->table == parent.table && known->reference == parent.reference)
             return;
@@ -174,7 +175,7 @@ static bool add_embed(struct collector *collector, const struct node *embed)
         return true;
 
     struct used_columns used = used_columns_of(collector->sql.query, embed);
-    if (!find_reference(collector->plan, embed))
+    if (!find_reference(collector->key_table, embed))
         return add_path(collector, embed, false, used.all);
 
     /* Under `rooms!inner(name)&rooms.open=is.true`, a change to `open` lists the children too. */
@@ -190,17 +191,17 @@ static bool add_embeds_below(struct collector *collector, const struct node *nod
     return true;
 }
 
-bool links_collect(struct plan *plan, struct query *query)
+bool links_collect(struct links *links, struct arena *arena, struct query *query,
+                   const struct table *key_table)
 {
-    struct collector collector = {.plan = plan, .sql.query = query};
+    struct collector collector = {.arena = arena, .key_table = key_table, .sql.query = query};
     bool collected = add_embeds_below(&collector, query->root);
 
-    plan->link_count = collector.links.count;
-    plan->links =
-        arena_copy(&plan->arena, collector.links.items, plan->link_count * sizeof(struct link));
-    plan->parent_count = collector.parents.count;
-    plan->parents = arena_copy(&plan->arena, collector.parents.items,
-                               plan->parent_count * sizeof(struct parent));
+    size_t count = collector.links.count, parent_count = collector.parents.count;
+    *links = (struct links){
+        arena_copy(arena, collector.links.items, count * sizeof(struct link)), count,
+        arena_copy(arena, collector.parents.items, parent_count * sizeof(struct parent)),
+        parent_count};
 
     sql_fini(&collector.sql);
     VEC_FINI(&collector.links);

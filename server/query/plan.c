@@ -2,13 +2,11 @@
 
 #include "db/types.h"
 #include "query/bind.h"
-#include "query/equalities.h"
 #include "query/key.h"
-#include "query/links.h"
 #include "query/lookup.h"
 #include "query/parse.h"
 #include "query/policy/reads.h"
-#include "query/reach.h"
+#include "query/policy/summary.h"
 #include "query/refusal.h"
 #include "query/room_plan.h"
 #include "query/select.h"
@@ -396,6 +394,26 @@ static const struct table *choose_key_table(struct query *query)
     return view->base;
 }
 
+static void collect_equalities(struct plan *plan, const struct node *root)
+{
+    struct equalities all = equalities_collect(&plan->arena, root);
+    plan->equalities = all.items;
+    plan->equality_count = all.count;
+    plan->bounds = all.bounds;
+    plan->bound_count = all.bound_count;
+}
+
+static bool collect_links(struct plan *plan, struct query *query)
+{
+    struct links all;
+    bool collected = links_collect(&all, &plan->arena, query, plan->key_table);
+    plan->links = all.items;
+    plan->link_count = all.count;
+    plan->parents = all.parents;
+    plan->parent_count = all.parent_count;
+    return collected;
+}
+
 static bool compile(struct plan *plan, struct sql *sql, const char *text, enum plan_use use)
 {
     struct query *query = sql->query;
@@ -416,12 +434,12 @@ static bool compile(struct plan *plan, struct sql *sql, const char *text, enum p
     plan->table = query->root->table;
     plan->limit = query->root->limit;
     plan->reads_clock = query->reads_clock;
-    equalities_collect(plan, query->root);
+    collect_equalities(plan, query->root);
     if (function)
         collect_arguments(plan, query);
     plan->columns = used_columns_of(query, query->root).all;
     plan->key_table = choose_key_table(query);
-    return links_collect(plan, query) && write_statements(plan, sql, use);
+    return collect_links(plan, query) && write_statements(plan, sql, use);
 }
 
 struct plan *plan_compile(struct catalog *catalog, const struct settings *settings, int role_index,

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "query/column_set.h"
-#include "query/missing_index.h"
+#include "query/equalities.h"
+#include "query/links.h"
 #include "schema/catalog.h"
 
 /* How one of the order's terms compares, given its value in PostgreSQL's binary format. */
@@ -21,43 +22,6 @@ struct sort_term {
     enum sort_kind kind;
     bool descending;
     bool nulls_first;
-};
-
-/* Every row that can matter to the result has one of `values` in `column`. */
-struct equality {
-    const struct column *column;
-    const char *const *values;
-    size_t value_count;
-};
-
-/* Every row that can matter has in `column` at least, or at most, one of the values. */
-struct bound {
-    struct equality limits;
-    bool is_upper;
-};
-
-/* A table that the query reads by embedding, at any depth; junction tables too. */
-struct link {
-    const struct table *table;
-    column_set columns; /* that the query itself reads */
-    bool is_parent;     /* it is among the plan's `parents`, and needs none of the rest */
-
-    /*
-     * Run as the login role: from a text[] of that table's keys ($1) to the keys of the rows of
-     * `root` that embed them. It applies no filter, so all queries with the same path share it.
-     * NULL if a table on the path lacks a key or `sees_every_row`.
-     */
-    const char *roots_sql;
-    const struct table *root; /* the plan's `key_table`, or one of its parents */
-    /* Its rows can bring a root row into the result or move one, not only change one held. */
-    bool selects_roots;
-    struct missing_index missing_index; /* for its own step of the path */
-};
-
-/* A table that each root row embeds one row of, through a foreign key of its own (links.h). */
-struct parent {
-    const struct table *table;
-    const struct column *reference; /* in the root */
 };
 
 enum { PLAN_KEY_COLUMN, PLAN_ROW_COLUMN, PLAN_FIRST_SORT_COLUMN };

@@ -1,4 +1,3 @@
-/* Joins what reach_prepare() found out about the tables with one query's filter and links. */
 #include "query/reach.h"
 
 #include "base/hash.h"
@@ -10,20 +9,8 @@
 #include "query/policy/argument.h"
 #include "query/policy/facet.h"
 #include "query/policy/reads.h"
-#include "query/policy/rules.h"
 
-struct hidden_table {
-    const struct hidden_table *next;
-    const struct table *table;
-    struct rules rules;
-};
-
-struct table_reach {
-    struct reads *by_role; /* NULL unless it was analysed */
-    const struct hidden_table *hidden;
-    bool is_captured;
-    struct rules rules;
-};
+#include <assert.h>
 
 struct builder {
     struct plan *plan;
@@ -35,152 +22,6 @@ struct builder {
     VEC(const char *) params;
     VEC(struct version) versions;
 };
-
-static struct table_reach *reach_of_function(const struct catalog *catalog,
-                                             const struct function *function)
-{
-    return (struct table_reach *)catalog->reachings + catalog->table_count +
-           (function - catalog->functions);
-}
-
-/* It comes after those of the tables and the functions. */
-static struct table_reach *reach_of_rooms(const struct catalog *catalog)
-{
-    return (struct table_reach *)catalog->reachings + catalog->table_count +
-           catalog->function_count;
-}
-
-static struct table_reach *reach_of_table(const struct catalog *catalog, const struct table *table)
-{
-    if (table->function)
-        return reach_of_function(catalog, table->function);
-    return (struct table_reach *)&catalog->reachings[table - catalog->tables];
-}
-
-static void complete_reads(struct catalog *catalog, struct table_reach *reach,
-                           bool reads_any_setting)
-{
-    for (size_t role = 0; reach->by_role && role < catalog->role_count; role++) {
-        struct reads *reads = &reach->by_role[role];
-        reads->inputs.all |= reads_any_setting;
-        for (size_t i = 0; i < reads->count; i++)
-            reach_of_table(catalog, table_partition_root(reads->items[i].table))->is_captured =
-                true;
-    }
-}
-
-static void prepare_table(struct catalog *catalog, const struct table *table)
-{
-    struct table_reach *reach = reach_of_table(catalog, table);
-    reach->rules = rules_of(catalog, table);
-    reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
-    for (size_t role = 0; role < catalog->role_count; role++)
-        reach->by_role[role] = reads_of(catalog, table, (int)role);
-}
-
-static void prepare_function(struct catalog *catalog, const struct function *function)
-{
-    struct table_reach *reach = reach_of_function(catalog, function);
-    reach->rules = rules_of_function(catalog, function);
-    reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
-    for (size_t role = 0; role < catalog->role_count; role++)
-        if (function->represents || role_set_has(function->open_to, (int)role))
-            reach->by_role[role] = reads_of_function(catalog, function, (int)role);
-}
-
-static void prepare_rooms(struct catalog *catalog)
-{
-    struct table_reach *reach = reach_of_rooms(catalog);
-    reach->rules = rules_of_rooms(catalog);
-    reach->by_role = ARENA_NEW(&catalog->arena, struct reads, catalog->role_count);
-    for (size_t role = 0; role < catalog->role_count; role++)
-        reach->by_role[role] = reads_of_rooms(catalog, (int)role);
-}
-
-void reach_prepare(struct catalog *catalog)
-{
-    size_t count = catalog->table_count + catalog->function_count + 1;
-    struct table_reach *all = ARENA_NEW(&catalog->arena, struct table_reach, count);
-    catalog->reachings = all;
-    for (size_t i = 0; i < catalog->table_count; i++)
-        if (catalog->tables[i].listed)
-            prepare_table(catalog, &catalog->tables[i]);
-
-    for (size_t i = 0; i < catalog->function_count; i++) {
-        const struct function *function = &catalog->functions[i];
-        if (function->represents || (function->listed && !function->is_volatile))
-            prepare_function(catalog, function);
-    }
-
-    if (catalog->messages)
-        prepare_rooms(catalog);
-
-    bool reads_any_setting = indirect_calls_read_settings(catalog);
-    for (size_t i = 0; i < count; i++)
-        complete_reads(catalog, &all[i], reads_any_setting);
-}
-
-void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read)
-{
-    const struct function *called = catalog_find_function_oid(catalog, read.reader);
-    const struct table *reader = called ? called->rows : catalog_find_oid(catalog, read.reader);
-    const struct table *table = catalog_find_oid(catalog, read.table);
-    if (!reader || !(reader->listed || reader == catalog->messages) || !table)
-        return;
-    struct table_reach *reach = reach_of_table(catalog, reader);
-    struct hidden_table hidden = {reach->hidden, table, rules_of(catalog, table)};
-    reach->hidden = arena_copy(&catalog->arena, &hidden, sizeof hidden);
-    reach_of_table(catalog, table_partition_root(table))->is_captured = true;
-}
-
-bool reach_needs_capture(const struct catalog *catalog, const struct table *table)
-{
-    return reach_of_table(catalog, table)->is_captured;
-}
-
-struct rules reach_rules(const struct catalog *catalog, const struct table *table)
-{
-    return reach_of_table(catalog, table)->rules;
-}
-
-/* A VOLATILE function is not analysed: it is taken to do anything. */
-static struct hazards hazards_of(const struct table_reach *reach, int role_index)
-{
-    if (!reach->by_role)
-        return (struct hazards){{.fold_identity = true}, {.all = true}, true, true};
-    const struct reads *reads = &reach->by_role[role_index];
-    return (struct hazards){reach->rules, reads->inputs, reads->effects & (TRAPS_ERRORS | OPAQUE),
-                            reads->effects & SETS_SETTINGS};
-}
-
-struct hazards reach_hazards(const struct catalog *catalog, const struct table *table,
-                             int role_index)
-{
-    return hazards_of(reach_of_table(catalog, table), role_index);
-}
-
-struct hazards reach_function_hazards(const struct catalog *catalog,
-                                      const struct function *function, int role_index)
-{
-    return hazards_of(reach_of_function(catalog, function), role_index);
-}
-
-const struct keyed_view *reach_keyed_view(const struct catalog *catalog, const struct table *view,
-                                          int role_index)
-{
-    return catalog->reachings ? reach_of_table(catalog, view)->by_role[role_index].keyed : NULL;
-}
-
-const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
-                                           int role_index)
-{
-    return reach_of_table(catalog, table)->by_role[role_index].unrouted;
-}
-
-bool reach_is_mislabelled(const struct catalog *catalog, const struct function *function)
-{
-    return function_folds_identity(catalog, function);
-}
 
 /*
  * With `room=eq.5`, only room 5 matters of the user's rooms. Asking for just that one holds fewer
@@ -284,6 +125,7 @@ static void add_rules(struct builder *builder, struct rules rules)
 /* Takes in all but the reads' routes. */
 static const struct reads *add_analysis(struct builder *builder, const struct table_reach *analysed)
 {
+    assert(analysed->by_role);
     const struct reads *reads = &analysed->by_role[builder->plan->role_index];
     builder->effects |= reads->effects;
     inputs_merge(&builder->reach->inputs, &builder->plan->arena, &reads->inputs);
@@ -493,6 +335,10 @@ static void finish(struct builder *builder)
     VEC_EACH (watch, &builder->watches) {
         if (watch->route)
             watch->route = number_terms(builder, watch->route);
+
+        assert(!watch->route == (watch->kind == WATCH_LINK || watch->kind == WATCH_PARENT));
+        assert(watch->kind != WATCH_ROWS || watch == builder->watches.items);
+        assert(watch->table == table_partition_root(watch->table));
         reach->follows_links |= watch->kind == WATCH_LINK;
         watch->columns = column_set_simplify(watch->table, watch->columns);
     }

@@ -1,20 +1,21 @@
 /*
- * Which writes can reach a query's result, worked out from its filter and the policies under it.
+ * Which writes can reach a live query's result, and what the engine must then do.
  *
- * A *facet* is an expression over a changed row, such as its owner. A *term* is an expression over
- * the identity, such as its user id or its rooms. Both give text *tokens*, spelled so that values
- * that PostgreSQL calls equal have equal tokens. A *route* combines the two into a condition that
- * holds for every row that matters; it may hold for others too. What is not understood is ALWAYS.
+ * It joins the analysis of the policies (policy/summary.h) with the query's own filter and
+ * embeddings, into one *watch* for each way in which a table matters. For Alice's
+ * `messages?select=body,author(name)&room=eq.5`, under a policy that looks up `members`:
  *
- * The analysis is in policy/: binder.h makes a tree of a table's policies and all that they run,
- * condition.h turns a condition into a route, and reads.h gives one route for each table met.
+ *   messages  WATCH_ROWS    route: `room` is 5, and is one of her rooms
+ *   people    WATCH_PARENT  columns: `id`, `name`
+ *   members   WATCH_RESULT  route: `who` is Alice; columns: `room`, `who`
+ *
+ * Every write that changes the result passes some watch. Others may pass too.
  */
 #pragma once
 
 #include "query/plan.h"
-#include "query/policy/inputs.h"
 #include "query/policy/route.h"
-#include "query/policy/rules.h"
+#include "query/policy/summary.h"
 
 enum watch_kind {
     /* The plan's `key_table`: read the changed row again. */
@@ -33,12 +34,6 @@ struct watch {
     const struct route *route;
     const struct link *link;
     column_set columns; /* an update that changes none of these changes nothing */
-};
-
-enum recheck {
-    RECHECK_NEVER,
-    RECHECK_SELDOM, /* an opaque function might read something that went unnoticed */
-    RECHECK_OFTEN,  /* the result depends on the clock, or on something that cannot be captured */
 };
 
 struct reach {
@@ -79,46 +74,3 @@ struct reach {
 
 /* Lives in the plan's arena. Cheap: policies are parsed once per catalog, by reach_prepare(). */
 const struct reach *reach_of(struct plan *plan);
-
-/* Analyses what the listed tables and functions run. Call it before sharing `catalog`. */
-void reach_prepare(struct catalog *catalog);
-
-/* A query on the listed table or function `reader` read `table`, which no analysis had found. */
-struct hidden_read {
-    Oid reader, table;
-};
-
-/* Has opaque queries on the reader watch the table. Call it right after reach_prepare(). */
-void reach_add_hidden_read(struct catalog *catalog, struct hidden_read read);
-
-/* Whether writes to `table` can change a listed table's results, its own included. */
-bool reach_needs_capture(const struct catalog *catalog, const struct table *table);
-
-/* For a listed table. */
-struct rules reach_rules(const struct catalog *catalog, const struct table *table);
-
-/* What a statement must guard against. The others are as in struct reach. */
-struct hazards {
-    struct rules rules;
-    struct inputs inputs;
-    bool traps_errors, sets_settings;
-};
-
-/* For a listed table, or a listed function's rows. */
-struct hazards reach_hazards(const struct catalog *catalog, const struct table *table,
-                             int role_index);
-
-/* For a function that is listed or represents. */
-struct hazards reach_function_hazards(const struct catalog *catalog,
-                                      const struct function *function, int role_index);
-
-/* For a listed view. NULL unless it can be read by key. */
-const struct keyed_view *reach_keyed_view(const struct catalog *catalog, const struct table *view,
-                                          int role_index);
-
-/* For advice. A policy that has every subscriber asked about every write to `table`, or NULL. */
-const struct policy *reach_unrouted_policy(const struct catalog *catalog, const struct table *table,
-                                           int role_index);
-
-/* Whether it is marked IMMUTABLE although it may read claims, tables or the clock. */
-bool reach_is_mislabelled(const struct catalog *catalog, const struct function *function);

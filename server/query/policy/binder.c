@@ -1,5 +1,6 @@
 #include "query/policy/binder.h"
 
+#include <assert.h>
 #include <pg_query.h>
 #include <string.h>
 
@@ -92,6 +93,7 @@ unsigned effects_begin(struct analysis *analysis)
 unsigned effects_end(struct analysis *analysis, unsigned earlier)
 {
     unsigned effects = analysis->effects;
+    assert(!(effects & ~(unsigned)EFFECTS));
     analysis->effects |= earlier;
     return effects;
 }

@@ -11,10 +11,10 @@
 
 #include <assert.h>
 
-static bool has_no_route(struct router router, const struct expr *condition)
+static bool has_no_route(struct route_finder finder, const struct expr *condition)
 {
     return condition->kind != EXPR_CONSTANT &&
-           condition_route(router, condition)->kind == ROUTE_ALWAYS;
+           condition_route(finder, condition)->kind == ROUTE_ALWAYS;
 }
 
 /* A column of the subject that `expr` uses outside its subqueries, or NULL. */
@@ -30,11 +30,11 @@ static const struct column *column_in(const struct expr *expr, const struct sour
 }
 
 /* The part of a junction to blame. One that involves the user says more than one that does not. */
-static const struct expr *part_to_blame(struct router router, struct exprs parts)
+static const struct expr *part_to_blame(struct route_finder finder, struct exprs parts)
 {
     const struct expr *blamed = NULL;
     for (size_t i = 0; i < parts.count; i++) {
-        if (!has_no_route(router, parts.items[i]))
+        if (!has_no_route(finder, parts.items[i]))
             continue;
         if (parts.items[i]->traits & (READS_CLAIMS | READS_TABLES))
             return parts.items[i];
@@ -43,52 +43,52 @@ static const struct expr *part_to_blame(struct router router, struct exprs parts
     return blamed;
 }
 
-static const char *blame_comparison(struct router router, const struct expr *test)
+static const char *blame_comparison(struct route_finder finder, const struct expr *test)
 {
     if (!is_among(" = ? @> <@ && ", test->name)) {
         bool is_pattern = strchr(test->name, '~');
-        return arena_printf(router.arena, "it compares with %s, not by equality",
+        return arena_printf(finder.arena, "it compares with %s, not by equality",
                             is_pattern ? "a pattern" : test->name);
     }
 
     const struct expr *left = test->args.items[0], *right = test->args.items[1];
-    const struct expr *of_row = column_in(left, router.subject) ? left : right;
-    const struct column *column = column_in(of_row, router.subject);
+    const struct expr *of_row = column_in(left, finder.subject) ? left : right;
+    const struct column *column = column_in(of_row, finder.subject);
     if (!column)
         return "its subquery is not tied to the row by an equality";
-    if (of_row == left && column_in(right, router.subject))
+    if (of_row == left && column_in(right, finder.subject))
         return "both sides of a comparison use the row";
     if (!column->deterministic)
         return "it compares text under a nondeterministic collation";
-    if (facet_of(router.arena, of_row, router.subject).sql)
+    if (facet_of(finder.arena, of_row, finder.subject).sql)
         return "the value that it compares the row with cannot be worked out ahead for each user";
     if (expr_uncast(of_row)->kind == EXPR_COLUMN)
-        return arena_printf(router.arena, "it compares a column of type %s", column->type_sql);
+        return arena_printf(finder.arena, "it compares a column of type %s", column->type_sql);
     return "it compares an expression over a column, not the column itself";
 }
 
-static const char *blame(struct router router, const struct expr *condition);
+static const char *blame(struct route_finder finder, const struct expr *condition);
 
-static const char *blame_call(struct router router, const struct expr *call)
+static const char *blame_call(struct route_finder finder, const struct expr *call)
 {
     int name_len = (int)strcspn(call->before, "(");
     if (call->value)
-        return arena_printf(router.arena, "in %.*s(), %s", name_len, call->before,
-                            blame(router, call->value));
-    return arena_printf(router.arena, "it passes the row to %.*s(), which cannot be followed",
+        return arena_printf(finder.arena, "in %.*s(), %s", name_len, call->before,
+                            blame(finder, call->value));
+    return arena_printf(finder.arena, "it passes the row to %.*s(), which cannot be followed",
                         name_len, call->before);
 }
 
-static const char *blame(struct router router, const struct expr *condition)
+static const char *blame(struct route_finder finder, const struct expr *condition)
 {
     const struct expr *part = NULL;
     switch (condition->kind) {
     case EXPR_CALL:
-        return blame_call(router, condition);
+        return blame_call(finder, condition);
     case EXPR_OPERATOR:
     case EXPR_ANY:
     case EXPR_IN:
-        return blame_comparison(router, condition);
+        return blame_comparison(finder, condition);
     case EXPR_AND:
     case EXPR_OR:
     case EXPR_WHEN:
@@ -96,18 +96,18 @@ static const char *blame(struct router router, const struct expr *condition)
     case EXPR_IS_TRUE:
     case EXPR_CAST:
     case EXPR_EXISTS:
-        part = part_to_blame(router, condition->args);
+        part = part_to_blame(finder, condition->args);
         break;
     case EXPR_SELECT:
         if (condition->select->sources)
             return "its subquery is not tied to the row by an equality";
-        part = part_to_blame(router, condition->select->targets);
+        part = part_to_blame(finder, condition->select->targets);
         break;
     default:
         if (condition->before && strcmp(condition->before, "(NOT ") == 0)
             return "it uses NOT, which says only who does not see a row";
     }
-    return part ? blame(router, part) : "it has no equality between a column and the user";
+    return part ? blame(finder, part) : "it has no equality between a column and the user";
 }
 
 const struct unrouted_policy *causes_of_no_route(struct arena *arena, const struct catalog *catalog,
@@ -124,12 +124,12 @@ const struct unrouted_policy *causes_of_no_route(struct arena *arena, const stru
     const struct unrouted_policy *found = NULL;
     for (size_t i = table->policy_count; i-- > 0;) {
         long steps = 0;
-        struct router router = {&analysis.arena, root, .steps = &steps};
+        struct route_finder finder = {&analysis.arena, root, .steps = &steps};
         const struct expr *condition = root->each_policy[i];
-        if (!condition || !has_no_route(router, condition))
+        if (!condition || !has_no_route(finder, condition))
             continue;
         struct unrouted_policy unrouted = {found, &table->policies[i],
-                                           arena_strdup(arena, blame(router, condition))};
+                                           arena_strdup(arena, blame(finder, condition))};
         found = arena_copy(arena, &unrouted, sizeof unrouted);
     }
     arena_fini(&analysis.arena);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "query/reach.h"
+#include "query/policy/summary.h"
 
 struct unrouted_policy {
     const struct unrouted_policy *next;

@@ -17,43 +17,43 @@ static const struct route *or_always(const struct route *route)
     return route ? route : &route_always;
 }
 
-static const struct route *join_all(struct router router, enum route_kind kind,
+static const struct route *join_all(struct route_finder finder, enum route_kind kind,
                                     struct exprs conditions)
 {
     const struct route *route = kind == ROUTE_AND ? &route_always : &route_never;
     for (size_t i = 0; i < conditions.count; i++)
-        route = route_join(router.arena, kind, route, condition_route(router, conditions.items[i]));
+        route = route_join(finder.arena, kind, route, condition_route(finder, conditions.items[i]));
     return route;
 }
 
-const struct route *conditions_route(struct router router, struct exprs conditions)
+const struct route *conditions_route(struct route_finder finder, struct exprs conditions)
 {
-    return join_all(router, ROUTE_AND, conditions);
+    return join_all(finder, ROUTE_AND, conditions);
 }
 
 /* Some combination of the query's rows meets its conditions, and `also` if that is not NULL. */
-static const struct route *route_some_row(struct router router, const struct select *select,
+static const struct route *route_some_row(struct route_finder finder, const struct select *select,
                                           const struct expr *also)
 {
-    struct frame frame = {router.frame, .conditions = select->conditions};
+    struct frame frame = {finder.frame, .conditions = select->conditions};
     if (also)
-        frame.conditions = exprs_with(router.arena, frame.conditions, also);
+        frame.conditions = exprs_with(finder.arena, frame.conditions, also);
     size_t count = 0;
     for (const struct source *source = select->sources; source; source = source->next)
         count++;
-    frame.sources = ARENA_NEW(router.arena, struct source *, count);
+    frame.sources = ARENA_NEW(finder.arena, struct source *, count);
     for (struct source *source = select->sources; source; source = source->next)
         if (!source->optional)
             frame.sources[frame.source_count++] = source;
-    router.frame = &frame;
+    finder.frame = &frame;
 
-    const struct route *route = conditions_route(router, frame.conditions);
+    const struct route *route = conditions_route(finder, frame.conditions);
     bool is_inner = false; /* then the outer query's terms take it whole, where they can */
     for (const struct frame *outer = frame.outer; outer; outer = outer->outer)
         is_inner |= outer->source_count > 0;
     if (is_inner || route_is_narrow(route))
         return route;
-    return route_join(router.arena, ROUTE_AND, route, or_always(term_frame_gate(&router)));
+    return route_join(finder.arena, ROUTE_AND, route, or_always(term_frame_gate(&finder)));
 }
 
 static bool selects_a_value(const struct select *select)
@@ -68,12 +68,12 @@ static bool gives_its_rows(const struct select *select)
     return !select->aggregated || selects_a_value(select);
 }
 
-static const struct route *route_exists(struct router router, const struct select *select)
+static const struct route *route_exists(struct route_finder finder, const struct select *select)
 {
     if (select->branches[0])
-        return route_join(router.arena, ROUTE_OR, route_exists(router, select->branches[0]),
-                          route_exists(router, select->branches[1]));
-    return gives_its_rows(select) ? route_some_row(router, select, NULL) : &route_always;
+        return route_join(finder.arena, ROUTE_OR, route_exists(finder, select->branches[0]),
+                          route_exists(finder, select->branches[1]));
+    return gives_its_rows(select) ? route_some_row(finder, select, NULL) : &route_always;
 }
 
 /* The subquery that gives `expr` its value, behind any casts and calls; or NULL. */
@@ -99,16 +99,16 @@ static const struct expr *with_target(struct arena *arena, const struct expr *ex
  * For a test that is never true of NULL: an operand that is a subquery has found a row, and the
  * test holds of that row's target.
  */
-static const struct route *route_through_operand(struct router router, const struct expr *test,
-                                                 size_t operand)
+static const struct route *route_through_operand(struct route_finder finder,
+                                                 const struct expr *test, size_t operand)
 {
     const struct select *select = subquery_behind(test->args.items[operand]);
-    if (!select || !gives_its_rows(select) || term_gate(&router, test->args.items[operand]))
+    if (!select || !gives_its_rows(select) || term_gate(&finder, test->args.items[operand]))
         return &route_always;
-    const struct expr *target = with_target(router.arena, test->args.items[operand]);
+    const struct expr *target = with_target(finder.arena, test->args.items[operand]);
     bool keeps_meaning = !(target->traits & (LOOSE_EQUALITY | ACROSS_ROWS));
     return route_some_row(
-        router, select, keeps_meaning ? expr_with_arg(router.arena, test, operand, target) : NULL);
+        finder, select, keeps_meaning ? expr_with_arg(finder.arena, test, operand, target) : NULL);
 }
 
 static bool is_constant(const struct expr *expr, const char *text)
@@ -127,16 +127,16 @@ static bool counts_some(const struct expr *test, const struct expr *count,
 }
 
 /* A subquery whose one value is true. */
-static const struct route *route_true_row(struct router router, const struct select *select)
+static const struct route *route_true_row(struct route_finder finder, const struct select *select)
 {
     if (select->targets.count != 1)
         return &route_always;
     const struct expr *target = select->targets.items[0];
     if (gives_its_rows(select))
-        return route_some_row(router, select, target);
+        return route_some_row(finder, select, target);
     bool counts =
         target->kind == EXPR_OPERATOR && counts_some(target, target->args.items[0], select);
-    return counts ? route_some_row(router, select, NULL) : &route_always;
+    return counts ? route_some_row(finder, select, NULL) : &route_always;
 }
 
 /* The one element of `ARRAY[x]`, or NULL. */
@@ -155,18 +155,18 @@ static const struct expr *only_json_value(const struct expr *json)
     return only_element(value) && json->name[0] == 't' ? only_element(value) : value;
 }
 
-static const struct route *match(struct router router, const struct expr *of_row,
+static const struct route *match(struct route_finder finder, const struct expr *of_row,
                                  const struct expr *value, enum holding holding)
 {
     if (!of_row || !value)
         return NULL;
-    return term_match(&router, facet_of(router.arena, of_row, router.subject), value, holding);
+    return term_match(&finder, facet_of(finder.arena, of_row, finder.subject), value, holding);
 }
 
-static const struct route *match_elements(struct router router, const struct expr *array,
+static const struct route *match_elements(struct route_finder finder, const struct expr *array,
                                           const struct expr *value, enum holding holding)
 {
-    return term_match(&router, facet_of_elements(router.arena, array, router.subject), value,
+    return term_match(&finder, facet_of_elements(finder.arena, array, finder.subject), value,
                       holding);
 }
 
@@ -178,69 +178,69 @@ static bool is_scalar(const struct expr *value)
 }
 
 /* `whole` contains all of `part`, or with `overlap` some of it. */
-static const struct route *route_contains(struct router router, const struct expr *whole,
+static const struct route *route_contains(struct route_finder finder, const struct expr *whole,
                                           const struct expr *part, bool overlap)
 {
-    const struct route *route = match(router, only_element(part), whole, HOLDS_ARRAY);
+    const struct route *route = match(finder, only_element(part), whole, HOLDS_ARRAY);
     if (!route)
-        route = match(router, only_json_value(part), whole, HOLDS_JSON_ELEMENTS);
+        route = match(finder, only_json_value(part), whole, HOLDS_JSON_ELEMENTS);
     /* Every array contains an empty one, and ARRAY[x] is empty if x is an empty array. */
     if (!route && (overlap || is_scalar(only_element(part))))
-        route = match_elements(router, whole, part, HOLDS_ARRAY);
+        route = match_elements(finder, whole, part, HOLDS_ARRAY);
     return route;
 }
 
 /* NULL if neither operand is a facet that the other gives values for. */
-static const struct route *route_by_operands(struct router router, const char *op,
+static const struct route *route_by_operands(struct route_finder finder, const char *op,
                                              const struct expr *a, const struct expr *b)
 {
     if (strcmp(op, "?") == 0)
-        return match(router, b, a, HOLDS_JSON_KEYS);
+        return match(finder, b, a, HOLDS_JSON_KEYS);
     if (strcmp(op, "@>") == 0 || strcmp(op, "&&") == 0)
-        return route_contains(router, a, b, *op == '&');
+        return route_contains(finder, a, b, *op == '&');
     if (strcmp(op, "=") != 0)
         return NULL;
     if (a->type == TYPE_BOOL && a->kind != EXPR_COLUMN && b->type == TYPE_BOOL &&
         expr_is(b, EXPR_CONSTANT, "true"))
-        return condition_route(router, a);
-    return match(router, a, b, HOLDS_ONE);
+        return condition_route(finder, a);
+    return match(finder, a, b, HOLDS_ONE);
 }
 
-static const struct route *route_operator(struct router router, const struct expr *test)
+static const struct route *route_operator(struct route_finder finder, const struct expr *test)
 {
     const struct expr *a = test->args.items[0], *b = test->args.items[1];
-    const struct route *route = route_by_operands(router, test->name, a, b);
+    const struct route *route = route_by_operands(finder, test->name, a, b);
     if (!route && is_among(" = && <@ ", test->name))
-        route = route_by_operands(router, *test->name == '<' ? "@>" : test->name, b, a);
+        route = route_by_operands(finder, *test->name == '<' ? "@>" : test->name, b, a);
     if (route)
         return route;
     if (a->select && a->select->targets.count == 1 &&
         counts_some(test, a->select->targets.items[0], a->select))
-        return route_some_row(router, a->select, NULL);
-    return route_join(router.arena, ROUTE_AND, route_through_operand(router, test, 0),
-                      route_through_operand(router, test, 1));
+        return route_some_row(finder, a->select, NULL);
+    return route_join(finder.arena, ROUTE_AND, route_through_operand(finder, test, 0),
+                      route_through_operand(finder, test, 1));
 }
 
 /* `value` is among the elements. NULL if their query is not known. */
-static const struct route *route_among(struct router router, const struct expr *value,
+static const struct route *route_among(struct route_finder finder, const struct expr *value,
                                        struct elements elements)
 {
     if (!elements.select)
         return NULL;
-    return route_some_row(router, elements.select,
-                          expr_equals(router.arena, value, elements.value));
+    return route_some_row(finder, elements.select,
+                          expr_equals(finder.arena, value, elements.value));
 }
 
-static const struct route *route_any(struct router router, const struct expr *test)
+static const struct route *route_any(struct route_finder finder, const struct expr *test)
 {
     const struct expr *value = test->args.items[0], *array = test->args.items[1];
     if (strcmp(test->name, "=") != 0)
         return &route_always;
-    const struct route *route = match(router, value, array, HOLDS_ARRAY);
+    const struct route *route = match(finder, value, array, HOLDS_ARRAY);
     if (!route)
-        route = match_elements(router, array, value, HOLDS_ONE);
+        route = match_elements(finder, array, value, HOLDS_ONE);
     if (!route)
-        route = route_among(router, value, elements_of_array(array, value->type));
+        route = route_among(finder, value, elements_of_array(array, value->type));
     if (route)
         return route;
 
@@ -251,63 +251,63 @@ static const struct route *route_any(struct router router, const struct expr *te
         is_flat_list = element->kind == EXPR_COLUMN && element->column &&
                        element->column->category != 'A' &&
                        element->type == array->args.items[0]->type;
-        tests = exprs_with(router.arena, tests, expr_equals(router.arena, value, element));
+        tests = exprs_with(finder.arena, tests, expr_equals(finder.arena, value, element));
     }
     return is_flat_list && !(array->traits & LOOSE_EQUALITY)
-               ? join_all(router, ROUTE_OR, tests)
-               : route_through_operand(router, test, 0);
+               ? join_all(finder, ROUTE_OR, tests)
+               : route_through_operand(finder, test, 0);
 }
 
-static const struct route *route_in(struct router router, const struct expr *test)
+static const struct route *route_in(struct route_finder finder, const struct expr *test)
 {
     const struct expr *value = test->args.items[0], *rows = test->args.items[1];
     if (strcmp(test->name, "=") != 0)
         return &route_always;
-    const struct route *route = match(router, value, rows, HOLDS_ROWS);
+    const struct route *route = match(finder, value, rows, HOLDS_ROWS);
     if (!route)
-        route = route_among(router, value, elements_of_rows(rows->select, value->type));
-    return route ? route : route_exists(router, rows->select);
+        route = route_among(finder, value, elements_of_rows(rows->select, value->type));
+    return route ? route : route_exists(finder, rows->select);
 }
 
 /* By the kind of node, for a condition that involves the row. */
-static const struct route *route_by_kind(struct router router, const struct expr *condition)
+static const struct route *route_by_kind(struct route_finder finder, const struct expr *condition)
 {
     switch (condition->kind) {
     case EXPR_AND:
     case EXPR_WHEN:
     case EXPR_IS_TRUE:
-        return conditions_route(router, condition->args);
+        return conditions_route(finder, condition->args);
     case EXPR_OR:
     case EXPR_CHOICE:
-        return join_all(router, ROUTE_OR, condition->args);
+        return join_all(finder, ROUTE_OR, condition->args);
     case EXPR_CAST:
         return condition->args.items[0]->type == TYPE_BOOL
-                   ? conditions_route(router, condition->args)
+                   ? conditions_route(finder, condition->args)
                    : &route_always;
     case EXPR_CALL:
-        return condition->value ? condition_route(router, condition->value) : &route_always;
+        return condition->value ? condition_route(finder, condition->value) : &route_always;
     case EXPR_OPERATOR:
-        return route_operator(router, condition);
+        return route_operator(finder, condition);
     case EXPR_ANY:
-        return route_any(router, condition);
+        return route_any(finder, condition);
     case EXPR_IN:
-        return route_in(router, condition);
+        return route_in(finder, condition);
     case EXPR_IS_NOT_NULL:
-        return route_through_operand(router, condition, 0);
+        return route_through_operand(finder, condition, 0);
     case EXPR_EXISTS:
         return condition->args.items[0]->select
-                   ? route_exists(router, condition->args.items[0]->select)
+                   ? route_exists(finder, condition->args.items[0]->select)
                    : &route_always;
     case EXPR_SELECT:
-        return route_true_row(router, condition->select);
+        return route_true_row(finder, condition->select);
     default:
         return &route_always;
     }
 }
 
-const struct route *condition_route(struct router router, const struct expr *condition)
+const struct route *condition_route(struct route_finder finder, const struct expr *condition)
 {
-    if (++*router.steps > MAX_STEPS || ++router.depth > MAX_DEPTH || condition->type != TYPE_BOOL)
+    if (++*finder.steps > MAX_STEPS || ++finder.depth > MAX_DEPTH || condition->type != TYPE_BOOL)
         return &route_always;
     if (condition->kind == EXPR_CONSTANT)
         return is_constant(condition, "true") ? &route_always : &route_never;
@@ -315,11 +315,11 @@ const struct route *condition_route(struct router router, const struct expr *con
     bool is_junction = condition->kind == EXPR_AND || condition->kind == EXPR_OR ||
                        condition->kind == EXPR_WHEN ||
                        (condition->kind == EXPR_SELECT && selects_a_value(condition->select));
-    const struct route *gate = is_junction ? NULL : term_gate(&router, condition);
+    const struct route *gate = is_junction ? NULL : term_gate(&finder, condition);
     if (gate)
         return gate;
-    const struct route *route = route_by_kind(router, condition);
+    const struct route *route = route_by_kind(finder, condition);
     if (route->kind != ROUTE_ALWAYS || is_junction)
         return route;
-    return or_always(term_row_test(&router, condition));
+    return or_always(term_row_test(&finder, condition));
 }

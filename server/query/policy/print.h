@@ -1,4 +1,8 @@
-/* Writes part of a tree as SQL that stands alone, if it means there what it meant in its place. */
+/*
+ * Writes part of a tree as SQL that stands alone, if it means there what it meant in its place.
+ * That depends on who runs it: a SECURITY DEFINER helper's query may read a table that the client
+ * cannot, and `current_user` differs between the two. Each node says which readers it suits.
+ */
 #pragma once
 
 #include "query/policy/tree.h"

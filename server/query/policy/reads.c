@@ -68,18 +68,18 @@ static void show_through(struct arena *arena, const struct select *query,
 static const struct route *route_of_source(struct collector *collector, const struct select *select,
                                            struct source *source, const struct frame *frame)
 {
-    struct router router = {&collector->analysis->arena, source, frame, &collector->steps, 0};
+    struct route_finder finder = {&collector->analysis->arena, source, frame, &collector->steps, 0};
     if (!source->table || source->table->kind == TABLE_VIEW)
         return &route_always;
     const struct route *route = &route_always;
     if (!source->optional)
-        route = conditions_route(router, select->conditions);
+        route = conditions_route(finder, select->conditions);
     else if (source->joins)
-        route = condition_route(router, source->joins);
+        route = condition_route(finder, source->joins);
     if (route_is_narrow(route) || !source->policy)
         return route;
-    router.frame = NULL;
-    return route_join(router.arena, ROUTE_AND, route, condition_route(router, source->policy));
+    finder.frame = NULL;
+    return route_join(finder.arena, ROUTE_AND, route, condition_route(finder, source->policy));
 }
 
 static void add_read(struct collector *collector, const struct source *source,
@@ -163,11 +163,11 @@ static const struct policy *find_unrouted(struct collector *collector, struct so
     const struct table_read *own = collector->reads.items;
     if (!root->each_policy || !own || own->route->kind != ROUTE_ALWAYS)
         return NULL;
-    struct router router = {&collector->analysis->arena, root, .steps = &collector->steps};
+    struct route_finder finder = {&collector->analysis->arena, root, .steps = &collector->steps};
     for (size_t i = 0; i < root->table->policy_count; i++) {
         const struct expr *condition = root->each_policy[i];
         if (condition && condition->kind != EXPR_CONSTANT &&
-            condition_route(router, condition)->kind == ROUTE_ALWAYS)
+            condition_route(finder, condition)->kind == ROUTE_ALWAYS)
             return &root->table->policies[i];
     }
     return NULL;
@@ -232,6 +232,7 @@ static const struct keyed_view *collect_keyed(struct catalog *catalog, struct an
 /* Ends the analysis. `root` is the source of the table that was read, or NULL after a call. */
 static struct reads finish(struct catalog *catalog, struct analysis *analysis, struct source *root)
 {
+    assert(analysis->depth == 0);
     struct collector collector = {.analysis = analysis};
     collect(&collector);
 

@@ -1,5 +1,6 @@
 #include "query/policy/route.h"
 
+#include <assert.h>
 #include <string.h>
 
 /* Past this many alternatives, looking costs as much as asking. */
@@ -57,6 +58,7 @@ static bool is_never(const struct route *route)
 const struct route *route_join(struct arena *arena, enum route_kind kind, const struct route *a,
                                const struct route *b)
 {
+    assert(kind == ROUTE_AND || kind == ROUTE_OR);
     if (a->kind == ROUTE_ALWAYS || is_never(b))
         return kind == ROUTE_AND ? b : a;
     if (b->kind == ROUTE_ALWAYS || is_never(a))

@@ -64,14 +64,14 @@ static void add_frame(struct lifting *lifting, const struct frame *frame)
         add_part(lifting, frame->conditions.items[i], false);
 }
 
-static void lifting_init(struct lifting *lifting, const struct router *router,
+static void lifting_init(struct lifting *lifting, const struct route_finder *finder,
                          const struct frame *frames, enum reader reader)
 {
     size_t count = 0;
     for (const struct frame *frame = frames; frame; frame = frame->outer)
         count += frame->source_count + frame->conditions.count;
-    *lifting = (struct lifting){.printer = {router->arena, reader, .steps = router->steps},
-                                .parts = ARENA_NEW(router->arena, struct part, count)};
+    *lifting = (struct lifting){.printer = {finder->arena, reader, .steps = finder->steps},
+                                .parts = ARENA_NEW(finder->arena, struct part, count)};
     add_frame(lifting, frames);
 }
 
@@ -126,12 +126,12 @@ static bool has_condition(const struct lifting *lifting)
     return false;
 }
 
-static struct route *leaf(const struct router *router, enum route_kind kind, enum reader reader,
-                          const char *term_sql)
+static struct route *leaf(const struct route_finder *finder, enum route_kind kind,
+                          enum reader reader, const char *term_sql)
 {
     struct term term = {term_sql, .as_login = reader == AS_LOGIN};
-    struct route route = {kind, .source = arena_copy(router->arena, &term, sizeof term)};
-    return arena_copy(router->arena, &route, sizeof route);
+    struct route route = {kind, .source = arena_copy(finder->arena, &term, sizeof term)};
+    return arena_copy(finder->arena, &route, sizeof route);
 }
 
 /* A term's query in two pieces, and the traits of all that is in it. */
@@ -177,14 +177,14 @@ static bool lift_tokens(struct lifting *lifting, const struct spelling *spelling
     return true;
 }
 
-static const struct route *match(const struct router *router, struct facet facet,
+static const struct route *match(const struct route_finder *finder, struct facet facet,
                                  enum reader reader, struct tokens tokens, bool many)
 {
-    struct arena *arena = router->arena;
+    struct arena *arena = finder->arena;
     bool is_common = !(tokens.traits & personal);
     bool is_capped = is_common && many && (tokens.traits & READS_TABLES);
     const char *cap = is_capped ? arena_printf(arena, " LIMIT %d", MAX_COMMON_TOKENS) : "";
-    struct route *route = leaf(router, ROUTE_MATCH, reader,
+    struct route *route = leaf(finder, ROUTE_MATCH, reader,
                                arena_printf(arena, "%s%s%s", tokens.token, tokens.clauses, cap));
     route->facet_sql = facet.sql;
     route->column = facet.column;
@@ -197,12 +197,12 @@ static const struct route *match(const struct router *router, struct facet facet
         return route;
     const char *overflow =
         arena_printf(arena, "'true'%s OFFSET %d LIMIT 1", tokens.clauses, MAX_COMMON_TOKENS - 1);
-    return route_join(arena, ROUTE_OR, route, leaf(router, ROUTE_GATE, reader, overflow));
+    return route_join(arena, ROUTE_OR, route, leaf(finder, ROUTE_GATE, reader, overflow));
 }
 
 static const enum reader term_readers[] = {AS_CLIENT, AS_LOGIN};
 
-const struct route *term_match(const struct router *router, struct facet facet,
+const struct route *term_match(const struct route_finder *finder, struct facet facet,
                                const struct expr *value, enum holding holding)
 {
     bool from_json = holding == HOLDS_JSON_KEYS || holding == HOLDS_JSON_ELEMENTS;
@@ -216,59 +216,59 @@ const struct route *term_match(const struct router *router, struct facet facet,
     for (size_t i = 0; i < COUNT_OF(term_readers); i++) {
         struct lifting lifting;
         struct tokens tokens;
-        lifting_init(&lifting, router, router->frame, term_readers[i]);
+        lifting_init(&lifting, finder, finder->frame, term_readers[i]);
         bool lifted = lift_tokens(&lifting, facet.spelling, value, holding, &tokens);
         lifting_fini(&lifting);
         if (!lifted || (common && !(tokens.traits & personal)))
             continue;
-        common = match(router, facet, term_readers[i], tokens, *tokens.clauses);
+        common = match(finder, facet, term_readers[i], tokens, *tokens.clauses);
         if (tokens.traits & personal)
             break;
     }
     return common;
 }
 
-const struct route *term_gate(const struct router *router, const struct expr *condition)
+const struct route *term_gate(const struct route_finder *finder, const struct expr *condition)
 {
     for (size_t i = 0; i < COUNT_OF(term_readers); i++) {
-        struct printer printer = {router->arena, term_readers[i], .steps = router->steps};
+        struct printer printer = {finder->arena, term_readers[i], .steps = finder->steps};
         const char *sql = print_expr(&printer, condition);
         if (sql)
-            return leaf(router, ROUTE_GATE, term_readers[i],
-                        arena_printf(router->arena, "'true' WHERE %s", sql));
+            return leaf(finder, ROUTE_GATE, term_readers[i],
+                        arena_printf(finder->arena, "'true' WHERE %s", sql));
     }
     return NULL;
 }
 
-const struct route *term_frame_gate(const struct router *router)
+const struct route *term_frame_gate(const struct route_finder *finder)
 {
-    struct frame alone = *router->frame;
+    struct frame alone = *finder->frame;
     alone.outer = NULL;
     for (size_t i = 0; i < COUNT_OF(term_readers); i++) {
         struct lifting lifting;
-        lifting_init(&lifting, router, &alone, term_readers[i]);
+        lifting_init(&lifting, finder, &alone, term_readers[i]);
         lifting_fini(&lifting);
         uint64_t sources = 0;
         for (size_t part = 0; part < lifting.part_count && !sources; part++)
             if (!lifting.parts[part].is_item && (lifting.parts[part].traits & personal))
                 sources = lifting.parts[part].sources;
         if (take_connected(&lifting, sources))
-            return leaf(router, ROUTE_GATE, term_readers[i],
-                        arena_printf(router->arena, "'true'%s LIMIT 1", clauses(&lifting, NULL)));
+            return leaf(finder, ROUTE_GATE, term_readers[i],
+                        arena_printf(finder->arena, "'true'%s LIMIT 1", clauses(&lifting, NULL)));
     }
     return NULL;
 }
 
-const struct route *term_row_test(const struct router *router, const struct expr *condition)
+const struct route *term_row_test(const struct route_finder *finder, const struct expr *condition)
 {
-    struct printer printer = {router->arena, AS_FACET, .steps = router->steps};
-    router->subject->alias = SUBJECT_ALIAS;
+    struct printer printer = {finder->arena, AS_FACET, .steps = finder->steps};
+    finder->subject->alias = SUBJECT_ALIAS;
     const char *sql = print_expr(&printer, condition);
-    router->subject->alias = 0;
+    finder->subject->alias = 0;
     if (!sql)
         return NULL;
-    struct route *route = leaf(router, ROUTE_MATCH, AS_CLIENT, "'true'");
-    route->facet_sql = arena_printf(router->arena, "%s::text", sql);
+    struct route *route = leaf(finder, ROUTE_MATCH, AS_CLIENT, "'true'");
+    route->facet_sql = arena_printf(finder->arena, "%s::text", sql);
     route->broad = true;
     return route;
 }

@@ -18,7 +18,7 @@ struct frame {
 };
 
 /* Finds routes for the rows of `subject`. */
-struct router {
+struct route_finder {
     struct arena *arena;
     struct source *subject;
     const struct frame *frame; /* may be NULL */
@@ -32,14 +32,14 @@ enum holding { HOLDS_ONE, HOLDS_ARRAY, HOLDS_ROWS, HOLDS_JSON_KEYS, HOLDS_JSON_E
 /* These return NULL for what cannot be lifted. */
 
 /* The facet is among the values that `value` holds. */
-const struct route *term_match(const struct router *router, struct facet facet,
+const struct route *term_match(const struct route_finder *finder, struct facet facet,
                                const struct expr *value, enum holding holding);
 
 /* A condition on the identity alone. */
-const struct route *term_gate(const struct router *router, const struct expr *condition);
+const struct route *term_gate(const struct route_finder *finder, const struct expr *condition);
 
 /* The innermost frame has a row for this identity. */
-const struct route *term_frame_gate(const struct router *router);
+const struct route *term_frame_gate(const struct route_finder *finder);
 
 /* A condition on the row alone. */
-const struct route *term_row_test(const struct router *router, const struct expr *condition);
+const struct route *term_row_test(const struct route_finder *finder, const struct expr *condition);
