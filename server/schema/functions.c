@@ -95,6 +95,7 @@ static void read_function(struct loader *loader, struct row row, struct function
         .isolation = row_copy(loader, row, "isolation"),
         .gives_one_row = row_bool(row, "gives_one_row"),
     };
+
     function->body = function->standard_body
                          ? loader_definition(loader, DEFINITION_FUNCTION, row_oid(row, "oid"))
                          : row_copy(loader, row, "body");
@@ -102,6 +103,7 @@ static void read_function(struct loader *loader, struct row row, struct function
     if (path)
         function->search_path = parse_search_path(loader->arena, path);
     read_types(loader->arena, row_text(row, "types"), function);
+
     function->signature = function->body ? hash_str(function->body) : 0;
     row_sign(row, &function->signature);
 }

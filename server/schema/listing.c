@@ -111,6 +111,7 @@ static bool is_guarded(const struct loader *loader, const PGresult *bases,
         return table->row_security && (table->listed || matches_wildcard(loader, table));
     if (!table->security_invoker)
         return false;
+
     bool reads_something = false;
     EACH_ROW (row, bases) {
         if (row_oid(row, "view") != table->oid)
@@ -203,6 +204,7 @@ static const char *judge_bypass(struct loader *loader, const PGresult *bases, in
             bypassed = bypassed_under(loader, bases, &catalog->tables[i], role_index, 0);
     if (!bypassed)
         return NULL;
+
     bool named = is_named_by_operator(loader->settings, role_index);
     note_role(loader, !named,
               arena_printf(loader->arena, "role %s bypasses row-level security on %s, %s",
@@ -250,6 +252,7 @@ static bool note_open_schemas(struct loader *loader)
     PGresult *rows = loader_query(loader, "open_schemas");
     if (!rows)
         return false;
+
     const struct text_list *path = &loader->catalog->search_path;
     EACH_ROW (row, rows) {
         const char *schema = row_text(row, "sql_name");

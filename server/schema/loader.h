@@ -7,30 +7,9 @@
 
 #include "base/vec.h"
 #include "schema/catalog.h"
+#include "schema/index.h"
 
 #include <string.h>
-
-enum definition_kind {
-    DEFINITION_USING = 'u',
-    DEFINITION_CHECK = 'c',
-    DEFINITION_VIEW = 'v',
-    DEFINITION_FUNCTION = 'f',
-};
-
-/* Text that PostgreSQL must deparse, and takes locks for. */
-struct definition {
-    Oid oid;
-    enum definition_kind kind;
-    const char *stamp; /* equal stamps mean equal texts */
-    const char *text;  /* NULL if a lock is in the way */
-};
-
-struct catalog_index {
-    const struct table **tables_by_name;
-    struct definition *definitions; /* sorted by oid and kind */
-    size_t definition_count;
-    bool incomplete; /* a definition has no text */
-};
 
 struct loader {
     PGconn *conn;
@@ -88,4 +67,3 @@ MUST_CHECK bool load_function_listing(struct loader *loader);
 MUST_CHECK bool load_results(struct loader *loader);
 MUST_CHECK bool load_overloads(struct loader *loader);
 MUST_CHECK bool load_representations(struct loader *loader);
-MUST_CHECK bool load_rights(struct loader *loader);

@@ -3,7 +3,6 @@
 #include "base/asset.h"
 #include "base/hash.h"
 #include "db/blocking.h"
-#include "schema/loader.h"
 
 static uint64_t digest_of(const PGresult *answer)
 {
@@ -52,20 +51,4 @@ bool rights_fetch_digest(PGconn *conn, const struct rights *rights, uint64_t *di
     if (answer)
         *digest = digest_of(answer);
     return db_ok(answer);
-}
-
-bool load_rights(struct loader *loader)
-{
-    PGresult *rows = loader_query(loader, "rights");
-    if (!rows)
-        return false;
-
-    struct rights *rights = &loader->catalog->rights;
-    EACH_ROW (row, rows)
-        *rights = (struct rights){.params = {row_copy(loader, row, "readers"),
-                                             row_copy(loader, row, "witnesses"),
-                                             row_copy(loader, row, "named")},
-                                  .bypassing_sum = row_number(row, "bypassing_sum")};
-    PQclear(rows);
-    return rights_fetch_digest(loader->conn, rights, &rights->digest, loader->err);
 }

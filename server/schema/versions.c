@@ -34,6 +34,7 @@ static void spell_params(struct version_check *check)
                            number_text(version->oid).text);
         sum += version->xmin_sum;
     }
+
     check->sum = number_text((int64_t)sum);
     check->params[0] = check->relations.data;
     check->params[1] = check->functions.data;

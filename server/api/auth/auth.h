@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "api/auth/waiter.h"
 #include "base/settings.h"
 #include "db/identity.h"
 
@@ -35,13 +36,6 @@ struct auth_lease {
 
 enum auth_outcome { AUTH_GRANTED, AUTH_REFUSED, AUTH_WAITING };
 
-/* Embed one, zeroed but for `on_keys`, in whatever holds a token that may have to wait. */
-struct auth_waiter {
-    /* The fetch has ended, well or badly: check the token again, with no waiter. */
-    void (*on_keys)(struct auth_waiter *waiter);
-    struct auth_waiter **list, *prev, *next;
-};
-
 /* Fails with ERR_BAD_SETTING unless the settings give clients a way in. */
 MUST_CHECK struct auth *auth_new(struct ev_loop *loop, const struct settings *settings,
                                  struct error *err);
@@ -56,9 +50,6 @@ void auth_free(struct auth *auth);
 MUST_CHECK enum auth_outcome auth_check(struct auth *auth, const char *token,
                                         struct auth_waiter *waiter, struct auth_grant *grant,
                                         struct error *err);
-
-/* Does nothing if `waiter` is not waiting. */
-void auth_cancel_wait(struct auth_waiter *waiter);
 
 /* Replaces whatever the lease was held for. */
 void auth_lease_hold(struct auth_lease *lease, struct auth *auth, const struct auth_grant *grant);

@@ -1,5 +1,7 @@
 #include "api/auth/provider.h"
 
+#include "base/log.h"
+
 #include <math.h>
 #include <utlist.h>
 

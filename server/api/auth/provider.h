@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "api/auth/auth.h"
 #include "api/auth/jwks.h"
+#include "api/auth/waiter.h"
 #include "base/worker.h"
 
 struct provider {
