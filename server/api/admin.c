@@ -5,8 +5,6 @@
 #include "base/json_writer.h"
 #include "base/metrics.h"
 
-#include <inttypes.h>
-
 enum { HISTORY_S = 300 };
 
 /* One second of the inspector's charts. */
@@ -64,11 +62,6 @@ void admin_free(struct admin *admin)
     free(admin);
 }
 
-static const char *boolean(bool value)
-{
-    return value ? "true" : "false";
-}
-
 static void add_tables(const struct engine *engine, struct buf *json)
 {
     const struct catalog *catalog = engine_catalog(engine);
@@ -97,11 +90,12 @@ static void add_history(const struct admin *admin, struct buf *json)
     size_t oldest = admin->samples_taken > HISTORY_S ? admin->samples_taken - HISTORY_S : 0;
     for (size_t i = oldest; i < admin->samples_taken; i++) {
         const struct sample *sample = &admin->history[i % HISTORY_S];
-        buf_printf(json,
-                   "%s{\"changes\":%" PRId64 ",\"messages\":%" PRId64 ",\"p50_us\":%" PRId64
-                   ",\"p99_us\":%" PRId64 "}",
-                   i == oldest ? "" : ",", sample->changes, sample->messages, sample->p50_us,
-                   sample->p99_us);
+        json_begin_object(json, NULL);
+        json_put_int(json, "changes", sample->changes);
+        json_put_int(json, "messages", sample->messages);
+        json_put_int(json, "p50_us", sample->p50_us);
+        json_put_int(json, "p99_us", sample->p99_us);
+        json_end_object(json);
     }
 }
 
@@ -118,17 +112,25 @@ static void write_status(const struct admin *admin, struct buf *json)
         {"capture_lag_us", METRIC_CAPTURE_LAG_US},
     };
     struct engine_status status = engine_status(admin->engine);
-    buf_printf(json, "{\"version\":\"%s\",\"live\":%s,\"capture\":\"%s\"", ROWCAST_VERSION,
-               boolean(status.live), capture_mode_name(status.mode));
+
+    json_begin_object(json, NULL);
+    json_put_text(json, "version", ROWCAST_VERSION);
+    json_put_bool(json, "live", status.live);
+    json_put_text(json, "capture", capture_mode_name(status.mode));
     for (size_t i = 0; i < COUNT_OF(gauges); i++)
-        buf_printf(json, ",\"%s\":%" PRId64, gauges[i].name, metric_get(gauges[i].metric));
-    buf_add_str(json, ",\"tables\":[");
+        json_put_int(json, gauges[i].name, metric_get(gauges[i].metric));
+
+    json_begin_array(json, "tables");
     add_tables(admin->engine, json);
-    buf_add_str(json, "],\"slowest_views\":");
+    json_end_array(json);
+
+    json_put_name(json, "slowest_views");
     engine_describe_slowest_views(admin->engine, json);
-    buf_add_str(json, ",\"history\":[");
+
+    json_begin_array(json, "history");
     add_history(admin, json);
-    buf_add_str(json, "]}");
+    json_end_array(json);
+    json_end_object(json);
 }
 
 static const struct {

@@ -1,7 +1,5 @@
 #include "api/message.h"
 
-#include "base/quote.h"
-
 /* However low the setting is, the protocols' own messages have to fit. */
 enum { LEAST_NESTING = 8 };
 
@@ -59,12 +57,4 @@ bool message_check_value(struct json_span *text, long max_nesting, struct error 
     json_decref(json);
     *text = message_span(text->at, text->len);
     return true;
-}
-
-void message_add_text(struct buf *out, const char *name, const char *text)
-{
-    buf_add_str(out, ",\"");
-    buf_add_str(out, name);
-    buf_add_str(out, "\":");
-    quote_json_str(out, text);
 }

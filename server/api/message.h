@@ -19,9 +19,6 @@ struct json_span message_span(const char *text, size_t len);
 /* Fails as message_parse() does, or narrows `*text` to its value. */
 MUST_CHECK bool message_check_value(struct json_span *text, long max_nesting, struct error *err);
 
-/* Appends `,"name":"text"`. */
-void message_add_text(struct buf *out, const char *name, const char *text);
-
 /* NULL unless `object` has such a member and it is a string. */
 static inline const char *message_text(const json_t *object, const char *name)
 {

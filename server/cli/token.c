@@ -1,6 +1,6 @@
 /* rowcast token: signs a token that a server with the same settings accepts. */
 #include "api/auth/jwt.h"
-#include "base/quote.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 
 #include <time.h>
@@ -33,43 +33,38 @@ static bool read_options(struct request *request, int argc, char **argv, struct 
            duration_parse(&request->lifetime_ms, lifetime, "--expires-in", err);
 }
 
-/* Starts a member, unless --claims has it. */
-static bool start_claim(struct buf *claims, const json_t *extra, const char *name)
-{
-    if (json_object_get(extra, name))
-        return false;
-    buf_add_char(claims, claims->len ? ',' : '{');
-    quote_json_str(claims, name);
-    buf_add_char(claims, ':');
-    return true;
-}
-
 static void add_text_claim(struct buf *claims, const json_t *extra, const char *name,
                            const char *text)
 {
-    if (text && start_claim(claims, extra, name))
-        quote_json_str(claims, text);
+    if (text && !json_object_get(extra, name))
+        json_put_text(claims, name, text);
 }
 
-/* Wraps the role in whatever objects and arrays the path leads through, from `step` on. */
-static void add_role_value(struct buf *claims, const struct claim_path *path, size_t step,
-                           const char *role)
+static void add_time_claim(struct buf *claims, const json_t *extra, const char *name, long seconds)
 {
-    if (step == path->count) {
-        quote_json_str(claims, role);
-        return;
-    }
+    if (!json_object_get(extra, name))
+        json_put_int(claims, name, seconds);
+}
 
+/* Writes the path's step number `step`, with the role inside whatever the later steps open. */
+static void add_role(struct buf *claims, const struct claim_path *path, size_t step,
+                     const char *role)
+{
     const char *name = path->steps[step].name;
-    buf_add_char(claims, name ? '{' : '[');
-    if (name) {
-        quote_json_str(claims, name);
-        buf_add_char(claims, ':');
-    }
     for (size_t i = 0; i < path->steps[step].index; i++)
-        buf_add_str(claims, "null,");
-    add_role_value(claims, path, step + 1, role);
-    buf_add_char(claims, name ? '}' : ']');
+        json_put_raw(claims, NULL, NULL);
+
+    if (step + 1 == path->count) {
+        json_put_text(claims, name, role);
+    } else if (path->steps[step + 1].name) {
+        json_begin_object(claims, name);
+        add_role(claims, path, step + 1, role);
+        json_end_object(claims);
+    } else {
+        json_begin_array(claims, name);
+        add_role(claims, path, step + 1, role);
+        json_end_array(claims);
+    }
 }
 
 static const char *first_of(const struct text_list *list)
@@ -81,20 +76,21 @@ static const char *first_of(const struct text_list *list)
 static void write_claims(struct buf *claims, const struct settings *settings,
                          const struct request *request, const json_t *extra)
 {
+    json_begin_object(claims, NULL);
     add_text_claim(claims, extra, "sub", request->subject);
     const struct claim_path *path = &settings->role_claim;
-    if (!claim_path_find(path, extra) && start_claim(claims, extra, path->steps[0].name))
-        add_role_value(claims, path, 1, request->role);
+    if (!claim_path_find(path, extra) && !json_object_get(extra, path->steps[0].name))
+        add_role(claims, path, 0, request->role);
     add_text_claim(claims, extra, "aud", first_of(&settings->jwt_audiences));
     add_text_claim(claims, extra, "iss", first_of(&settings->jwt_issuers));
 
     long now = time(NULL);
-    if (start_claim(claims, extra, "iat"))
-        buf_printf(claims, "%ld", now);
-    if (start_claim(claims, extra, "exp"))
-        buf_printf(claims, "%ld", now + (request->lifetime_ms + 999) / 1000);
+    add_time_claim(claims, extra, "iat", now);
+    add_time_claim(claims, extra, "exp", now + (request->lifetime_ms + 999) / 1000);
+
+    /* The members of --claims come last, and its closing brace ends the object. */
     if (json_object_size(extra))
-        buf_add_char(claims, claims->len ? ',' : '{');
+        json_put_name(claims, NULL);
     buf_add_str(claims, strchr(request->extra, '{') + 1);
 }
 
@@ -138,9 +134,11 @@ static int run(const struct settings *settings, int argc, char **argv)
                    "token needs ROWCAST_JWT_SECRET");
         return command_fail(&err);
     }
+
     if (!sign(&token, settings, &request, &err))
         return command_fail(&err);
     warn_if_refused(token.data, settings);
+
     buf_add_char(&token, '\n');
     int status = command_print(token.data);
     buf_fini(&token);

@@ -4,7 +4,7 @@
  * A server that was reached once is tried again for ever, and the output says when it is stale.
  */
 #include "base/clock.h"
-#include "base/quote.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/watch/result.h"
 #include "cli/watch/socket.h"
@@ -67,6 +67,7 @@ static void draw(struct watch *watch)
     struct winsize size = {0};
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || !size.ws_col || !size.ws_row)
         size = (struct winsize){.ws_col = 80, .ws_row = 24};
+
     struct buf screen = {0};
     if (!watch->once) {
         buf_printf(&screen, "\033[H\033[J\033[%dm● %s\033[0m  %zu row%s  \033[2m",
@@ -75,6 +76,7 @@ static void draw(struct watch *watch)
         terminal_add_text(&screen, watch->query, size.ws_col / 2);
         buf_add_str(&screen, "\033[0m\n\n");
     }
+
     size_t lines = watch->once ? SIZE_MAX : size.ws_row > 2 ? size.ws_row - 2U : 0;
     watched_result_draw(&watch->result, size.ws_col, lines, &screen);
     print(watch, buf_str(&screen));
@@ -96,6 +98,7 @@ static void on_result(struct watch *watch, struct json_span message)
         watch_socket_hang_up(watch->socket);
         return;
     }
+
     watch->redraw = true;
     watch->pause_us = FIRST_PAUSE_US;
     if (watch->output == OUTPUT_MESSAGES)
@@ -106,6 +109,7 @@ static void on_result(struct watch *watch, struct json_span message)
         print_line(watch, (struct json_span){json.data, json.len});
         buf_fini(&json);
     }
+
     if (watch->once && watch->output == OUTPUT_TABLE)
         draw(watch);
     watch->ended |= watch->once;
@@ -166,6 +170,7 @@ static void on_closed(void *context, const char *why)
                    strchr(watch->url, '@') ? "the server" : watch->url, why);
         return;
     }
+
     if (!watch->trouble && watch->output == OUTPUT_MESSAGES)
         print(watch, stale);
     set_trouble(watch, "stale: reconnecting");
@@ -225,18 +230,31 @@ static bool read_options(struct watch *watch, int argc, char **argv, struct erro
             watch->output = OUTPUT_RESULTS;
         watch->once |= option == 'o';
     }
+
     watch->query = argv[optind];
     return command_check_operands(argc, argv, 1, 1, "one QUERY, such as 'todos?done=is.false'",
                                   err);
 }
 
-static const char *request_with(struct arena *arena, const char *members, const char *last_value)
+static const char *auth_request(struct arena *arena, const char *token)
 {
     struct buf json = {0};
-    quote_json_str(&json, last_value);
-    const char *request = arena_printf(arena, "{%s:%s}", members, json.data);
-    buf_fini(&json);
-    return request;
+    json_begin_object(&json, NULL);
+    json_put_text(&json, "type", "auth");
+    json_put_text(&json, "token", token);
+    json_end_object(&json);
+    return arena_take(arena, &json);
+}
+
+static const char *subscribe_request(struct arena *arena, const char *query)
+{
+    struct buf json = {0};
+    json_begin_object(&json, NULL);
+    json_put_text(&json, "type", "subscribe");
+    json_put_text(&json, "id", "watch");
+    json_put_text(&json, "query", query);
+    json_end_object(&json);
+    return arena_take(arena, &json);
 }
 
 static int run(const struct settings *settings, int argc, char **argv)
@@ -260,9 +278,8 @@ static int run(const struct settings *settings, int argc, char **argv)
     const char *greetings[3] = {0};
     bool signs_in = watch.token && *watch.token;
     if (signs_in)
-        greetings[0] = request_with(&arena, "\"type\":\"auth\",\"token\"", watch.token);
-    greetings[signs_in] =
-        request_with(&arena, "\"type\":\"subscribe\",\"id\":\"watch\",\"query\"", watch.query);
+        greetings[0] = auth_request(&arena, watch.token);
+    greetings[signs_in] = subscribe_request(&arena, watch.query);
 
     watch.socket = watch_socket_new(watch.url, greetings, &events, &watch, &watch.err);
     watch.failed = watch.socket == NULL;

@@ -12,8 +12,8 @@
  */
 #include "net/http_connection.h"
 
+#include "base/json_writer.h"
 #include "base/metrics.h"
-#include "base/quote.h"
 #include "base/utf8.h"
 #include "net/request_parser.h"
 
@@ -214,22 +214,21 @@ void http_respond_file(struct http_exchange *exchange, const char *content_type,
 /* A message may quote a header, which can hold any bytes. */
 static void add_member(struct buf *body, const char *name, const char *text)
 {
-    buf_printf(body, "%c\"%s\":", body->len ? ',' : '{', name);
-    if (!*text)
-        buf_add_str(body, "null");
-    else
-        quote_json_str(body, utf8_is_valid(text, strlen(text)) ? text : "the text is not UTF-8");
+    if (!utf8_is_valid(text, strlen(text)))
+        text = "the text is not UTF-8";
+    json_put_text(body, name, *text ? text : NULL);
 }
 
 void http_refuse(struct http_exchange *exchange, int status, const char *code,
                  const struct error *err)
 {
     struct buf body = {0};
+    json_begin_object(&body, NULL);
     add_member(&body, "code", code ? code : error_kinds[err->code].name);
     add_member(&body, "details", err->detail);
     add_member(&body, "hint", err->hint);
     add_member(&body, "message", err->message);
-    buf_add_char(&body, '}');
+    json_end_object(&body);
 
     metric_count_error(err->code);
     http_respond(exchange, status, "application/json; charset=utf-8", body.data, body.len);

@@ -2,7 +2,7 @@
 
 #include "api/auth/jwt.h"
 #include "api/auth/provider.h"
-#include "base/quote.h"
+#include "base/json_writer.h"
 
 #include <assert.h>
 #include <curl/curl.h>
@@ -61,9 +61,10 @@ static struct identity *anonymous_new(const struct settings *settings)
     assert(index >= 0);
 
     struct buf claims = {0};
-    buf_add_str(&claims, "{\"role\":");
-    quote_json_str(&claims, settings->anon_role);
-    buf_add_char(&claims, '}');
+    json_begin_object(&claims, NULL);
+    json_put_text(&claims, "role", settings->anon_role);
+    json_end_object(&claims);
+
     struct identity *identity =
         identity_new(settings->client_roles.items[index], index, claims.data, claims.len);
     buf_fini(&claims);

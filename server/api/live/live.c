@@ -1,7 +1,7 @@
 /*
  * One socket of the live protocol (docs/protocol.md): it turns the client's requests into calls on
  * one engine session, and that session's events into messages. The socket has one identity at a
- * time. When its lease ends the session is paused, not ended, so a fresh token continues it.
+ * time. When its token expires, the session is paused, not ended, so a fresh token continues it.
  */
 #include "api/live/live.h"
 
@@ -11,6 +11,7 @@
 #include "api/live/subscribe_options.h"
 #include "api/services.h"
 #include "api/socket_token.h"
+#include "base/json_writer.h"
 #include "base/metrics.h"
 #include "realtime/session.h"
 
@@ -30,33 +31,32 @@ struct live {
     size_t waiting_sync_bytes;
 };
 
-static struct buf *begin(struct live *live, const char *type, const char *id)
+static struct buf *begin_message(struct live *live, const char *type, const char *id)
 {
     struct buf *out = socket_compose(live->socket);
-    buf_add_str(out, "{\"type\":\"");
-    buf_add_str(out, type);
-    buf_add_char(out, '"');
+    json_begin_object(out, NULL);
+    json_put_text(out, "type", type);
     if (id)
-        message_add_text(out, "id", id);
+        json_put_text(out, "id", id);
     return out;
 }
 
-static void finish(struct live *live, struct buf *out)
+static void send_message(struct live *live, struct buf *out)
 {
-    buf_add_char(out, '}');
+    json_end_object(out);
     socket_send(live->socket);
 }
 
 static void send_error(struct live *live, const char *id, const struct error *err, bool retry)
 {
-    struct buf *out = begin(live, "error", id);
-    message_add_text(out, "code", error_kinds[err->code].name);
-    message_add_text(out, "message", err->message);
+    struct buf *out = begin_message(live, "error", id);
+    json_put_text(out, "code", error_kinds[err->code].name);
+    json_put_text(out, "message", err->message);
     if (*err->hint)
-        message_add_text(out, "hint", err->hint);
+        json_put_text(out, "hint", err->hint);
     if (retry)
-        buf_add_str(out, ",\"retry\":true");
-    finish(live, out);
+        json_put_bool(out, "retry", true);
+    send_message(live, out);
 }
 
 static void release_update(void *update)
@@ -64,7 +64,9 @@ static void release_update(void *update)
     update_unref(update);
 }
 
-/* The socket's own members come first. A compressed update's bytes follow them after a line feed.
+/*
+ * Many sockets share an update's JSON members, so only `type`, `id` and `more` are written here.
+ * The shared bytes are spliced in among them or, if compressed, follow them after a line feed.
  */
 static void on_updated(void *context, const char *id, struct update *update, bool more)
 {
@@ -75,17 +77,22 @@ static void on_updated(void *context, const char *id, struct update *update, boo
     struct live *live = context;
     struct shared_bytes members = {update->members.data, update->members.len, release_update,
                                    update_ref(update)};
-    struct buf *out = begin(live, types[update->kind], id);
+    struct buf *out = begin_message(live, types[update->kind], id);
     if (update->is_compressed) {
-        buf_add_str(out, more ? ",\"more\":true,\n" : ",\n");
+        if (more)
+            json_put_bool(out, "more", true);
+        json_put_name(out, NULL);
+        buf_add_char(out, '\n');
         socket_send_after(live->socket, members, true);
         return;
     }
 
     if (members.len)
-        buf_add_char(out, ',');
+        json_put_name(out, NULL);
     size_t members_at = out->len;
-    buf_add_str(out, more ? ",\"more\":true}" : "}");
+    if (more)
+        json_put_bool(out, "more", true);
+    json_end_object(out);
     socket_send_shared(live->socket, members_at, members);
 }
 
@@ -104,7 +111,7 @@ static void on_synced(void *context, const char *id)
 {
     struct live *live = context;
     live->waiting_sync_bytes -= strlen(id) + SYNC_OVERHEAD_BYTES;
-    finish(live, begin(live, "synced", id));
+    send_message(live, begin_message(live, "synced", id));
 }
 
 static void on_lease_ended(struct auth_lease *lease, const struct error *why)
@@ -117,15 +124,15 @@ static void on_lease_ended(struct auth_lease *lease, const struct error *why)
 }
 
 /* False if the socket is refused, because that user has too many. */
-static bool count_as(struct live *live, const struct identity *identity)
+static bool count_towards_user(struct live *live, const struct identity *identity)
 {
     return socket_user_set(&live->user, engine_users(live->services->engine), live->socket,
                            identity);
 }
 
-static void become(struct live *live, struct identity *identity)
+static void set_identity(struct live *live, struct identity *identity)
 {
-    if (!count_as(live, identity)) {
+    if (!count_towards_user(live, identity)) {
         session_pause(live->session);
         return;
     }
@@ -141,7 +148,7 @@ static void become(struct live *live, struct identity *identity)
 static void become_anonymous(struct live *live)
 {
     struct identity *anonymous = socket_token_anonymous(&live->token_wait, live->services->auth);
-    become(live, anonymous);
+    set_identity(live, anonymous);
     identity_unref(anonymous);
 }
 
@@ -163,12 +170,12 @@ static void authenticate(struct live *live, const char *token)
     if (outcome != AUTH_GRANTED)
         return;
 
-    if (count_as(live, grant.identity)) {
-        struct buf *out = begin(live, "authenticated", NULL);
-        message_add_text(out, "role", grant.identity->role);
-        finish(live, out);
+    if (count_towards_user(live, grant.identity)) {
+        struct buf *out = begin_message(live, "authenticated", NULL);
+        json_put_text(out, "role", grant.identity->role);
+        send_message(live, out);
         auth_lease_hold(&live->lease, live->services->auth, &grant);
-        become(live, grant.identity);
+        set_identity(live, grant.identity);
     }
     identity_unref(grant.identity);
 }
@@ -187,7 +194,7 @@ static void start_sync(struct live *live, const char *id)
 }
 
 /* An id names one subscription or one room. */
-static void end(struct live *live, const char *id)
+static void end_id(struct live *live, const char *id)
 {
     session_unsubscribe(live->session, id);
     live_rooms_leave(&live->rooms, id);
@@ -206,7 +213,7 @@ static void subscribe(struct live *live, const struct live_request *request)
     }
 }
 
-static void obey(struct live *live, const struct live_request *request)
+static void handle_request(struct live *live, const struct live_request *request)
 {
     switch (request->type) {
     case LIVE_AUTH:
@@ -217,14 +224,14 @@ static void obey(struct live *live, const struct live_request *request)
         subscribe(live, request);
         break;
     case LIVE_UNSUBSCRIBE:
-        end(live, request->id);
-        finish(live, begin(live, "unsubscribed", request->id));
+        end_id(live, request->id);
+        send_message(live, begin_message(live, "unsubscribed", request->id));
         break;
     case LIVE_SYNC:
         start_sync(live, request->id);
         break;
     case LIVE_PING:
-        finish(live, begin(live, "pong", NULL));
+        send_message(live, begin_message(live, "pong", NULL));
         break;
     case LIVE_JOIN:
         session_unsubscribe(live->session, request->id);
@@ -249,7 +256,7 @@ static void refuse(struct live *live, const struct live_request *request, const 
     if (live_rooms_refuse(&live->rooms, request, err))
         return;
     if (request->id)
-        end(live, request->id);
+        end_id(live, request->id);
     report(live, request->id, err);
 }
 
@@ -264,7 +271,7 @@ static void on_received(void *state, const char *data, size_t len, bool binary)
     }
     struct live_request request;
     if (live_request_parse(&request, data, len, live->services->settings->max_nesting, &err))
-        obey(live, &request);
+        handle_request(live, &request);
     else
         refuse(live, &request, &err);
     live_request_fini(&request);
@@ -280,10 +287,10 @@ static void on_server_changed(void *state)
         (status.mode == CAPTURE_API) == (live->told.mode == CAPTURE_API))
         return;
     live->told = status;
-    struct buf *out = begin(live, "status", NULL);
-    buf_add_str(out, status.live ? ",\"live\":true" : ",\"live\":false");
-    message_add_text(out, "capture", capture_mode_name(status.mode));
-    finish(live, out);
+    struct buf *out = begin_message(live, "status", NULL);
+    json_put_bool(out, "live", status.live);
+    json_put_text(out, "capture", capture_mode_name(status.mode));
+    send_message(live, out);
 }
 
 static void on_held(void *context, bool is_held)

@@ -1,5 +1,7 @@
 #include "cli/watch/result.h"
 
+#include "base/json_writer.h"
+
 static struct watched_row row_of(struct json_span entry, bool fresh)
 {
     struct json_span key = json_span_member(entry, "key");
@@ -84,8 +86,8 @@ void watched_result_fini(struct watched_result *result)
 
 void watched_result_write_json(const struct watched_result *result, struct buf *out)
 {
-    buf_add_char(out, '[');
+    json_begin_array(out, NULL);
     VEC_EACH (row, &result->rows)
-        buf_printf(out, "%s%s", row == result->rows.items ? "" : ",", row->json);
-    buf_add_char(out, ']');
+        json_put_raw(out, NULL, row->json);
+    json_end_array(out);
 }
