@@ -1,5 +1,6 @@
 #include "base/buf.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 enum { FIRST_CAP = 64 };
@@ -70,6 +71,7 @@ void buf_truncate(struct buf *buf, size_t len)
 
 void buf_drop_front(struct buf *buf, size_t len)
 {
+    assert(len <= buf->len);
     if (len)
         memmove(buf->data, buf->data + len, buf->len - len);
     buf_truncate(buf, buf->len - len);

@@ -1,3 +1,4 @@
+/* The monotonic clock, in microseconds. Every timeout and cost is measured by it. */
 #pragma once
 
 #include <stdint.h>

@@ -1,3 +1,4 @@
+/* Reads the files that settings name: the config file, secrets and keys. */
 #pragma once
 
 #include "base/buf.h"

@@ -225,6 +225,7 @@ static bool derive_client_roles(struct settings *settings, struct error *err)
                              "ROWCAST_ROLES cannot hold \"none\"");
         add_client_role(roles, settings->roles.items[i]);
     }
+
     settings->roles = *roles;
     if (settings->anon_role)
         add_client_role(roles, settings->anon_role);
@@ -276,6 +277,7 @@ bool settings_load(struct settings *settings, const char *config_path, struct er
         settings_fini(settings);
         return false;
     }
+
     if (!settings->database_direct_url)
         settings->database_direct_url = settings->database_url;
     log_configure(settings->log_level, settings->log_format);

@@ -58,6 +58,7 @@ static const char *find_name(const struct reader *reader, const char *typed, str
         suggestion_offer(&nearest, name);
         suggestion_offer(&prefixed, name);
     }
+
     const char *meant = nearest.best ? nearest.best : prefixed.best;
     error_fill(err, ERR_BAD_SETTING,
                meant ? arena_printf(reader->arena, "did you mean %s?", meant)

@@ -139,12 +139,14 @@ bool address_parse(struct address *address, const char *text)
         host++;
         host_len -= 2;
     }
+
     if (!host_len || host_len >= sizeof address->host ||
         strcspn(host, bracketed ? "[]/ " : "[]/ :") != host_len)
         return false;
     if (!*port || strlen(port) >= sizeof address->port || port[strspn(port, digits)] ||
         strtol(port, NULL, 10) > MAX_PORT)
         return false;
+
     (void)snprintf(address->host, sizeof address->host, "%.*s", (int)host_len, host);
     (void)snprintf(address->port, sizeof address->port, "%s", port);
     return true;

@@ -1,3 +1,4 @@
+/* Text from outside is checked here before it goes into JSON or to PostgreSQL. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,6 @@
 #include "base/worker.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 static void run_first(struct thread *thread, void *context)
@@ -12,6 +13,7 @@ static void run_first(struct thread *thread, void *context)
 static struct job *take_first(struct worker *worker)
 {
     struct job *job = worker->jobs;
+    assert(job);
     DL_DELETE(worker->jobs, job);
     return job;
 }

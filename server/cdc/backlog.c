@@ -158,12 +158,14 @@ static void keep_bounded(struct backlog *backlog)
 void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum change_kind kind,
                  uint64_t transaction, const struct key_list *keys)
 {
+    assert(kind == CHANGE_EVERYTHING || (table != ALL_TABLES && keys));
     if (origin == FROM_API && snapshot_sees(&backlog->last_cut, transaction)) {
-        metric_add(METRIC_ECHOES, (int64_t)keys->count); /* the echo came first */
+        metric_add(METRIC_ECHOES, (int64_t)keys->count); /* an earlier cut took capture's report */
         return;
     }
     if (origin == FROM_WAL && snapshot_sees(&backlog->last_cut, transaction))
-        return; /* that cut did not wait for it, and gave everything */
+        return; /* the last cut gave up waiting for the WAL, and gave CHANGE_EVERYTHING instead */
+
     struct backlog_entry entry = {
         .change = hold(backlog, change_new(table, kind, transaction, keys)),
         .from_api = origin == FROM_API,
@@ -173,6 +175,7 @@ void backlog_add(struct backlog *backlog, enum origin origin, Oid table, enum ch
         VEC_PUSH(&backlog->settled, entry);
     else
         VEC_PUSH(&backlog->unsettled, entry);
+
     keep_bounded(backlog);
     if (!entry.awaits_commit)
         wake(backlog, table);
@@ -292,9 +295,11 @@ struct change *backlog_take(struct backlog *backlog, const char *snapshot)
 
 bool backlog_end_cut(struct backlog *backlog)
 {
+    assert(backlog->cutting);
     bool any_awaits = false, awake = backlog->settled.count > 0;
     VEC_EACH (entry, &backlog->unsettled)
         *(entry->awaits_commit ? &any_awaits : &awake) = true;
+
     backlog->cutting = false;
     if (awake)
         wake(backlog, ALL_TABLES);

@@ -104,12 +104,14 @@ static void interrupt(struct capture *capture, const struct error *err)
     enum capture_state reached = capture->state;
     log_once(capture, reached == STATE_LIVE ? "capture is interrupted" : "capture cannot start yet",
              &why);
+
     disconnect(capture);
     set_timer(capture, retry_delay_s(capture->failures++));
     if (reached > STATE_CONNECTING)
         maintenance_reset(capture->maintenance);
     else if (!capture->coverage)
         maintenance_ask(capture->maintenance, 0); /* REST needs only a catalog */
+
     if (reached == STATE_LIVE) {
         metric_set(METRIC_CAPTURE_LIVE, 0);
         metric_add(METRIC_CAPTURE_GAPS, 1);
@@ -120,6 +122,10 @@ static void interrupt(struct capture *capture, const struct error *err)
 
 static void go_live(struct capture *capture)
 {
+    /* Clients are told that they are live, so every stream that the mode needs must be open. */
+    assert(capture->listen_conn && capture->probe_heard);
+    assert((capture->mode == CAPTURE_WAL) == (capture->wal != NULL));
+
     static const char *const descriptions[] = {
         [CAPTURE_TRIGGER] = "trigger",
         [CAPTURE_WAL] = "wal",
@@ -127,13 +133,16 @@ static void go_live(struct capture *capture)
     };
     log_info(capture->was_live ? "capture has resumed in mode %s" : "capture mode: %s",
              descriptions[capture->mode]);
+
     advance(capture, STATE_LIVE);
     capture->side_conn.conn = listen_conn_db(capture->listen_conn);
     give_streams_to_cutter(capture);
+
     capture->was_live = true;
     capture->failures = 0;
     capture->last_failure = (struct error){0};
     metric_set(METRIC_CAPTURE_LIVE, 1);
+
     backlog_invalidate(&capture->backlog, ALL_TABLES);
     capture->events->status_changed(capture->context, true, capture->mode);
 }

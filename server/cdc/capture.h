@@ -7,9 +7,11 @@
  *
  * A change takes one of three ways into backlog.h, from which cut.h takes it:
  *
- *   triggers  sql/trigger.sql writes an announcement.h, which listen_conn.h hears or side_table.h
- * reads the WAL   wal/stream.h receives it, and wal/keys.h finds its keys the API   api_writes.h
- * adds it, and echo.h drops the second report
+ * - A trigger (sql/trigger.sql) writes an announcement (announcement.h). It comes as a
+ *   notification (listen_conn.h), or as a row of the side table (side_table.h).
+ * - The WAL is received by wal/stream.h, and wal/keys.h finds the keys in it.
+ * - A write through the API is added by api_writes.h. If a trigger or the WAL reports it as well,
+ *   echo.h drops one of the two.
  *
  * capture.c keeps those ways open. With each new catalog, maintenance.h has provision/ install what
  * is missing. The result is a coverage.h: which table is heard in which way.
@@ -56,11 +58,13 @@ void capture_free(struct capture *capture);
  * One cut at a time; it fails unless capture is live. After a failed cut, the next has
  * CHANGE_EVERYTHING.
  *
- * Returns a forecast of the changes, which the caller takes and may start work on, or NULL.
+ * Returns a *forecast*, or NULL: the changes that the cut will give if no more are heard. The
+ * caller owns it, and may start work on it before `on_cut` says whether it was right.
  */
 struct change *capture_cut(struct capture *capture, struct db_conn *conn, capture_cut_fn *on_cut,
                            void *context);
 
+/* The LISTEN connection, lent out for quick statements that cannot wait for the pool. */
 struct side_conn *capture_side_conn(struct capture *capture);
 
 /* Looks at the schema now, not at the next poll: a read failed in a way that suggests a change. */
@@ -69,12 +73,10 @@ void capture_check_schema(struct capture *capture);
 /* Covers the table too, and then gives a catalog that knows of the read. Repeats do nothing. */
 void capture_learn(struct capture *capture, struct hidden_read read);
 
-/*
- * False for a table whose writes go unseen although the mode should see them: poll what reads it.
- */
+/* False if writes to the table go unheard, so that the queries which read it need rechecks. */
 bool capture_covers(const struct capture *capture, Oid table);
 
-/* Call before COMMIT is sent. At application level it sends `conn` word for the other instances. */
+/* Call before COMMIT is sent. In CAPTURE_API mode, it notifies the other instances over `conn`. */
 void capture_write_pending(struct capture *capture, struct db_conn *conn,
                            const struct api_write *write);
 

@@ -3,6 +3,7 @@
 
 #include "schema/catalog.h"
 
+/* CAPTURE_API, or *application level*, hears only of writes through the REST API. */
 enum capture_mode { CAPTURE_TRIGGER, CAPTURE_WAL, CAPTURE_API };
 
 static inline const char *capture_mode_name(enum capture_mode mode)
@@ -35,7 +36,9 @@ struct change *changes_copy(const struct change *changes);
 bool changes_are_equal(const struct change *a, const struct change *b);
 void changes_free(struct change *changes);
 
-/* Takes `changes`, which are lost if `err` is set. `as_forecast`: there was one, and it was right.
+/*
+ * Takes `changes`. If `err` is set there are none, and the next cut has CHANGE_EVERYTHING.
+ * `as_forecast` is true if capture_cut() returned a forecast, and it equals `changes`.
  */
 typedef void capture_cut_fn(void *context, struct change *changes, bool as_forecast,
                             const struct error *err);

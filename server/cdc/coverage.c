@@ -3,6 +3,8 @@
 #include "cdc/table_key.h"
 #include "query/reach.h"
 
+#include <assert.h>
+
 static bool have_same_key(const struct table *a, const struct table *b)
 {
     if (a->key.count != b->key.count)
@@ -59,6 +61,7 @@ struct coverage *coverage_ref(struct coverage *coverage)
 
 void coverage_unref(struct coverage *coverage)
 {
+    assert(!coverage || coverage->refs > 0);
     if (!coverage || --coverage->refs > 0)
         return;
     catalog_unref(coverage->catalog);

@@ -12,7 +12,7 @@ static const double PATIENCE_S = 15;
 /* A bulk write can keep the WAL stream busy for seconds. Reading everything is sooner done. */
 enum { BULK_PATIENCE_US = 300000 };
 
-enum { CUTS_AFTER_WRONG_GUESS = 4 };
+enum { CUTS_AFTER_WRONG_FORECAST = 4 };
 
 static bool needs_notifications(const struct cut_streams *streams)
 {
@@ -32,13 +32,17 @@ static bool has_waited_out_bulk(const struct cutter *cutter)
 
 static void end_cut(struct cutter *cutter, struct change *changes, const struct error *err)
 {
+    assert(cutter->on_cut && !cutter->awaits_snapshot);
+    /* A cut that ended before its watermark could miss a commit that its snapshot sees. */
+    assert(err ? !changes : cutter->awaited_mark == MARK_NONE);
+
     capture_cut_fn *on_cut = cutter->on_cut;
     cutter->on_cut = NULL;
     ev_timer_stop(cutter->loop, &cutter->overdue);
 
     bool as_forecast = cutter->forecast && changes_are_equal(cutter->forecast, changes);
     if (cutter->forecast && !as_forecast)
-        cutter->cuts_until_guess = CUTS_AFTER_WRONG_GUESS;
+        cutter->cuts_until_forecast = CUTS_AFTER_WRONG_FORECAST;
     changes_free(cutter->forecast);
     cutter->forecast = NULL;
 
@@ -179,10 +183,10 @@ struct change *cutter_begin(struct cutter *cutter, struct db_conn *conn, capture
                    "capture is interrupted");
     buf_truncate(&cutter->snapshot_text, 0);
 
-    bool guesses = !cutter->failed && cutter->cuts_until_guess == 0;
-    cutter->cuts_until_guess -= cutter->cuts_until_guess > 0;
-    cutter->awaited_mark = guesses ? MARK_AHEAD : MARK_NONE;
-    cutter->forecast = guesses ? backlog_forecast(cutter->backlog) : NULL;
+    bool forecasts = !cutter->failed && cutter->cuts_until_forecast == 0;
+    cutter->cuts_until_forecast -= cutter->cuts_until_forecast > 0;
+    cutter->awaited_mark = forecasts ? MARK_AHEAD : MARK_NONE;
+    cutter->forecast = forecasts ? backlog_forecast(cutter->backlog) : NULL;
     backlog_begin_cut(cutter->backlog);
 
     const char *sql = cutter->streams.wal ? "select pg_catalog.pg_current_snapshot(),"
@@ -191,7 +195,7 @@ struct change *cutter_begin(struct cutter *cutter, struct db_conn *conn, capture
     db_send(conn, &(struct db_statement){.sql = sql, .prepare = true}, on_snapshot, cutter);
     db_flush(conn, on_snapshot_done, cutter);
 
-    if (guesses && needs_notifications(&cutter->streams))
+    if (forecasts && needs_notifications(&cutter->streams))
         listen_conn_mark_ahead(cutter->streams.listen_conn);
     return changes_copy(cutter->forecast);
 }

@@ -5,10 +5,11 @@
  * then waits until each stream in use has delivered all that came before it: notifications by a
  * watermark, and the WAL by its position.
  *
- * That costs a round trip, and the caller's work on the changes a second one. Unless the database
- * is busy, nothing commits between a wake-up and its snapshot, so the cutter *guesses* that nothing
- * will. It proves what it has heard beside the snapshot (horizon.h), and gives the caller a
- * forecast to start on. A wrong guess costs only the work, and is not repeated for a few cuts.
+ * That costs a round trip, and the caller's work on the changes a second one. But unless the
+ * database is busy, nothing commits between a wake-up and its snapshot. So the cutter gives the
+ * caller a *forecast* to start on, which is the changes heard so far, and proves that they are
+ * complete while the snapshot is being taken (horizon.h). A wrong forecast costs only that work,
+ * and the next few cuts make none.
  */
 #pragma once
 
@@ -28,7 +29,7 @@ struct cutter {
     const struct wal_keys *wal_keys;
     struct cut_streams streams;
     ev_timer overdue;
-    int cuts_until_guess;
+    int cuts_until_forecast;
 
     /* The cut under way. */
     capture_cut_fn *on_cut; /* NULL when there is none */
@@ -39,7 +40,8 @@ struct cutter {
     uint64_t wal_position; /* which the stream must reach */
     int64_t snapshot_us;
     bool awaits_snapshot, failed;
-    enum { MARK_NONE, MARK_AHEAD, MARK_AFTER } awaited_mark; /* when it was sent, by the snapshot */
+    /* One that was sent ahead of the snapshot may prove too little. One sent after it cannot. */
+    enum { MARK_NONE, MARK_AHEAD, MARK_AFTER } awaited_mark;
     struct error failure;
 };
 
@@ -60,5 +62,6 @@ void cutter_fail(struct cutter *cutter, const struct error *err);
 struct change *cutter_begin(struct cutter *cutter, struct db_conn *conn, capture_cut_fn *on_cut,
                             void *context);
 
+/* A watermark has come back, or the WAL stream has moved on. Either may end the cut. */
 void cutter_note_mark(struct cutter *cutter);
 void cutter_note_wal_progress(struct cutter *cutter);

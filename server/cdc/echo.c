@@ -74,11 +74,13 @@ struct change *echoes_remove(struct change *from_api, const struct change *captu
 {
     if (!from_api)
         return NULL;
+
     struct written_rows rows = {0};
     for (const struct change *change = from_api; change; change = change->next)
         add_rows(&rows, change);
     for (; captured; captured = captured->next)
         mark_echoes(&rows, captured);
+
     for (struct change **link = &from_api, *change; (change = *link);) {
         drop_echoed_keys(&rows, change);
         if (change->key_count) {
@@ -88,6 +90,7 @@ struct change *echoes_remove(struct change *from_api, const struct change *captu
             free(change);
         }
     }
+
     HASH_CLEAR(hh, rows.index);
     buf_fini(&rows.name);
     arena_fini(&rows.arena);

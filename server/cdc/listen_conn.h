@@ -14,14 +14,15 @@ struct listen_conn;
 struct listen_conn_events {
     /* It listens: have `nonce` sent from another connection. */
     void (*connected)(void *context, const struct nonce *nonce);
+    /* The nonce has come, so notifications do reach this connection. */
     void (*probed)(void *context);
-    /* Answers channel_start() and the latest channel_mark(), and may come unasked. */
+    /* Answers listen_conn_start() and the latest listen_conn_mark(), and may come unasked. */
     void (*marked)(void *context);
     /* In wal mode, with each heartbeat: PostgreSQL does not take the stream for a standby. */
     void (*is_no_standby)(void *context);
-    /* Call channel_close(). */
+    /* Call listen_conn_close(). */
     void (*lost)(void *context, const struct error *err);
-    struct side_table_events heard; /* from the channel too */
+    struct side_table_events heard; /* notifications come through these too */
 };
 
 /* While it is open, other instances know that `instance_id` is running. */
@@ -29,14 +30,16 @@ struct listen_conn *listen_conn_open(struct ev_loop *loop, const char *url, int 
                                      const struct listen_conn_events *events, void *context);
 void listen_conn_close(struct listen_conn *listen_conn);
 
-/* Call it once probed. It changes session settings, which must not end up in a pooler's care. */
+/* Call it once probed. It changes session settings, which a pooler would pass to others. */
 void listen_conn_start(struct listen_conn *listen_conn, enum capture_mode mode);
 
+/* Sends a watermark (*mark* in names), with a read of the side table. `marked` follows. */
 void listen_conn_mark(struct listen_conn *listen_conn);
 
 /*
- * Sends, beside a snapshot that is being taken elsewhere, the least that is likely to prove it
- * heard (horizon.h): nothing, a read of the side table, or a watermark.
+ * Call it while a cut's snapshot is being taken on another connection. It sends the cheapest thing
+ * that is likely to prove that all which the snapshot sees has been heard (horizon.h): nothing, a
+ * read of the side table, or a watermark.
  */
 void listen_conn_mark_ahead(struct listen_conn *listen_conn);
 
@@ -46,7 +49,7 @@ bool listen_conn_is_marking(const struct listen_conn *listen_conn);
 /* Whether all that `snapshot` sees has been announced. Never at application level. */
 bool listen_conn_has_heard(struct listen_conn *listen_conn, const struct snapshot *snapshot);
 
-/* For other quick statements. It goes with the channel. */
+/* For other quick statements. It is closed with `listen_conn`. */
 struct db_conn *listen_conn_db(const struct listen_conn *listen_conn);
 
 /* Commits a WAL message and waits for the disk, so that the stream reaches all before it. */

@@ -53,6 +53,7 @@ static bool invalidate_writers(struct maintenance_report *report, const struct c
         db_query_pinned(conn, asset_text("server/cdc/sql/writers.sql"), NO_PARAMS, err);
     if (!rows)
         return false;
+
     for (int row = 0; row < PQntuples(rows); row++) {
         const struct table *relation = catalog_find_oid(coverage->catalog, db_oid(rows, row, 0));
         uint64_t transaction =

@@ -61,8 +61,7 @@ static void check_silence(struct side_table *side_table, int64_t now_ms)
         give_up(side_table, "this instance was out of touch, and triggers may have gone silent");
 }
 
-/* Transactions that are open may still notify, so the channel can close only on a new connection.
- */
+/* Open transactions may still notify, so the channel can close only on a new connection. */
 static void on_keepalive(void *context, PGresult *result)
 {
     struct side_table *side_table = context;
@@ -124,19 +123,22 @@ static void on_read(void *context, PGresult *rows)
     int64_t now_ms = db_number(rows, 0, 1);
     check_silence(side_table, now_ms);
     announce_rows(side_table, rows);
+
     buf_truncate(&side_table->cursor_text, 0);
     buf_add_str(&side_table->cursor_text, PQgetvalue(rows, 0, 0));
     snapshot_parse(&side_table->cursor, side_table->cursor_text.data);
+
     side_table->leased = db_number(rows, 0, 2) > now_ms;
     if (side_table->leased)
         side_table->lease_horizon = NOT_YET_KNOWN;
     else if (side_table->channel_is_closed)
         give_up(side_table, "the lease on the side table was cut short");
 
-    bool watched = side_table->events->snapshot_taken(side_table->context, &side_table->cursor);
+    bool wants_snapshot =
+        side_table->events->snapshot_taken(side_table->context, &side_table->cursor);
     schedule_poll(side_table,
                   (side_table->leased && !side_table->channel_is_closed) || PQntuples(rows) > 1,
-                  watched || side_table->cursor.xmin < side_table->lease_horizon);
+                  wants_snapshot || side_table->cursor.xmin < side_table->lease_horizon);
     PQclear(rows);
 }
 

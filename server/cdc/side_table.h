@@ -1,6 +1,6 @@
 /*
- * The side table, where triggers leave what they cannot or should not NOTIFY, and the two deadlines
- * by which instances steer the triggers.
+ * The side table, `rowcast.spill`, where triggers leave what they cannot or should not NOTIFY, and
+ * the two deadlines by which instances steer the triggers.
  *
  * Triggers do nothing unless some instance has lately renewed `spill_read_until`. While
  * `spill_polled_until` lies ahead (the *lease*) they write to the side table and notify nobody.
@@ -35,7 +35,7 @@ struct side_table_events {
 
 struct side_table;
 
-/* Failures abandon `conn`, which must be closed before the spill is freed. */
+/* Failures abandon `conn`, which must be closed before side_table_free(). */
 struct side_table *side_table_new(struct ev_loop *loop, struct db_conn *conn,
                                   const struct side_table_events *events, void *context);
 void side_table_free(struct side_table *side_table);

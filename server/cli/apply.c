@@ -1,3 +1,4 @@
+/* rowcast apply: reads its options, then has feed/apply/ replay or revert a feed's events. */
 #include "feed/apply/apply.h"
 #include "base/database_url.h"
 #include "base/text.h"
@@ -49,9 +50,11 @@ static bool parse(int argc, char **argv, struct arguments *arguments, struct err
     for (int option; (option = command_next_option(argc, argv, options, err)) != OPTIONS_END;)
         if (!take_option(option, arguments, err))
             return false;
+
     if (!command_check_operands(argc, argv, 0, 1, "one FILE", err))
         return false;
     arguments->path = argv[optind] && strcmp(argv[optind], "-") != 0 ? argv[optind] : NULL;
+
     const struct revert_range *range = &arguments->range;
     if (!arguments->revert &&
         (range->transaction_id || range->after.source || range->through.source))

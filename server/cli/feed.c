@@ -1,3 +1,4 @@
+/* rowcast feed: reads its options, then runs, lists or drops a consumer. feed/ does the work. */
 #include "feed/feed.h"
 #include "base/utf8.h"
 #include "cli/commands.h"

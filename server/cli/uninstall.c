@@ -118,6 +118,7 @@ static bool remove_routines(struct uninstaller *self)
                            PARAMS(self->script.data, self->keeps_feed ? "t" : "f"));
     if (!rows)
         return false;
+
     struct buf drop = {0};
     for (int row = 0; row < PQntuples(rows); row++) {
         if (PQgetisnull(rows, row, 1))
@@ -127,6 +128,7 @@ static bool remove_routines(struct uninstaller *self)
                         PQgetvalue(rows, row, 1));
     }
     PQclear(rows);
+
     bool removed = !drop.len || run_patiently(self, drop.data);
     buf_fini(&drop);
     return removed;

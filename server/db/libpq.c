@@ -83,6 +83,7 @@ static enum error_code code_for(const char *sqlstate)
         {"53300", ERR_UNAVAILABLE},
         {"25P03", ERR_UNAVAILABLE},
     };
+
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (text_starts_with(sqlstate, known[i].prefix))
             return known[i].code;

@@ -90,7 +90,7 @@ static void member_remove(struct member *member)
     dispatch_soon(pool);
 }
 
-static void member_rest(struct member *member)
+static void member_set_idle(struct member *member)
 {
     struct db_pool *pool = member->pool;
     member->state = MEMBER_IDLE;
@@ -102,8 +102,9 @@ static void member_rest(struct member *member)
 static void on_ready(void *context)
 {
     struct member *member = context;
+    assert(member->state == MEMBER_OPENING && member->pool->opening > 0);
     member->pool->opening--;
-    member_rest(member);
+    member_set_idle(member);
 }
 
 static void on_lost(void *context, const struct error *err)
@@ -204,11 +205,13 @@ void db_pool_free(struct db_pool *pool)
     struct error why;
     error_fill(&why, ERR_UNAVAILABLE, "try again shortly", "the server is stopping");
     pool->closing = true;
+
     struct member *member;
     DL_FOREACH (pool->members, member)
         db_conn_abandon(member->conn, &why);
     refuse_all(pool, &why);
     ev_invoke_pending(pool->loop);
+
     struct member *next;
     DL_FOREACH_SAFE (pool->members, member, next)
         member_remove(member);
@@ -233,7 +236,7 @@ static void on_transaction_ended(void *context, const struct error *err)
     if (err)
         member_remove(member);
     else
-        member_rest(member);
+        member_set_idle(member);
 }
 
 static void take_back(struct db_pool *pool, struct db_conn *conn, const char *end_sql)
@@ -249,7 +252,7 @@ static void take_back(struct db_pool *pool, struct db_conn *conn, const char *en
         db_flush(conn, on_transaction_ended, member);
         dispatch_soon(pool);
     } else {
-        member_rest(member);
+        member_set_idle(member);
     }
 }
 

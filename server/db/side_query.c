@@ -2,6 +2,7 @@
 
 #include "db/values.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 static void on_answered(struct ev_loop *loop, ev_idle *answered, int revents)
@@ -31,6 +32,7 @@ static void close_query(void *context, const struct error *err)
 void side_query_send(struct side_conn *side_conn, const struct db_statement *statement,
                      struct side_query *query)
 {
+    assert(!query->is_open);
     *query = (struct side_query){query->on_answer, .is_open = true, .side_conn = side_conn};
     ev_idle_init(&query->answered, on_answered);
     DL_APPEND(side_conn->queries, query);

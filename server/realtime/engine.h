@@ -11,20 +11,23 @@
  *   keyed_read      reads a view's changed keys, within a round
  *   session         one socket's subscriptions and syncs; sends their updates
  *   listener        row events for Supabase's clients
+ *   sharing         which view a subscription is in
  *   view            one query as one identity, with its result and its state
  *   delivery        holds a session's updates until they add up to one snapshot
  *   compiled_query  a query compiled for a role; the catalog; who may share reads
- *   user            limits and memory; scheduler: whose work runs next; agenda: what is wanted
+ *   user            each user's limits and memory
+ *   scheduler       whose work runs next
+ *   agenda          how the parts ask the engine for a round or a wake-up; each turn's time
  *   diff/           from rows to patches
  *   route/          from changed keys to those whom they concern
  *   read/           many identities' statements in one transaction
  *
  * The promises rest on these invariants. Assertions name them by number.
  *
- *   1. What a client is sent was read under its current role and claims, or under no claims where
- *      they cannot matter. (leaks.test.js)
+ *   1. What a client is sent was read under its current role, and with those of its claims that
+ *      the query can read. (leaks.test.js)
  *   2. A view's result never goes back to an earlier round, and a subscriber gets a patch only
- * after the rows that it changes. (model.test.js)
+ *      after the rows that it changes. (model.test.js)
  *   3. A session's updates are released only when they add up to one round. (races.test.js)
  *   4. A view changes state only as the table in view.c allows.
  *   5. A view is current only if every change since its last full read has been routed to it and
@@ -51,8 +54,7 @@ struct engine_events {
 struct engine *engine_new(struct ev_loop *loop, const struct settings *settings,
                           struct db_pool *pool, const struct engine_events *events, void *context);
 
-/* To shut down: free the sessions and listeners, stop the engine, free the pool, then the engine.
- */
+/* To shut down: free the sessions and listeners, stop the engine, then free the pool and this. */
 void engine_stop(struct engine *engine);
 void engine_free(struct engine *engine);
 
@@ -72,7 +74,7 @@ struct scheduler *engine_scheduler(struct engine *engine);
 struct capture *engine_capture(const struct engine *engine);
 
 /*
- * Appends a JSON array of {"table","role","subscribers","rows","cost_us","routed"} for the views
- * whose latest read cost most. It holds no claims, filter values or rows.
+ * Appends a JSON array of {"table","query","role","subscribers","rows","cost_us","routed"} for the
+ * views whose latest read cost most. It holds no claims, filter values or rows.
  */
 void engine_describe_slowest_views(const struct engine *engine, struct buf *json);

@@ -59,7 +59,8 @@ struct diff_job {
 
 /*
  * A session moves on only when its views are read in one round. So a view waits for the session's
- * other reads to end, for about as long as it would take itself. A crowd does not wait for one.
+ * other reads to end, for about as long as it would take itself. A cheap view with several
+ * subscribers does not wait, since one of their sessions would hold up the others.
  */
 static bool waits_for_session(const struct view *view, uint64_t round, int64_t waited_us)
 {
@@ -367,7 +368,10 @@ static void on_rows(struct read *statement, const struct error *err)
         conclude(read);
 }
 
-/* Terms can fail where the policy would not get as far as them. Then every change is offered. */
+/*
+ * A term is read on its own, so it can fail although the policy would never have evaluated it. The
+ * view then has no tokens for it, and every change to the table is routed to the view.
+ */
 static void on_terms(struct read *statement, const struct error *err)
 {
     struct full_read *read = statement->context;
@@ -434,7 +438,7 @@ static void queue_statements(struct read_job *job, struct full_read *read)
     statement.trial = !read->grant.is_slow;
     statement.timeout_ms =
         statement.trial && timeout_ms > TRIAL_TIMEOUT_MS ? TRIAL_TIMEOUT_MS : timeout_ms;
-    /* A guess may be slow, so it keeps no locks for the next: a migration waits for one read. */
+    /* A read of unknown cost frees its locks as it ends, so a migration waits for only one. */
     statement.isolated |= surveys_locks || (read->grant.is_guess && job->reads.count > 1);
     statement.expected_us = read->grant.expected_us;
     statement.is_wanted = wants_rows;

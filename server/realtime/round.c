@@ -64,7 +64,7 @@ static void on_previous_done(void *context, const struct error *err)
     on_done(round, NULL);
 }
 
-/* In both snapshots at once. Returns whether the previous one has any. */
+/* Runs this snapshot's reads and the previous one's at once. True if the previous one had any. */
 static bool run_queued_reads(struct round *round)
 {
     struct reader *before = round->rounds->previous.reader;
@@ -156,7 +156,7 @@ static bool cut_step(struct round *round)
     return true;
 }
 
-/* It goes before the changes are sorted, because it decides which tables are watched. */
+/* Sorting drops the changes to tables that no query watches, so new queries must come first. */
 static bool admit_step(struct round *round)
 {
     listeners_admit(round->rounds->listeners);

@@ -121,6 +121,7 @@ static bool repair_afresh(struct installer *installer, repair_fn *repair, Oid re
     struct inventory now = {0};
     add_oid(&relations, relation);
     bool repaired = inventory_load(&now, installer->conn, relations.data, false, err);
+
     plan->triggers_dropped = 0;
     if (repaired && now.relations.count) {
         buf_truncate(&plan->functions, 0);
@@ -128,6 +129,7 @@ static bool repair_afresh(struct installer *installer, repair_fn *repair, Oid re
         repair(&sql, plan, &now.relations.items[0]);
         repaired = db_run(installer->conn, buf_str(&sql), err);
     }
+
     inventory_fini(&now);
     buf_fini(&relations);
     buf_fini(&sql);

@@ -180,10 +180,12 @@ static bool provision_with(struct provisioner *provisioner, struct installer *in
         provisioner->tidied |= !provisioner->unfinished;
         return true;
     }
+
     if (err->code == ERR_UNSUPPORTED && previous)
         return stand_aside(provisioner, installer, previous, err);
     if (!is_refusal(err))
         return false;
+
     fall_back_to_api(provisioner, installer, previous, err);
     provisioner->unfinished = false;
     provisioner->tidied = true;
@@ -202,6 +204,7 @@ struct coverage *provision(struct provisioner *provisioner, PGconn *conn, struct
                  .ends_fallback = provisioner->wal_fallback.has_been_active},
         .lock_timeout_ms = waits_long ? LONG_LOCK_TIMEOUT_MS : LOCK_TIMEOUT_MS,
     };
+
     if (provision_with(provisioner, &installer, previous, err)) {
         coverage_finish(coverage, installer.plan.mode);
     } else {

@@ -92,6 +92,7 @@ static void install_triggers(struct buf *sql, struct repair_plan *plan,
     bool listed = repair_plan_lists(plan, installed->oid) ||
                   reservation_of(plan, installed->oid).listed ||
                   (!plan->tidy && has_triggers(plan, installed, true));
+
     struct trigger_set set;
     init_triggers(&set, plan, installed, listed);
     if (!trigger_set_is_installed(&set, installed)) {

@@ -196,6 +196,7 @@ bool pgoutput_decode(struct pgoutput_message *message, const char *data, size_t 
     default:
         cursor.broken = true;
     }
+
     if (cursor.broken || cursor.left)
         return error_set(err, ERR_FAILED, NULL,
                          "a pgoutput message of kind 0x%02x and %zu bytes cannot be decoded",

@@ -50,6 +50,7 @@ static bool examine_coverage(struct doctor *doctor, const struct coverage *cover
                       "have the tables' owner run what `rowcast doctor --sql` prints",
                       "writes to %s are not captured, and this login may not set that up", name);
     }
+
     if (counts[COVER_TRIGGERS])
         report(doctor, VERDICT_OK, "capture", NULL, "triggers announce writes to %s",
                tables_counted(doctor, counts[COVER_TRIGGERS]));

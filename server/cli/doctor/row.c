@@ -53,6 +53,7 @@ static PGresult *run(struct inquiry *inquiry, bool as_client, const char *sql, i
                                      "pg_catalog.set_config('statement_timeout', $4, "
                                      "true)",
                                      COUNT_OF(settings), settings, &inquiry->err);
+
     PGresult *rows = ready ? db_query(doctor->conn, sql, param_count, params, &inquiry->err) : NULL;
     PQclear(ready);
     db_rollback(doctor->conn);
@@ -111,6 +112,7 @@ static bool check_query(struct inquiry *inquiry)
                inquiry->name);
         return true;
     }
+
     if (inquiry->err.code != ERR_UNKNOWN_TABLE)
         return stop_with_error(inquiry,
                                inquiry->err.code == ERR_PERMISSION_DENIED ? "grant" : "filter");
@@ -189,6 +191,7 @@ static bool check_policies(struct inquiry *inquiry)
     if (!seen)
         return stop_with_error(inquiry,
                                inquiry->err.code == ERR_PERMISSION_DENIED ? "grant" : "policy");
+
     bool applies = table->row_security && !role_set_has(table->bypassed_by, role_index);
     bool has_permissive = false;
     for (size_t i = 0; applies && i < table->policy_count; i++) {
@@ -198,6 +201,7 @@ static bool check_policies(struct inquiry *inquiry)
             explain_policy(inquiry, policy);
         }
     }
+
     if (*seen) {
         report(inquiry->doctor, VERDICT_OK, "policy", NULL, "%s",
                applies ? "row-level security lets the row through"
@@ -219,6 +223,7 @@ static bool check_filter(struct inquiry *inquiry)
     const struct plan *plan = inquiry->plan;
     if (!strchr(inquiry->question->query, '?'))
         return true;
+
     PGresult *rows = run(inquiry, true, plan->full_sql, plan->param_count, plan->params);
     if (!rows)
         return stop_with_error(inquiry, "filter");
@@ -226,6 +231,7 @@ static bool check_filter(struct inquiry *inquiry)
     for (int row = 0; row < PQntuples(rows); row++)
         found |= strcmp(PQgetvalue(rows, row, PLAN_KEY_COLUMN), inquiry->key) == 0;
     PQclear(rows);
+
     if (too_many)
         report(inquiry->doctor, VERDICT_PROBLEM, "filter", "add a limit, or raise ROWCAST_MAX_ROWS",
                "the result is over the row limit, so the query is refused");

@@ -59,6 +59,7 @@ bool write_script(struct doctor *doctor, struct error *err)
     if (!login || !check_clients_gain_nothing(doctor, err) ||
         !migrate_read_version(doctor->conn, &version, err))
         return false;
+
     buf_add_str(sql, MIGRATE_BEGIN_SQL "\nSET LOCAL lock_timeout = '5s';\n"
                                        "SET LOCAL client_encoding = 'UTF8';\n\n");
     migrate_add_sql(sql, version);
@@ -68,6 +69,7 @@ bool write_script(struct doctor *doctor, struct error *err)
     buf_add_char(sql, '\n');
     if (settings->journal.count && !journal_add_sql(sql, doctor->conn, settings, login, err))
         return false;
+
     grants_add_sql(sql, settings);
     buf_add_str(sql, "COMMIT;\n");
     suggest_bypass(sql, login);

@@ -54,6 +54,7 @@ static bool set_address(struct watch_socket *socket, const char *text, struct er
     char *scheme = url_part(url, CURLUPART_SCHEME);
     char *port = url_part(url, CURLUPART_PORT);
     char *path = url_part(url, CURLUPART_PATH);
+
     socket->host = url_part(url, CURLUPART_HOST);
     socket->address = mem_strndup(socket->host + (*socket->host == '['),
                                   strcspn(socket->host + (*socket->host == '['), "]"));
@@ -61,6 +62,7 @@ static bool set_address(struct watch_socket *socket, const char *text, struct er
     socket->port = *port ? (int)strtol(port, NULL, 10) : socket->secure ? 443 : 80;
     set_path(&socket->path, path);
     bool known = socket->secure || strcmp(scheme, "http") == 0 || strcmp(scheme, "ws") == 0;
+
     free(scheme);
     free(port);
     free(path);
@@ -150,6 +152,7 @@ static bool start_library(struct watch_socket *socket, struct error *err)
     });
     if (!socket->lws)
         return error_set(err, ERR_FAILED, NULL, "libwebsockets did not start");
+
     lws_sul_schedule(socket->lws, 0, &socket->ticker, on_tick, TICK_US);
     return true;
 }
@@ -188,6 +191,7 @@ void watch_socket_connect(struct watch_socket *socket)
     socket->open = true;
     socket->hanging_up = false;
     buf_truncate(&socket->message, 0);
+
     struct lws_client_connect_info target = {
         .context = socket->lws,
         .address = socket->address,
