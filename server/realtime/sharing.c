@@ -102,6 +102,15 @@ static void move_subscribers(struct view *twin, struct view *into, uint64_t want
     /* Invariant 1. */
     assert(query_as_equals(&twin->as, &into->as));
     into->is_provisional |= twin->is_provisional;
+
+    /* Of two equal results the larger has digests of columns, which the twin's subscribers want. */
+    if (!wants_rows_from && twin->result.bytes > into->result.bytes) {
+        struct postings *by_key = &into->views->router.by_key;
+        result_fini(&into->result, by_key);
+        into->result = result_copy(&twin->result);
+        result_post(&into->result, by_key, &into->route);
+    }
+
     for (struct subscription *subscription; (subscription = twin->subscriptions);) {
         if (wants_rows_from)
             subscription->wants_rows_from = wants_rows_from;

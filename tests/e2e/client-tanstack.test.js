@@ -1,5 +1,6 @@
 // The entry points for TanStack DB and TanStack Query, with the real packages and the real server.
 import assert from 'node:assert/strict';
+import { webcrypto } from 'node:crypto';
 import { beforeEach, test } from 'node:test';
 import { createCollection, createLiveQueryCollection, eq } from '@tanstack/db';
 import { QueryClient, QueryObserver, dehydrate, hydrate } from '@tanstack/query-core';
@@ -7,6 +8,9 @@ import { rowcastCollectionOptions } from 'rowcast/tanstack-db';
 import { liveQueries } from 'rowcast/tanstack-query';
 import { alice, bob, eventually, signToken, until, withServer } from '../support/index.js';
 import { libraryClients, supabaseFor } from '../support/library.js';
+
+// TanStack DB needs this global, which Node 18 lacks.
+globalThis.crypto ??= webcrypto;
 
 const schema = `
   CREATE TABLE todos (id int PRIMARY KEY, owner uuid DEFAULT '${alice.sub}', title text, done bool DEFAULT false);
