@@ -61,9 +61,6 @@ void rest_run(struct rest *rest, struct http_exchange *exchange, const char *tab
 MUST_CHECK bool rest_hold(struct rest *rest, size_t *held_bytes, size_t more);
 #define REST_FULL_HINT "try again, or raise ROWCAST_MAX_TOTAL_QUEUE_BYTES"
 
-/* Refuses the requests that wait for signing keys. */
-void rest_turn_away_waiting(struct rest *rest);
-
 /* Responds with PostgREST's status and error body. */
 void rest_refuse(struct http_exchange *exchange, const struct error *err);
 

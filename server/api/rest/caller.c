@@ -68,9 +68,15 @@ void rest_handle(struct rest *rest, struct http_exchange *exchange, const char *
         turn_away(request, REST_FULL_HINT, "too many requests are waiting for signing keys");
 }
 
-void rest_turn_away_waiting(struct rest *rest)
+static void turn_away_all(struct rest *rest)
 {
     struct waiting_request *request, *next;
     DL_FOREACH_SAFE (rest->waiting, request, next)
         turn_away(request, "try again shortly", "the server is stopping");
+}
+
+void rest_stop(struct rest *rest)
+{
+    turn_away_all(rest);
+    worker_fini(&rest->compiler);
 }

@@ -458,9 +458,3 @@ void rest_start(struct rest *rest, struct ev_loop *loop)
     request_queue_init(&rest->queue, loop, engine_scheduler(rest->engine), rest->pool);
     worker_init(&rest->compiler, loop);
 }
-
-void rest_stop(struct rest *rest)
-{
-    rest_turn_away_waiting(rest);
-    worker_fini(&rest->compiler);
-}
