@@ -47,11 +47,14 @@ void horizon_begin_check(struct horizon *horizon)
             horizon->later[i].state = HEARD_BEING_CHECKED;
 }
 
-void horizon_end_check(struct horizon *horizon)
+/* A forged notification can name a transaction that is still open, and has yet to be heard. */
+void horizon_end_check(struct horizon *horizon, const struct snapshot *read_in)
 {
-    for (size_t i = 0; i < horizon->later_count; i++)
-        if (horizon->later[i].state == HEARD_BEING_CHECKED)
-            horizon->later[i].state = HEARD_IN_FULL;
+    for (size_t i = 0; i < horizon->later_count; i++) {
+        struct heard_transaction *heard = &horizon->later[i];
+        if (heard->state == HEARD_BEING_CHECKED)
+            heard->state = snapshot_sees(read_in, heard->xid) ? HEARD_IN_FULL : HEARD_IN_PART;
+    }
 }
 
 static bool lacks(const struct horizon *horizon, const struct snapshot *snapshot, uint64_t xid)

@@ -28,7 +28,7 @@ void horizon_fini(struct horizon *horizon);
 /* A notification has come from `xid`. */
 void horizon_hear(struct horizon *horizon, uint64_t xid);
 
-/* `xid` has ended, and wrote to no captured table: it was a watermark. */
+/* `xid` has ended, and wrote to no captured table: it was our own watermark. */
 void horizon_dismiss(struct horizon *horizon, uint64_t xid);
 
 /* Whether a read of the side table would prove anything new. */
@@ -36,7 +36,7 @@ bool horizon_wants_check(const struct horizon *horizon);
 
 /* Call the first when such a read is sent, and the second when all that were sent are answered. */
 void horizon_begin_check(struct horizon *horizon);
-void horizon_end_check(struct horizon *horizon);
+void horizon_end_check(struct horizon *horizon, const struct snapshot *read_in);
 
 /* Whether every transaction that `snapshot` sees has been heard in full. */
 bool horizon_covers(const struct horizon *horizon, const struct snapshot *snapshot);

@@ -48,7 +48,8 @@ static void finish_mark(struct listen_conn *self)
     if (listen_conn_is_marking(self))
         return;
 
-    horizon_end_check(&self->horizon);
+    if (self->side_table)
+        horizon_end_check(&self->horizon, side_table_cursor(self->side_table));
     if (self->has_watermark) {
         self->has_silent_writers = !horizon_covers(&self->horizon, &self->before_mark);
         horizon_advance(&self->horizon, &self->before_mark);
@@ -239,11 +240,13 @@ void listen_conn_leave(struct listen_conn *self)
 
 static void hear_mark(struct listen_conn *self, const char *payload)
 {
+    /* Any other may be forged, so it is checked like a trigger's notification. */
+    bool is_ours = self->awaits_nonce && text_starts_with(payload, self->nonce.text);
     const char *xid = strchr(payload, ' ');
     if (xid)
-        horizon_dismiss(&self->horizon, strtoull(xid, NULL, 10));
+        (is_ours ? horizon_dismiss : horizon_hear)(&self->horizon, strtoull(xid, NULL, 10));
 
-    if (self->awaits_nonce && text_starts_with(payload, self->nonce.text)) {
+    if (is_ours) {
         self->awaits_nonce = false;
         if (self->started)
             finish_mark(self);

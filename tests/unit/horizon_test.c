@@ -32,10 +32,22 @@ static void a_transaction_counts_once_a_later_read_is_answered(void **state)
     horizon_hear(&horizon, 11);
     assert_false(covers(&horizon, "11:11:"));
 
-    horizon_end_check(&horizon);
+    horizon_end_check(&horizon, &(struct snapshot){.xmin = 12, .xmax = 12});
     assert_true(covers(&horizon, "11:11:"));
     assert_false(covers(&horizon, "12:12:"));
     assert_true(horizon_wants_check(&horizon));
+    horizon_fini(&horizon);
+}
+
+static void a_notification_that_names_an_open_transaction_proves_nothing(void **state)
+{
+    (void)state;
+    struct horizon horizon = horizon_at("10:10:");
+    horizon_hear(&horizon, 10);
+    horizon_begin_check(&horizon);
+    horizon_end_check(&horizon, &horizon.complete);
+
+    assert_false(covers(&horizon, "11:11:"));
     horizon_fini(&horizon);
 }
 
@@ -56,6 +68,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_transaction_counts_once_a_later_read_is_answered),
+        cmocka_unit_test(a_notification_that_names_an_open_transaction_proves_nothing),
         cmocka_unit_test(a_silent_transaction_counts_only_while_it_runs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
