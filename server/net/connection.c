@@ -1,5 +1,6 @@
 #include "net/connection.h"
 
+#include "base/clock.h"
 #include "base/metrics.h"
 #include "base/vec.h"
 
@@ -13,6 +14,7 @@ enum {
     SPARE_DESCRIPTORS = 64,
     /* Past the limit on websockets, HTTP still works, and the refusal can be explained. */
     SPARE_CONNECTIONS = 1024,
+    FLUSH_US_PER_TURN = 10000,
 };
 
 static const double SWEEP_SECONDS = 0.5;
@@ -81,20 +83,35 @@ void connection_hold(struct connection *connection, size_t bytes)
 
 /* One connection */
 
-static void on_flush(struct ev_loop *loop, ev_idle *flush, int events)
+static void leave_flushing(struct connection *connection)
 {
-    (void)loop, (void)events;
-    struct connection *connection = CONTAINER_OF(flush, struct connection, flush);
-    if (connection->doomed)
-        connection->kind->free(connection);
-    else
-        connection->kind->flush(connection);
+    if (connection->prev_flushing)
+        DL_DELETE2(connection->set->flushing, connection, prev_flushing, next_flushing);
+    connection->prev_flushing = NULL;
+}
+
+static void on_flush(struct ev_loop *loop, ev_timer *flush, int events)
+{
+    (void)events;
+    struct connection_set *set = CONTAINER_OF(flush, struct connection_set, flush);
+    int64_t until_us = clock_us() + FLUSH_US_PER_TURN;
+    while (set->flushing && clock_us() < until_us) {
+        struct connection *connection = set->flushing;
+        leave_flushing(connection);
+        if (connection->doomed)
+            connection->kind->free(connection);
+        else
+            connection->kind->flush(connection);
+    }
+
+    /* A flush may have asked for another, which is not to come in this turn. */
+    ev_timer_stop(loop, flush);
+    if (set->flushing)
+        ev_timer_start(loop, flush);
 }
 
 void connection_init(struct connection *connection)
 {
-    ev_idle_init(&connection->flush, on_flush);
-    ev_set_priority(&connection->flush, EV_MINPRI);
     DL_APPEND(connection->set->list, connection);
     connection->set->descriptors += connection->descriptors;
     metric_add(METRIC_CONNECTIONS, !connection->admin);
@@ -109,7 +126,7 @@ static void break_if_drained(struct connection_set *set)
 void connection_fini(struct connection *connection)
 {
     struct connection_set *set = connection->set;
-    ev_clear_pending(set->loop, &connection->flush);
+    leave_flushing(connection);
     set_held_bytes(connection, 0);
     DL_DELETE(set->list, connection);
     set->descriptors -= connection->descriptors;
@@ -119,8 +136,11 @@ void connection_fini(struct connection *connection)
 
 void connection_flush_soon(struct connection *connection)
 {
-    if (!ev_is_pending(&connection->flush))
-        ev_feed_event(connection->set->loop, &connection->flush, EV_IDLE);
+    struct connection_set *set = connection->set;
+    if (!set->flushing)
+        ev_feed_event(set->loop, &set->flush, EV_TIMER);
+    if (!connection->prev_flushing)
+        DL_APPEND2(set->flushing, connection, prev_flushing, next_flushing);
 }
 
 void connection_drop_soon(struct connection *connection)
@@ -170,6 +190,8 @@ void connection_set_init(struct connection_set *set, struct ev_loop *loop,
 {
     *set = (struct connection_set){.loop = loop, .settings = settings};
     set_descriptor_limit(set);
+    ev_timer_init(&set->flush, on_flush, 0, 0);
+    ev_set_priority(&set->flush, EV_MINPRI);
     ev_timer_init(&set->sweep, on_sweep, SWEEP_SECONDS, SWEEP_SECONDS);
     ev_timer_start(loop, &set->sweep);
 }
@@ -179,6 +201,7 @@ void connection_set_fini(struct connection_set *set)
     ev_timer_stop(set->loop, &set->sweep);
     while (set->list)
         set->list->kind->free(set->list);
+    ev_timer_stop(set->loop, &set->flush);
     assert(set->held_bytes == 0 && set->descriptors == 0);
 }
 

@@ -5,7 +5,8 @@
  * Each kind embeds a struct connection, and these rules hold for both:
  *
  * 1. Output is queued, and flushed after the turn's other callbacks. A socket thus costs one write
- *    a turn, however many messages it got.
+ *    a turn, however many messages it got. When thousands have output at once, as after a ping or
+ *    a new status, those that the turn has no time for wait for the next.
  * 2. A connection is freed only by a callback that comes straight from the loop, never while a
  *    handler or the engine is on the stack. Elsewhere it is doomed, and the flush frees it.
  * 3. The set's `held_bytes` is the sum of its connections'. When it passes
@@ -38,7 +39,8 @@ struct connection_set {
     long descriptors, max_descriptors;
     long max_sockets; /* that the descriptors leave room for */
     size_t held_bytes;
-    ev_timer sweep;
+    struct connection *flushing; /* in order */
+    ev_timer sweep, flush;
     bool draining, evicting;
 };
 
@@ -48,11 +50,11 @@ struct connection {
     int descriptors;
     bool admin; /* it counts towards no limit on clients, and is not in their metric */
     bool doomed;
-    ev_idle flush; /* never started, only fed */
     size_t held_bytes;
     ev_tstamp moved_at; /* when the client last took bytes, or had none to take */
     ev_tstamp deadline; /* it is dropped then; 0 for none */
     struct connection *prev, *next;
+    struct connection *prev_flushing, *next_flushing;
 };
 
 /* Also sets the process's limit of open files. */
@@ -82,7 +84,7 @@ static inline ev_tstamp connection_now(const struct connection *connection)
 
 void connection_flush_soon(struct connection *connection);
 
-/* Dooms it: it is closed at the end of this turn, with nothing more written. */
+/* Dooms it: it is closed by the next flush, with nothing more written. */
 void connection_drop_soon(struct connection *connection);
 
 /* Records how many bytes it holds now. If that is more than before, any connection may be evicted.
