@@ -6,6 +6,12 @@
 #include <assert.h>
 #include <utlist.h>
 
+/* Most sessions have a few subscriptions, and uthash's 32 buckets would take 512 bytes of each. */
+#undef HASH_INITIAL_NUM_BUCKETS
+#undef HASH_INITIAL_NUM_BUCKETS_LOG2
+#define HASH_INITIAL_NUM_BUCKETS 4U
+#define HASH_INITIAL_NUM_BUCKETS_LOG2 2U
+
 enum {
     MAX_QUERY_BYTES = 16 * 1024 * 1024, /* all of a session's together */
     MAX_RESUME_BYTES = 4 * 1024 * 1024, /* likewise, while they wait for their answers */
