@@ -26,6 +26,7 @@ bool socket_user_set(struct user **user, struct users *users, struct socket *soc
     }
     socket_user_release(*user);
     *user = new;
+    socket_share_rate(socket, new->has_limits ? &new->messages_paid_at : NULL);
     return true;
 }
 

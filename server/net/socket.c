@@ -24,6 +24,7 @@ enum {
     BURST_SECONDS = 4,
     /* It is then read more slowly, and refused if it keeps pushing for this long. */
     FLOOD_SECONDS = 5,
+    QUIET_SECONDS = 1,
     BYTES_PER_EXTRA_MESSAGE = 4096,
 };
 
@@ -68,8 +69,9 @@ struct socket {
     enum { FIRST_DELIVERY, POSTPONED, REDELIVERY } delivery; /* of the inbox's first message */
     bool reading;
 
-    double allowance; /* of messages */
-    ev_tstamp allowance_at, flooding_since, throttled_at;
+    /* When the messages so far will have been earned: its own, and those of all that share. */
+    ev_tstamp paid_at, *shared_paid_at;
+    ev_tstamp flooding_since, throttled_at;
     ev_timer throttle;
 
     ev_tstamp silent_since, unidentified_since;
@@ -277,25 +279,36 @@ static void throttle(struct socket *socket)
 
     struct error err;
     error_fill(&err, ERR_RATE_LIMITED, "send fewer messages, or raise ROWCAST_MAX_MESSAGE_RATE",
-               "the socket kept sending more than %ld messages a second",
+               "this user or address kept sending more than %ld messages a second",
                settings_of(socket)->max_message_rate);
     socket_refuse(socket, &err);
 }
 
-/* A token bucket, in which a long message counts as several. */
+/*
+ * A token bucket, in which a long message counts as several. A socket that has been quiet need not
+ * wait for those that share its rate, so that their flood cannot keep it from signing in.
+ */
 static bool take_allowance(struct socket *socket, size_t len)
 {
     ev_tstamp now = connection_now(&socket->base);
-    double rate = (double)settings_of(socket)->max_message_rate;
-    double earned = fmax(now - socket->allowance_at, 0) * rate;
-    socket->allowance = fmin(socket->allowance + earned, rate * BURST_SECONDS);
-    socket->allowance_at = now;
-    if (socket->allowance < 1) {
+    ev_tstamp *shared = socket->shared_paid_at;
+    bool is_quiet = socket->paid_at < now - QUIET_SECONDS;
+    if (fmax(socket->paid_at, shared && !is_quiet ? *shared : 0) > now + BURST_SECONDS) {
         throttle(socket);
         return false;
     }
-    socket->allowance -= fmin(1 + (double)len / BYTES_PER_EXTRA_MESSAGE, rate);
+
+    double rate = (double)settings_of(socket)->max_message_rate;
+    double seconds = fmin((1 + (double)len / BYTES_PER_EXTRA_MESSAGE) / rate, 1);
+    socket->paid_at = fmax(socket->paid_at, now) + seconds;
+    if (shared)
+        *shared = fmin(fmax(*shared, now) + seconds, now + BURST_SECONDS + 1);
     return true;
+}
+
+void socket_share_rate(struct socket *socket, ev_tstamp *paid_at)
+{
+    socket->shared_paid_at = paid_at;
 }
 
 static void deliver_messages(struct socket *socket)

@@ -78,5 +78,11 @@ void socket_resume(struct socket *socket);
 /* In `received`: whether this message was postponed before. */
 bool socket_is_redelivering(const struct socket *socket);
 
+/*
+ * Sockets that are given the same `paid_at` have one message rate between them. It starts as 0, and
+ * must last until `closed` or the next call. NULL shares with nobody.
+ */
+void socket_share_rate(struct socket *socket, double *paid_at);
+
 /* A socket starts out identified. One that is not for ROWCAST_AUTH_TIMEOUT is refused. */
 void socket_set_identified(struct socket *socket, bool identified);

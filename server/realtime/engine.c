@@ -149,6 +149,8 @@ static void on_wake(struct ev_loop *loop, ev_idle *wake, int revents)
     if (agenda_start_schema_check(&engine->agenda))
         capture_check_schema(engine->capture);
 
+    /* What is ready goes first, or it would wait for all of a burst of listeners' events. */
+    sessions_send(&engine->sessions);
     round_resume(&engine->rounds);
     bool has_sent_all = sessions_send(&engine->sessions);
     views_sweep(&engine->views);
@@ -238,7 +240,7 @@ static void connect_parts(struct engine *engine, const struct settings *settings
     engine->queries = (struct query_cache){settings, agenda, .capture = engine->capture};
     engine->views = (struct views){agenda, &engine->scheduler, .settings = settings};
     engine->listeners = (struct listeners){agenda, &engine->queries, &rounds->previous,
-                                           .router.wants_deletes = true};
+                                           &engine->scheduler, .router.wants_deletes = true};
     engine->sessions =
         (struct sessions){&engine->views, &engine->queries, &engine->users, .due.agenda = agenda};
     engine->full_reads = (struct full_reads){&engine->views, &rounds->history, engine->pool,

@@ -94,9 +94,12 @@ static struct keyed_size size_of(const struct view *view)
 
 void keyed_reads_announce(struct views *views)
 {
-    for (const struct view *view = views->in_state[VIEW_CHANGED]; view; view = view->next)
-        if (view->route.keys.count)
-            scheduler_expect_keys(views->scheduler, &view->task, size_of(view));
+    for (struct view *view = views->in_state[VIEW_CHANGED]; view; view = view->next) {
+        if (!view->route.keys.count)
+            continue;
+        view_choose_payer(view);
+        scheduler_expect_keys(views->scheduler, &view->task, size_of(view));
+    }
 }
 
 bool keyed_reads_queue(struct views *views, struct changeset *changeset, struct reader *reader)

@@ -40,8 +40,8 @@ struct listener_group {
     size_t listener_count;
 
     struct route_entry route;
-    bool needs_terms; /* until it has them, routing cannot be trusted to find its keys */
-    struct user *payer;
+    bool needs_terms;   /* until it has them, routing cannot be trusted to find its keys */
+    struct user *payer; /* of its few bytes; each listener pays its part of the time */
     size_t bytes;
 
     struct listener_group *prev_due, *next_due;
@@ -179,7 +179,8 @@ static void join_group(struct listener *listener, struct compiled_query *query)
         query_as_fini(&as);
     else
         group = group_new(listeners, as, listener->user);
-    set_payer_and_size(group, user_payer_with(group->payer, listener->user), group->bytes);
+    if (group->payer != listener->user)
+        set_payer_and_size(group, &listener->user->users->shared, group->bytes);
 
     DL_APPEND(group->listeners, listener);
     group->listener_count++;
@@ -648,9 +649,6 @@ static bool can_go_on(struct group_read *read, struct error *err)
     struct listener_group *group = read->group;
     const struct previous_snapshot *previous = group->owner->previous;
     const char *table = group->as.query->plan->table->name;
-    if (!account_may_listen(&group->payer->account, read->changeset->round, read->cost_us))
-        return error_set(err, ERR_QUERY_TIMEOUT, "make the table's policies or the filter cheaper",
-                         "reading the changed rows of %s takes too long", table);
     if (!previous_snapshot_is_possible(previous))
         return error_set(err, ERR_UNSUPPORTED, "raise ROWCAST_POOL_SIZE, or the pooler's pool size",
                          "row events need %d database connections", PREVIOUS_SNAPSHOT_POOL_SIZE);
@@ -665,6 +663,23 @@ static bool can_go_on(struct group_read *read, struct error *err)
     return user_check_memory(group->payer, err);
 }
 
+static void drop_listeners_over_budget(const struct group_read *read)
+{
+    const struct listener_group *group = read->group;
+    struct listening listening = {read->cost_us, group->listener_count, HASH_COUNT(read->rows)};
+    struct listener *listener, *next;
+    DL_FOREACH_SAFE (group->listeners, listener, next) {
+        if (scheduler_may_listen(group->owner->scheduler, &listener->user->account, listening))
+            continue;
+        struct error err;
+        error_fill(&err, ERR_QUERY_TIMEOUT,
+                   "listen to less, or make the table's policies or the filter cheaper",
+                   "reading the changed rows of %s takes too long",
+                   group->as.query->plan->table->name);
+        listener_fail(listener, &err);
+    }
+}
+
 static void conclude(struct group_read *read)
 {
     struct listener_group *group = read->group;
@@ -677,6 +692,7 @@ static void conclude(struct group_read *read)
     } else if (!can_go_on(read, &err)) {
         group_fail(group, &err, false);
     }
+    drop_listeners_over_budget(read);
 
     /* Only a group that reads terms can have been joined. */
     for (struct listener *listener = read->reads_terms ? group->listeners : NULL; listener;

@@ -35,11 +35,12 @@ struct listener_events {
     void (*failed)(void *context, const struct error *err);
 };
 
-/* Set the first three members and `router.wants_deletes`, and zero the rest. */
+/* Set the first four members and `router.wants_deletes`, and zero the rest. */
 struct listeners {
     struct agenda *agenda;
     struct query_cache *queries;
     const struct previous_snapshot *previous;
+    struct scheduler *scheduler;
 
     struct router router;
     struct listener *admitting;

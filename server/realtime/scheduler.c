@@ -17,8 +17,12 @@ enum {
     SLOW_KEY_US = 2000,
     MAX_SLOW_KEYED_READS = 10,
 
-    SLOW_LISTEN_US = 200000,
-    MAX_SLOW_LISTENS = 3,
+    /* What listeners add to a round beyond the first of these may take a hundredth of the time. */
+    FREE_LISTEN_US = 10000,
+    SLOW_LISTEN_US = 200000, /* one round counts for no more, as it may be the machine's fault */
+    LISTEN_BURST_US = 500000,
+    LISTEN_SHARES = 100,
+    MAX_EVENTS_US = 1000, /* each takes about 1; a large write is not the listener's fault */
 
     JOB_READS = 256,
     JOB_US = 250000,
@@ -91,6 +95,7 @@ static void append(struct scheduler *scheduler, struct task *task, enum lane lan
     if (!account->lanes[lane].tasks)
         DL_APPEND2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
     DL_APPEND(account->lanes[lane].tasks, task);
+    account->queued++;
     task->lane = lane;
 }
 
@@ -116,6 +121,7 @@ void scheduler_dequeue(struct scheduler *scheduler, struct task *task)
         return;
 
     DL_DELETE(account->lanes[lane].tasks, task);
+    account->queued--;
     task->prev = NULL;
     if (!account->lanes[lane].tasks)
         DL_DELETE2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
@@ -132,6 +138,19 @@ static void take_turn(struct scheduler *scheduler, struct task *task)
         DL_DELETE2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
         DL_APPEND2(scheduler->lanes[lane], account, lanes[lane].prev, lanes[lane].next);
     }
+}
+
+int64_t scheduler_load_us(const struct scheduler *scheduler, const struct account *account,
+                          int64_t now_us)
+{
+    int64_t load_us = (int64_t)(account->queued + account->first_reads) * GUESS_US +
+                      (int64_t)GROUP_OF(account)->slow_reads * SLOW_READ_US +
+                      MAX(account->paid_us[BUDGET_KEYED] - now_us, 0);
+    if (account_is_spent(account, now_us))
+        load_us += SLOW_READ_US + account->paid_us[BUDGET_FULL] - now_us;
+    if (account->round == scheduler->round && account->has_keys)
+        load_us += 1 + account->keys_expected_us;
+    return load_us;
 }
 
 /* Rounds */
@@ -181,6 +200,7 @@ static struct account *account_in_round(struct account *account, uint64_t round)
         account->round = round;
         account->has_keys = false;
         account->keys_expected_us = account->keys_admitted_us = account->job_us = 0;
+        account->listened_us = 0;
     }
     return account;
 }
@@ -239,19 +259,33 @@ void scheduler_keys_done(struct task *task, int64_t key_cost_us)
         task->full_reads_owed = 1 << task->slow_keyed_reads;
 }
 
-/* The shared account stands for many users, so its reads are judged singly and not added up. */
-bool account_may_listen(struct account *account, uint64_t round, int64_t cost_us)
+static int64_t excess_us(int64_t listened_us)
 {
-    if (account->listened_round != round) {
-        account->slow_listens =
-            account->listened_us > SLOW_LISTEN_US ? account->slow_listens + 1 : 0;
-        account->listened_round = round;
-        account->listened_us = 0;
+    return MIN(MAX(listened_us, FREE_LISTEN_US), SLOW_LISTEN_US) - FREE_LISTEN_US;
+}
+
+/* A slow read counts in full for each who shares it, or no crowd could ever be dropped. */
+bool scheduler_may_listen(struct scheduler *scheduler, struct account *account,
+                          struct listening listening)
+{
+    int64_t now_us = scheduler->round_started_us;
+    bool is_slow = listening.read_us > SLOW_LISTEN_US;
+    int64_t before_us = account_in_round(account, scheduler->round)->listened_us;
+    account->listened_us += listening.read_us / (is_slow ? 1 : (int64_t)listening.sharers) +
+                            (int64_t)MIN(listening.rows, MAX_EVENTS_US);
+
+    int64_t cost_us = excess_us(account->listened_us) - excess_us(before_us);
+    if (!excess_us(account->listened_us)) {
+        note_demand(scheduler, account, now_us);
+        return true;
     }
-    account->listened_us =
-        account->is_shared ? MAX(account->listened_us, cost_us) : account->listened_us + cost_us;
-    return account->slow_listens + 1 < MAX_SLOW_LISTENS ||
-           (account->is_shared ? cost_us : account->listened_us) <= SLOW_LISTEN_US;
+    if (!is_slow && !gives_way(scheduler, account, now_us))
+        return true;
+
+    int64_t burst_us = (int64_t)LISTEN_BURST_US * LISTEN_SHARES;
+    int64_t from_us = MAX(account->listening_paid_us, now_us);
+    account->listening_paid_us = MIN(from_us + cost_us * LISTEN_SHARES, now_us + 2 * burst_us);
+    return account->listening_paid_us <= now_us + burst_us;
 }
 
 /* Full reads */

@@ -45,7 +45,7 @@ enum budget { BUDGET_KEYED, BUDGET_FULL, BUDGET_REQUEST, BUDGET_COUNT };
 
 /* A zeroed one is ready. It must outlive its tasks and their grants. */
 struct account {
-    /* It pays for work that serves several users, so it takes turns but never rests. */
+    /* It pays for the server's own work, so it takes turns but never rests. */
     bool is_shared;
     /* Accounts with the same group count as one for slots. May be NULL. */
     struct account *group;
@@ -57,6 +57,7 @@ struct account {
     } lanes[LANE_COUNT];
     int64_t paid_us[BUDGET_COUNT]; /* when what it has spent will have been earned again */
 
+    int queued;                            /* tasks, in all lanes */
     int first_reads, slow_reads, requests; /* that are running */
     int cheap_first_reads;                 /* in a row */
     bool has_read_at_cost;                 /* some first read was not cheap */
@@ -67,10 +68,8 @@ struct account {
     bool has_keys;
     int64_t keys_expected_us, keys_admitted_us, job_us;
 
-    /* The latest round that read for its listeners, and the rounds in a row where that was slow. */
-    uint64_t listened_round;
-    int64_t listened_us;
-    int slow_listens;
+    /* What its listeners have cost in the latest round that concerned them, and their budget. */
+    int64_t listened_us, listening_paid_us;
 };
 
 /* A view's reads, or one request. Its owner sets the first two members, and zeroes the rest. */
@@ -123,6 +122,14 @@ void scheduler_enqueue(struct scheduler *scheduler, struct task *task, enum lane
 /* Does nothing unless it is queued. */
 void scheduler_dequeue(struct scheduler *scheduler, struct task *task);
 
+/*
+ * Roughly how much stands before the account's next read, in microseconds. Of the users who share a
+ * view, the one with the least pays for it: sharing frees nobody from a budget, and nobody waits
+ * for another's.
+ */
+int64_t scheduler_load_us(const struct scheduler *scheduler, const struct account *account,
+                          int64_t now_us);
+
 /* Rounds */
 
 /* How long the next round should wait; not at all if this is 0 or less. */
@@ -154,11 +161,19 @@ bool scheduler_admit_keys(struct scheduler *scheduler, const struct task *task,
 
 void scheduler_keys_done(struct task *task, int64_t key_cost_us);
 
+/* What a round has done for one listener. */
+struct listening {
+    int64_t read_us; /* the slowest statement of its group */
+    size_t sharers;  /* listeners in that group */
+    size_t rows;     /* that were read for it */
+};
+
 /*
- * Reads for listeners can neither queue nor become full reads. So this is told what one has cost,
- * and returns false if the account keeps holding up rounds, and the listener must go.
+ * Work for listeners can neither queue nor leave the round. So this is told of it afterwards, and
+ * returns false if the account keeps holding up rounds, and the listener must go.
  */
-bool account_may_listen(struct account *account, uint64_t round, int64_t cost_us);
+bool scheduler_may_listen(struct scheduler *scheduler, struct account *account,
+                          struct listening listening);
 
 /* Full reads */
 

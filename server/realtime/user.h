@@ -23,6 +23,7 @@ struct user {
     bool has_limits;
     long connections, subscriptions;
     size_t bytes;
+    double messages_paid_at; /* see socket_share_rate() */
 
     int64_t unused_since_us;
     struct user *prev, *next; /* among the unused */
@@ -33,7 +34,7 @@ struct users {
     const struct settings *settings;
     struct user *by_key;
     struct user *unused; /* kept for a while, or a reconnect would clear an account's debt */
-    struct user shared;  /* pays for what serves several users */
+    struct user shared;  /* pays for the server's own subscriptions, and shared listeners' memory */
     size_t bytes;
     uint64_t proxied_clients;
 };
@@ -54,12 +55,6 @@ void user_unref(struct user *user); /* accepts NULL */
 static inline bool user_is_same(const struct user *a, const struct user *b)
 {
     return a == b || (a->account.group && a->account.group == b->account.group);
-}
-
-/* Who pays for something that `payer` has paid for so far, once `joiner` uses it too. */
-static inline struct user *user_payer_with(struct user *payer, const struct user *joiner)
-{
-    return payer == joiner ? payer : &payer->users->shared;
 }
 
 /* A socket, or a request that has not been answered. Adding fails at the limit. */

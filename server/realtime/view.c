@@ -19,6 +19,57 @@ enum {
     SLOWEST_VIEWS = 10,
 };
 
+/* Who pays */
+
+static void set_payer(struct view *view, struct user *payer)
+{
+    if (payer == view->payer)
+        return;
+    user_resize(view->payer, view->bytes, 0);
+    user_resize(payer, 0, view->bytes);
+
+    struct scheduler *scheduler = view->views->scheduler;
+    scheduler_dequeue(scheduler, &view->task);
+    view->task.account = &payer->account;
+    if (view->state == VIEW_WAITING)
+        scheduler_enqueue(scheduler, &view->task, view->task.lane, view->task.queued_us);
+
+    user_unref(view->payer);
+    view->payer = user_ref(payer);
+}
+
+static int64_t load_us(const struct view *view, const struct user *user, int64_t now_us)
+{
+    return scheduler_load_us(view->views->scheduler, &user->account, now_us);
+}
+
+void view_choose_payer(struct view *view)
+{
+    int64_t now_us = clock_us();
+    int64_t least_us = INT64_MAX;
+    struct user *payer = view->payer;
+    for (const struct subscription *s = view->subscriptions; s && least_us; s = s->next) {
+        int64_t own_us = load_us(view, s->delivery->user, now_us);
+        if (own_us < least_us) {
+            least_us = own_us;
+            payer = s->delivery->user;
+        }
+    }
+    set_payer(view, payer);
+}
+
+/* One user's full memory must not end the view for those who share it. */
+static bool find_payer_with_room(struct view *view, struct error *err)
+{
+    for (const struct subscription *s = view->subscriptions; !user_check_memory(view->payer, err);
+         s = s->next) {
+        if (!s)
+            return false;
+        set_payer(view, s->delivery->user);
+    }
+    return true;
+}
+
 /* States */
 
 #define TO(state) (1U << VIEW_##state)
@@ -71,6 +122,7 @@ void view_set_state(struct view *view, enum view_state state)
 
 static void wait_in(struct view *view, enum lane lane)
 {
+    view_choose_payer(view);
     view_set_state(view, VIEW_WAITING);
     scheduler_enqueue(view->views->scheduler, &view->task, lane, clock_us());
 }
@@ -198,33 +250,20 @@ void views_sweep(struct views *views)
 
 /* Subscribers */
 
-static void set_payer(struct view *view, struct user *payer)
-{
-    if (payer == view->payer)
-        return;
-    user_resize(view->payer, view->bytes, 0);
-    user_resize(payer, 0, view->bytes);
-
-    struct scheduler *scheduler = view->views->scheduler;
-    scheduler_dequeue(scheduler, &view->task);
-    view->task.account = &payer->account;
-    if (view->state == VIEW_WAITING)
-        scheduler_enqueue(scheduler, &view->task, view->task.lane, view->task.queued_us);
-
-    user_unref(view->payer);
-    view->payer = user_ref(payer);
-}
-
 static void unlink_subscription(struct subscription *subscription)
 {
     struct view *view = subscription->view;
     subscription->view = NULL;
     DL_DELETE(view->subscriptions, subscription);
 
-    if (--view->subscription_count == 0)
+    if (--view->subscription_count == 0) {
         view_end(view);
-    else if (view->subscription_count == 1)
+    } else if (subscription->delivery->user == view->payer) {
+        /* A search each time would make a crowd's leaving take the square of its size. */
         set_payer(view, view->subscriptions->delivery->user);
+        if (view->state == VIEW_WAITING && load_us(view, view->payer, clock_us()) >= SLOW_READ_US)
+            view_choose_payer(view);
+    }
 }
 
 void view_take_subscription(struct view *view, struct subscription *subscription)
@@ -233,7 +272,12 @@ void view_take_subscription(struct view *view, struct subscription *subscription
     if (subscription->view)
         unlink_subscription(subscription);
 
-    set_payer(view, user_payer_with(view->payer, subscription->delivery->user));
+    /* A new payer costs the view its place in the queue, so that must be worth it. */
+    struct user *joiner = subscription->delivery->user;
+    int64_t now_us = clock_us();
+    if (load_us(view, view->payer, now_us) >= load_us(view, joiner, now_us) + SLOW_READ_US)
+        set_payer(view, joiner);
+
     DL_APPEND(view->subscriptions, subscription);
     view->subscription_count++;
     subscription->view = view;
@@ -320,7 +364,7 @@ bool view_publish(struct view *view, struct diff *diff, struct term_reading *ter
 
     struct error err;
     bool may_have_grown = diff->has_newcomers || view->bytes > old_bytes;
-    if (!may_have_grown || user_check_memory(view->payer, &err))
+    if (!may_have_grown || find_payer_with_room(view, &err))
         return true;
 
     /* The first reads that these sessions still wait for would only be made to be refused too. */

@@ -43,7 +43,7 @@ struct view {
     uint64_t result_round;
     struct route_entry route;
 
-    struct user *payer;
+    struct user *payer; /* one of its subscribers' users */
     size_t bytes;
     struct task task;
 
@@ -92,6 +92,9 @@ void view_unsubscribe(struct subscription *subscription);
 
 /* Ends all its subscriptions, and so the view. */
 void view_fail(struct view *view, const struct error *err);
+
+/* Before a read: see scheduler_load_us(). */
+void view_choose_payer(struct view *view);
 
 struct view *view_ref(struct view *view);
 void view_unref(struct view *view);

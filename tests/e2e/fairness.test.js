@@ -15,6 +15,7 @@ import {
   user,
   withServer,
 } from '../support/index.js';
+import { listen, supabaseAs } from '../support/supabase.js';
 
 const GATE = 7;
 const MB = 2 ** 20;
@@ -36,13 +37,17 @@ const schema = `
   ${guardedTable('gated', 'id int PRIMARY KEY', 'gate()')}
   INSERT INTO gated VALUES (1);
 
-  ${guardedTable('counted', 'id int PRIMARY KEY', '(SELECT pg_sleep(0.12) IS NOT NULL)')}
+  ${guardedTable('counted', 'id int PRIMARY KEY', '(SELECT pg_sleep(0.12) IS NOT NULL) AND md5(auth.uid() || id::text) IS NOT NULL')}
   INSERT INTO counted VALUES (1);
+
+  ${guardedTable('sluggish', 'id serial PRIMARY KEY', '(SELECT pg_sleep(0.06) IS NOT NULL)')}
+  ${openTable('common', 'id int PRIMARY KEY')}
+  INSERT INTO common SELECT generate_series(1, 2000);
 
   ${guardedTable('board', 'id int PRIMARY KEY, n int', 'auth.uid() IS NOT NULL')}
   INSERT INTO board SELECT i, 0 FROM generate_series(1, 20000) i`;
 
-const ROWCAST_TABLES = 'quick, locked, gated, counted, board';
+const ROWCAST_TABLES = 'quick, locked, gated, counted, board, sluggish, common';
 const env = { ROWCAST_TABLES, ROWCAST_QUERY_TIMEOUT: '5min' };
 
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
@@ -124,6 +129,31 @@ withServer('fairness', { schema, env }, (app) => {
 
     for (const socket of sockets) socket.close();
     await until(async () => (await metric('views')) === 2 && !(await busyBackends()), 'a cancel');
+  });
+
+  test('a listener that keeps holding up the rounds of others is dropped', async (t) => {
+    const news = await listen(await supabaseAs(t, app.server, bob), { table: 'common' });
+    const slow = await listen(await supabaseAs(t, app.server, user(60)), { table: 'sluggish' });
+    await until(async () => {
+      await app.db.query('INSERT INTO sluggish DEFAULT VALUES; UPDATE common SET id = 1 WHERE id = 1');
+      await news.take();
+      return slow.reasons.length;
+    });
+    assert.match(slow.reasons[0], /takes too long/);
+    assert.deepEqual(news.reasons, []);
+  });
+
+  test('views that two users share count towards their memory', async (t) => {
+    const server = await startServer(app.db, { ROWCAST_TABLES, ROWCAST_MAX_USER_RESULT_BYTES: '1MB' });
+    t.after(() => server.stop());
+    const pair = await Promise.all([alice, bob].map((claims) => server.connect(claims)));
+    const results = times(40, (i) => pair.map((client) => client.start(`common?id=gt.${i}`))).flat();
+    await Promise.all(pair.map((client) => client.sync()));
+
+    assert.ok(results.some(({ error }) => error?.code === 'server_full'));
+    assert.ok(results.some(({ error }) => !error));
+    assert.ok((await server.metrics()).result_bytes < 3 * MB);
+    await (await server.connect(user(61))).subscribe('common?id=gt.0');
   });
 
   test('a migration waits for a read or two, not for the 250 users who came before it', async () => {

@@ -135,7 +135,7 @@ withCappedServer('tight limits', { schema, env: tight }, (app) => {
   });
 
   test('a burst is slowed, a flood is refused, and others are served meanwhile', async () => {
-    const [burst, flood, calm] = await Promise.all(times(3, () => app.connect(alice)));
+    const [burst, flood, calm] = await Promise.all([user(1001), user(1002), alice].map((as) => app.connect(as)));
     times(250, (i) => burst.send({ type: 'sync', id: `${i}` }));
     times(20_000, () => flood.send({ type: 'ping' }));
     await calm.subscribe('todos');
@@ -148,6 +148,16 @@ withCappedServer('tight limits', { schema, env: tight }, (app) => {
     await assertRefused(flood, 'rate_limited', 1008);
     assert.ok(flood.messages.length < 2000);
     await burst.sync();
+  });
+
+  test("one user's sockets have one rate between them", async () => {
+    const [quiet, ...sockets] = await Promise.all(times(11, () => app.connect(user(1003))));
+    // Each alone would be within its burst.
+    for (const socket of sockets) times(150, () => socket.send({ type: 'ping' }));
+    await assertRefused(await until(() => sockets.find(({ closed }) => closed)), 'rate_limited', 1008);
+    assert.ok(sockets.flatMap(({ messages }) => messages).length < 1000);
+    await quiet.sync();
+    for (const socket of sockets) socket.close();
   });
 
   test('connections', async () => {

@@ -294,15 +294,48 @@ static void a_view_whose_keys_are_slow_twice_stays_out_of_rounds(void **state)
     assert_int_equal(full_reads, 4);
 }
 
-static void listeners_that_together_hold_up_three_rounds_must_go(void **state)
+/* With a round every 10 ms, and Bob at work unless `is_alone`. Gives up at 10,000. */
+static int rounds_until_dropped(struct listening each, int listeners, bool is_alone)
+{
+    struct account account = {0};
+    int rounds = 0;
+    for (bool stays = true; stays && rounds < 10000; rounds++) {
+        world.now_us += 10 * MS;
+        world.task_count = 0;
+        if (!is_alone)
+            show_demand(&world.bob);
+        scheduler_round_started(&world.scheduler, ++world.round, world.now_us);
+        for (int i = 0; i < listeners; i++)
+            stays &= scheduler_may_listen(&world.scheduler, &account, each);
+    }
+    return rounds;
+}
+
+static void listeners_that_keep_holding_up_others_must_go(void **state)
 {
     (void)state;
-    for (uint64_t round = 1; round <= 3; round++) {
-        assert_true(account_may_listen(&world.alice, round, 150 * MS));
-        assert_int_equal(account_may_listen(&world.alice, round, 150 * MS), round < 3);
-        assert_true(account_may_listen(&world.shared, round, 150 * MS));
-        assert_true(account_may_listen(&world.shared, round, 150 * MS));
-    }
+    assert_int_equal(rounds_until_dropped((struct listening){150 * MS, 1, 1}, 1, true), 10000);
+    assert_int_equal(rounds_until_dropped((struct listening){900 * MS, 500, 1}, 1, true), 3);
+
+    assert_int_equal(rounds_until_dropped((struct listening){150 * MS, 1, 1}, 1, false), 4);
+    assert_int_equal(rounds_until_dropped((struct listening){150 * MS, 2, 1}, 1, false), 8);
+    assert_int_equal(rounds_until_dropped((struct listening){MS, 1, 1}, 150, false), 4);
+    assert_int_equal(rounds_until_dropped((struct listening){MS, 1000, 500}, 1000, false), 3);
+
+    assert_int_equal(rounds_until_dropped((struct listening){8 * MS, 1, 100000}, 1, false), 10000);
+    assert_int_equal(rounds_until_dropped((struct listening){50 * MS, 500, 1}, 1, false), 10000);
+}
+
+static void load_grows_with_queued_reads_and_with_debt(void **state)
+{
+    (void)state;
+    assert_int_equal(scheduler_load_us(&world.scheduler, &world.alice, world.now_us), 0);
+    queue(&world.alice, LANE_URGENT, MS);
+    assert_in_range(scheduler_load_us(&world.scheduler, &world.alice, world.now_us), 1, 10 * MS);
+
+    run_job(300 * MS);
+    assert_true(scheduler_load_us(&world.scheduler, &world.alice, world.now_us) > SLOW_READ_US);
+    assert_int_equal(scheduler_load_us(&world.scheduler, &world.alice, world.now_us + SECOND), 0);
 }
 
 static void busy_rounds_are_spaced_but_a_change_does_not_wait_for_clients(void **state)
@@ -396,7 +429,8 @@ int main(void)
         TEST(an_idle_server_holds_nobody_back),
         TEST(one_user_adds_little_to_a_round_of_others),
         TEST(a_view_whose_keys_are_slow_twice_stays_out_of_rounds),
-        TEST(listeners_that_together_hold_up_three_rounds_must_go),
+        TEST(listeners_that_keep_holding_up_others_must_go),
+        TEST(load_grows_with_queued_reads_and_with_debt),
         TEST(busy_rounds_are_spaced_but_a_change_does_not_wait_for_clients),
         TEST(one_user_never_takes_the_last_slot_for_requests),
         TEST(nor_do_the_clients_of_one_proxy),
