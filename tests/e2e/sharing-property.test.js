@@ -62,9 +62,10 @@ function text(depth, below) {
 function truth(depth, below) {
   return oneOf(
     () => `${text(depth, below)} IS ${random.pick(['', 'NOT'])} NULL`,
+    () => `nullif(${text(depth, below)}, '${random.pick(['', 'x'])}') IS NULL`,
     () => `${json(depth, below)} -> '${key()}' IS ${random.pick(['', 'NOT'])} NULL`,
     () => `${text(depth, below)} = '${random.pick(['x', '', '1', user(1).sub])}'`,
-    () => `${json(depth, below)} ? '${random.pick([key(), 'x'])}'`,
+    () => `${json(depth, below)} ? '${random.pick([key(), key(), key(), 'x'])}'`,
     () => `length(${text(depth, below)}) % 2 = 1`,
     () => `jsonb_typeof(${json(depth, below)} -> '${key()}') = 'string'`,
   );
@@ -72,11 +73,16 @@ function truth(depth, below) {
 
 /** Most rows come and go by a hash of what was read, so that any difference in it shows. */
 function policy() {
+  // One use of the claims as a whole hides any mistake beside it, so most policies are shallow.
+  const depth = random.pick([0, 0, 0, 1, 1, 2]);
+  const test = () => `(${truth(depth, HELPER_COUNT)}) IS TRUE = (id % 2 = 0)`;
   const atom = () =>
     oneOf(
-      () => `(${truth(2, HELPER_COUNT)}) IS TRUE = (id % 2 = 0)`,
-      () => `tag = ${text(2, HELPER_COUNT)}`,
-      () => `(hashtext(coalesce(${text(2, HELPER_COUNT)}, '-')) >> id) % 2 = 0`,
+      test,
+      test,
+      test,
+      () => `tag = ${text(depth, HELPER_COUNT)}`,
+      () => `(hashtext(coalesce(${text(depth, HELPER_COUNT)}, '-')) >> id) % 2 = 0`,
       () => `EXISTS (SELECT FROM lookup l WHERE l.id % 4 = tag_length % 4)`,
     );
   return oneOf(
@@ -85,7 +91,6 @@ function policy() {
     atom,
     () => `(${atom()}) OR (${atom()})`,
     () => `NOT coalesce(${atom()}, false)`,
-    () => 'true',
   );
 }
 
@@ -118,9 +123,14 @@ function write() {
   ).join('');
 }
 
+const newPolicies = () =>
+  TABLES.map((table) => `ALTER POLICY main ON ${table} USING (${policy()});`).join('');
+
 const migration = () =>
   oneOf(
-    () => random.several(4, 4, () => `ALTER POLICY main ON ${random.pick(TABLES)} USING (${policy()});`).join(''),
+    newPolicies,
+    newPolicies,
+    newPolicies,
     () => helper(random.between(0, HELPER_COUNT - 1)),
     () => `ALTER POLICY main ON lookup USING (${lookupPolicy()});`,
     () => `ALTER TABLE ${random.pick(['lookup', 't0'])} ${random.pick(['ENABLE', 'DISABLE'])} ROW LEVEL SECURITY;`,
@@ -176,6 +186,7 @@ withServer(`random claims under random policies (seed ${SEED})`, { schema, env }
       const oneClaim = random.pick([...KEYS, 'iat']);
       await oneOf(
         () => app.db.query(write()),
+        () => app.db.query(migration() + write()).then(() => client.refused('missing')),
         () => app.db.query(migration() + write()).then(() => client.refused('missing')),
         () => client.auth(claims),
         () => client.auth({ ...client.claims, [oneClaim]: claims[oneClaim] }),

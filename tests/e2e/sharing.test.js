@@ -29,6 +29,7 @@ const POLICIES = [
   [`auth.role() = 'authenticated'`, 1],
   [`org = ${ORG}`, 2],
   [`org = claim('app') ->> 'org' AND auth.uid() IS NOT NULL`, 2],
+  [`org = jsonb_extract_path_text(auth.jwt(), 'app', 'org')`, 2],
   ['owner_id = auth.uid()', 6],
   [`auth.jwt() @> jsonb_build_object('app', jsonb_build_object('org', org))`, 6],
   ['org = dynamic_org()', 6],

@@ -288,19 +288,26 @@ static bool extracts_path(const struct binder *binder, const json_t *node,
     size_t namesakes;
     catalog_find_functions(binder->analysis->catalog, name.name, &namesakes);
     return fnmatch("json?(b)_extract_path?(_text)", name.name, FNM_EXTMATCH) == 0 && !namesakes &&
-           !json_object_get(node, "func_variadic") && json_object_get(node, "args");
+           json_object_get(node, "args");
 }
 
-static struct exprs bind_path_arguments(struct binder *binder, const json_t *list)
+static struct exprs bind_path_arguments(struct binder *binder, const json_t *node)
 {
+    const json_t *list = json_object_get(node, "args");
     size_t count = json_array_size(list);
     struct exprs args = {ARENA_NEW(binder->arena, const struct expr *, count), count};
     for (size_t i = 1; i < count; i++)
         args.items[i] = bind_expr(binder, json_array_get(list, i));
 
     struct exprs keys = {args.items + 1, count - 1};
-    args.items[0] = bind_expr_for(binder, json_array_get(list, 0),
-                                  usage_through_keys(binder->arena, binder->usage, keys));
+    const struct usage *usage = NULL;
+    /* In a policy, PostgreSQL writes the keys as VARIADIC ARRAY['a', 'b']. */
+    if (!json_object_get(node, "func_variadic"))
+        usage = usage_through_keys(binder->arena, binder->usage, keys);
+    else if (keys.count == 1 && keys.items[0]->kind == EXPR_ARRAY)
+        usage = usage_through_keys(binder->arena, binder->usage, keys.items[0]->args);
+
+    args.items[0] = bind_expr_for(binder, json_array_get(list, 0), usage);
     return args;
 }
 
@@ -308,7 +315,7 @@ const struct expr *bind_call(struct binder *binder, const json_t *node)
 {
     const json_t *args = json_object_get(node, "args");
     struct call call = {node_name(json_object_get(node, "funcname")), .positional = true};
-    call.args = extracts_path(binder, node, call.name) ? bind_path_arguments(binder, args)
+    call.args = extracts_path(binder, node, call.name) ? bind_path_arguments(binder, node)
                                                        : bind_exprs(binder, args);
 
     /* One argument's collation would apply to all the parameters. */
