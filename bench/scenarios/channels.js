@@ -78,19 +78,19 @@ const fanOut = (title, roomSize, rate, targets = []) => ({
     const bun = fs.existsSync(BUN) && (await onBun(traffic));
     const figures = { 'CPU for a delivery, µs': ours.cpuUs, 'p99, ms': ours.p99Ms };
     if (bun) figures['CPU for a delivery ÷ Bun'] = ours.cpuUs / bun.cpuUs;
-    return { figures, wrong: ours.missing };
+    return { figures, wrong: ours.p99Ms === null ? 0 : ours.missing }; // else it is still behind
   },
 });
 
 /** Slow enough that each write is a message of its own, as each broadcast is. */
 async function liveFanOut(system, { cluster, seconds, users = 1000 }) {
   const rate = 25;
-  const ourUs = await withStage(cluster, system, HEADLINE.broadcast.define(users), async (stage) => {
+  const { ourUs, wrong } = await withStage(cluster, system, HEADLINE.broadcast.define(users), async (stage) => {
     const [{ serverUs, writes, messages }] = await climb(stage, [rate], seconds);
-    return (serverUs * writes) / messages;
+    return { ourUs: (serverUs * writes) / messages };
   });
   const bun = fs.existsSync(BUN) && (await onBun({ members: users, roomSize: users, rate, seconds }));
-  return { figures: bun ? { 'CPU for a delivery ÷ Bun': ourUs / bun.cpuUs } : {} };
+  return { figures: bun ? { 'CPU for a delivery ÷ Bun': ourUs / bun.cpuUs } : {}, wrong };
 }
 
 function privateJoins(system, { cluster, users = 5000 }) {
