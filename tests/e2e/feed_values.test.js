@@ -153,6 +153,37 @@ for (const source of SOURCES) {
       assert.deepEqual(await texts(copy, 'items'), await texts(db, 'items'));
     });
 
+    test("use no cast that would give a weaker role the login's rights, however new it is", async (t) => {
+      const weak = `weak_${source}`;
+      const [db] = await databases(t, 1, { schema: `CREATE TYPE trusted AS ENUM ('t')` });
+      const cast = (type) => `
+        CREATE FUNCTION spell(${type}) RETURNS json LANGUAGE sql AS 'SELECT to_json(''ran as '' || current_user)';
+        CREATE CAST (${type} AS json) WITH FUNCTION spell(${type});`;
+      await db.superuser(`
+        CREATE ROLE ${weak}; GRANT CREATE, USAGE ON SCHEMA public TO ${weak};
+        ${cast('trusted')}
+        SET LOCAL ROLE ${weak};
+        CREATE TYPE early AS ENUM ('e'); ${cast('early')}
+        CREATE TYPE late AS ENUM ('l');
+        CREATE TYPE pair AS (n int, early early, late late, trusted trusted)`);
+      await db.query('CREATE TABLE items (id early PRIMARY KEY, late late, grid late[], pairs pair[], trusted trusted)');
+      const feed = await caughtUpFeed(db, source, 'items');
+
+      const writer = await db.session();
+      await writer.query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+      await db.superuser(`SET LOCAL ROLE ${weak}; ${cast('late')}`);
+      await writer.query(`INSERT INTO items VALUES ('e', 'l', '{{l,NULL},{l,l}}', '{"(1,e,l,t)"}', 't'); COMMIT`);
+      await db.query(`ALTER TABLE items ADD filled early DEFAULT 'e'; UPDATE items SET late = NULL`);
+
+      const text = await feed.text();
+      const [inserted, updated] = changesIn(parseEvents(text));
+      const trusted = 'ran as app_owner';
+      const pairs = [{ n: 1, early: 'e', late: 'l', trusted }];
+      const row = { id: 'e', late: 'l', grid: [['l', null], ['l', 'l']], pairs, trusted };
+      assert.deepEqual([inserted.after, updated.after], [row, { ...row, late: null, filled: 'e' }]);
+      assert.match(text, /"fill":"e"/);
+    });
+
     test('find their rows by keys that JSON does not tell apart', async (t) => {
       const schema = 'CREATE TABLE items (id int[] PRIMARY KEY, n int)';
       const [db, copy] = await databases(t, 2, { schema });

@@ -42,12 +42,62 @@ BEGIN
 END
 $$;
 
--- to_json for an opaque value. Where that raises or gives no JSON, as PostGIS does for a curve and
--- for NaN, the result is the value's text as a string.
+-- Whether to_json is safe for a type. For one that PostgreSQL did not come with, it runs the type's cast
+-- to json, which the type's owner may create at any moment, and the journal has the login's rights.
+CREATE OR REPLACE FUNCTION rowcast.feed_is_built_in(declared oid) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    WHILE declared >= 16384 LOOP -- FirstNormalObjectId
+        SELECT CASE WHEN typtype = 'd' THEN typbasetype WHEN typlen = -1 THEN nullif(typelem, 0) END
+        INTO declared FROM pg_type WHERE oid = declared;
+    END LOOP;
+    RETURN declared IS NOT NULL;
+END
+$$;
+
+-- What to_json would give, for a value of any type. A cast counts only if its function's owner has the
+-- rights of this function's owner, and so gains nothing. It is called by name, and arrays and rows are
+-- taken apart here, because to_json could find a cast that is newer than this snapshot.
+-- Without such a cast, or where it raises or gives no JSON, as PostGIS does for a curve and for NaN, the
+-- result is the value's text as a string.
 CREATE OR REPLACE FUNCTION rowcast.feed_json(value anyelement) RETURNS json
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    base record;
+    items text[];
+    query text;
+    result json;
 BEGIN
-    RETURN to_json(value)::text::json;
+    IF rowcast.feed_is_built_in(pg_typeof(value)) THEN
+        RETURN to_json(value);
+    END IF;
+    SELECT oid, typrelid, typelem <> 0 AND typlen = -1 AS is_array INTO base
+    FROM pg_type WHERE oid = (SELECT rowcast.feed_base_type(pg_typeof(value)));
+
+    IF base.is_array THEN
+        items := ARRAY(SELECT coalesce(rowcast.feed_json(item)::text, 'null') FROM (SELECT unnest(value)) flat (item));
+        FOR dimension IN REVERSE coalesce(array_ndims(value), 0)..1 LOOP
+            items := ARRAY(SELECT '[' || string_agg(item, ',' ORDER BY n) || ']'
+                           FROM unnest(items) WITH ORDINALITY flat (item, n)
+                           GROUP BY (n - 1) / array_length(value, dimension) ORDER BY min(n));
+        END LOOP;
+        RETURN coalesce(items[1], '[]');
+    ELSIF base.typrelid <> 0 THEN
+        SELECT format('SELECT to_json(fields.*) FROM (SELECT %s) fields',
+                      string_agg(format('rowcast.feed_json(($1).%1$I) AS %1$I', attname), ', ' ORDER BY attnum))
+        INTO query FROM pg_attribute WHERE attrelid = base.typrelid AND attnum > 0 AND NOT attisdropped;
+    ELSE
+        SELECT format('SELECT %s($1::%s)', castfunc::regproc, format_type(f.proargtypes[0], -1))
+        INTO query FROM pg_cast JOIN pg_proc f ON f.oid = castfunc
+        JOIN pg_proc own ON own.oid = 'rowcast.feed_json'::regproc
+        WHERE castsource = base.oid AND casttarget = 'json'::regtype AND f.proargtypes[0] = base.oid
+          AND pg_has_role(f.proowner, own.proowner, 'USAGE');
+    END IF;
+
+    IF query IS NOT NULL THEN
+        EXECUTE query INTO result USING value;
+    END IF;
+    RETURN coalesce(result::text::json, to_json(concat(value)));
 EXCEPTION WHEN OTHERS OR assert_failure THEN
     RETURN to_json(concat(value));
 END
@@ -69,20 +119,32 @@ CREATE OR REPLACE FUNCTION rowcast.feed_fill(relation oid, number smallint) RETU
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET extra_float_digits = 1 SET DateStyle = ISO AS $$
 DECLARE
+    declared oid;
+    base record;
     spelling text;
     exact text;
     fill text;
     needs_text boolean;
 BEGIN
-    SELECT rowcast.feed_spelling(atttypid), array_to_string(attmissingval, '') INTO spelling, exact
+    SELECT atttypid, rowcast.feed_spelling(atttypid), array_to_string(attmissingval, '')
+    INTO declared, spelling, exact
     FROM pg_attribute WHERE attrelid = relation AND attnum = number;
     EXECUTE 'SELECT ' || coalesce(rowcast.feed_needs_text_sql(spelling, '$1'), 'false')
     INTO needs_text USING exact;
 
-    -- feed_json() cannot take an anyarray.
+    -- feed_json() cannot take an anyarray, and reading a row from its text could run a domain's CHECK.
+    SELECT oid, typtype, typelem, typdelim INTO base FROM pg_type WHERE oid = (SELECT rowcast.feed_base_type(declared));
     BEGIN
-        SELECT left(substr(to_json(attmissingval)::text, 2), -1)::json INTO fill
-        FROM pg_attribute WHERE attrelid = relation AND attnum = number;
+        IF rowcast.feed_is_built_in(declared) THEN
+            SELECT left(substr(to_json(attmissingval)::text, 2), -1)::json INTO fill
+            FROM pg_attribute WHERE attrelid = relation AND attnum = number;
+        ELSIF spelling = 'array' AND base.typdelim = ',' THEN
+            fill := to_json(exact::text[]);
+        ELSIF base.typtype IN ('b', 'e') AND base.typelem = 0 THEN
+            EXECUTE format('SELECT rowcast.feed_json(%L::%s)', exact, format_type(base.oid, -1)) INTO fill;
+        ELSE
+            fill := to_json(exact);
+        END IF;
     EXCEPTION WHEN OTHERS OR assert_failure THEN
         fill := to_json(exact);
     END;
@@ -101,14 +163,18 @@ DECLARE
     object CONSTANT text := $o$nullif('{' || array_to_string(ARRAY[%s], ',') || '}', '{}')::json$o$;
 BEGIN
     WITH columns AS MATERIALIZED (
-        SELECT number, name, key_order IS NOT NULL AS is_key, rowcast.feed_spelling(type) AS spelling
+        SELECT number, name, key_order IS NOT NULL AS is_key, rowcast.feed_spelling(type) AS spelling,
+               type, rowcast.feed_is_built_in(type) AS is_built_in
         FROM rowcast.feed_columns(root)
         UNION ALL
-        SELECT number, name, false, 'opaque' FROM rowcast.feed_unseen_columns(root)),
+        SELECT number, name, false, 'opaque', NULL, false FROM rowcast.feed_unseen_columns(root)),
     parts AS (
-        SELECT number, name, is_key, spelling, value, label,
-               format(CASE spelling WHEN 'opaque' THEN 'rowcast.feed_json(%s)' ELSE 'to_json(%s)' END,
-                      value) AS json,
+        SELECT number, name, is_key, is_built_in, value, label,
+               -- The second is a short cut for enums and the like.
+               format(CASE WHEN is_built_in THEN 'to_json(%1$s)'
+                           WHEN spelling = 'scalar' THEN 'CASE WHEN pg_typeof(%1$s)::oid = %2$L AND num_nonnulls(%1$s) = 1 '
+                                                         'THEN to_json(concat(%1$s)) ELSE rowcast.feed_json(%1$s) END'
+                           ELSE 'rowcast.feed_json(%1$s)' END, value, type) AS json,
                'CASE WHEN ' || rowcast.feed_needs_text_sql(spelling, value)
                    || format(' THEN %s || to_json(concat(%s))::text END', label, value) AS member
         FROM columns, format('%s.%I', row_name, name) value, quote_literal(to_json(name) || ':') label)
@@ -116,9 +182,9 @@ BEGIN
                string_agg(format($k$%s || coalesce(%s::text, 'null')$k$, label, json), $k$ || ',' || $k$
                           ORDER BY number) FILTER (WHERE is_key), $k$''$k$)),
            string_agg(member, ', ' ORDER BY number) FILTER (WHERE is_key),
-           CASE WHEN bool_or(spelling = 'opaque')
+           CASE WHEN NOT bool_and(is_built_in)
                 THEN format('(SELECT to_json(image.*) FROM (SELECT %s) image)', string_agg(
-                    format('%s AS %I', CASE spelling WHEN 'opaque' THEN json ELSE value END, name),
+                    format('%s AS %I', CASE WHEN is_built_in THEN value ELSE json END, name),
                     ', ' ORDER BY number))
                 WHEN starts_with(row_name, '(') THEN format('to_json(%s)', row_name)
                 ELSE format('to_json(%s.*)', row_name) END,
@@ -189,5 +255,5 @@ END
 $$;
 
 GRANT EXECUTE ON FUNCTION rowcast.feed_to_utf8, rowcast.feed_money, rowcast.feed_adopt_money,
-    rowcast.feed_pin_spelling, rowcast.feed_spelling, rowcast.feed_json,
+    rowcast.feed_pin_spelling, rowcast.feed_spelling, rowcast.feed_is_built_in, rowcast.feed_json,
     rowcast.feed_needs_text_sql, rowcast.feed_fill, rowcast.feed_row_sql TO PUBLIC;
