@@ -18,6 +18,8 @@
     X(FULL_READS, "full_reads_total", "counter", "Reads of a whole result as a subscriber.")       \
     X(MESSAGES_SENT, "messages_sent_total", "counter", "Websocket messages sent.")                 \
     X(QUEUED_BYTES, "queued_bytes", "gauge", "Bytes that wait for clients to read them.")          \
+    X(REST_BATCHED_READS, "rest_batched_reads_total", "counter",                                   \
+      "REST reads answered from a batch.")                                                         \
     X(REST_REQUESTS, "rest_requests_total", "counter", "REST requests.")                           \
     X(ROOMS, "rooms", "gauge", "Rooms that have members on this instance.")                        \
     X(ROOM_MEMBERS, "room_members", "gauge", "Their members, and those who are joining.")          \

@@ -443,10 +443,15 @@ struct change *capture_cut(struct capture *capture, struct db_conn *conn, captur
     return cutter_begin(&capture->cutter, conn, on_cut, context);
 }
 
+bool capture_announces_writes(const struct capture *capture)
+{
+    return capture->coverage->mode == CAPTURE_API;
+}
+
 void capture_write_pending(struct capture *capture, struct db_conn *conn,
                            const struct api_write *write)
 {
-    if (capture->coverage->mode == CAPTURE_API)
+    if (capture_announces_writes(capture))
         api_write_announce(write, capture->coverage->catalog, conn);
 }
 

@@ -76,6 +76,9 @@ void capture_learn(struct capture *capture, struct hidden_read read);
 /* False if writes to the table go unheard, so that the queries which read it need rechecks. */
 bool capture_covers(const struct capture *capture, Oid table);
 
+/* Whether a write must wait for capture_write_pending(), as in CAPTURE_API mode. */
+bool capture_announces_writes(const struct capture *capture);
+
 /* Call before COMMIT is sent. In CAPTURE_API mode, it notifies the other instances over `conn`. */
 void capture_write_pending(struct capture *capture, struct db_conn *conn,
                            const struct api_write *write);

@@ -402,11 +402,21 @@ void db_begin(struct db_conn *conn, const char *begin_sql)
 }
 
 /* Not at the next BEGIN: PgBouncer would also forget what is prepared before it has the reply. */
-void db_end(struct db_conn *conn, const char *end_sql)
+static void send_end(struct db_conn *conn, const char *end_sql, db_rows_fn *on_ended, void *context)
 {
-    db_send_sql(conn, end_sql);
+    db_send(conn, &(struct db_statement){.sql = end_sql}, on_ended, context);
     if (conn->pooled && conn->may_name_statements)
         db_send_sql(conn, "deallocate all");
+}
+
+void db_end(struct db_conn *conn, const char *end_sql)
+{
+    send_end(conn, end_sql, NULL, NULL);
+}
+
+void db_commit(struct db_conn *conn, db_rows_fn *on_committed, void *context)
+{
+    send_end(conn, "COMMIT", on_committed, context);
 }
 
 void db_reset_settings(struct db_conn *conn)

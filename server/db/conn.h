@@ -60,6 +60,10 @@ void db_begin(struct db_conn *conn, const char *begin_sql);
  */
 void db_end(struct db_conn *conn, const char *end_sql);
 
+/* db_end() with COMMIT. `on_committed` runs if that succeeds, whatever becomes of the batch's rest.
+ */
+void db_commit(struct db_conn *conn, db_rows_fn *on_committed, void *context);
+
 /* Undoes what has been set for the whole session. Send it right after db_end(). */
 void db_reset_settings(struct db_conn *conn);
 

@@ -19,6 +19,7 @@ struct member {
 struct waiter {
     struct waiter *prev, *next;
     uint64_t ticket;
+    enum db_purpose purpose;
     db_acquired_fn *on_acquired;
     void *context;
 };
@@ -37,7 +38,7 @@ struct db_pool {
     long member_count, opening;
     int64_t may_open_at_us;
 
-    struct queue queues[2]; /* by purpose */
+    struct queue queues[2]; /* by purpose; batches wait among the requests */
     struct queue refused;
     uint64_t tickets;
     ev_idle dispatch; /* never started, only fed */
@@ -137,7 +138,7 @@ static void member_open(struct db_pool *pool)
     pool->opening++;
 }
 
-/* Writes drop a connection's plans, so rounds and requests keep to their own where they can. */
+/* Writes drop a connection's plans, so each purpose keeps to its own where it can. */
 static struct member *find_idle(const struct db_pool *pool, enum db_purpose purpose)
 {
     struct member *member, *other = NULL;
@@ -158,14 +159,15 @@ static bool lend_to_next(struct db_pool *pool)
     if (!round && !request)
         return false;
     bool to_request = request && (!round || request->ticket < round->ticket);
-    enum db_purpose purpose = to_request ? DB_FOR_REQUEST : DB_FOR_ROUND;
+    struct queue *queue = &pool->queues[to_request ? DB_FOR_REQUEST : DB_FOR_ROUND];
+    enum db_purpose purpose = queue->waiters->purpose;
     struct member *member = find_idle(pool, purpose);
     if (!member)
         return false;
 
     member->state = MEMBER_LENT;
     member->lent_for = purpose;
-    answer_first(&pool->queues[member->lent_for], member->conn, NULL);
+    answer_first(queue, member->conn, NULL);
     return true;
 }
 
@@ -222,11 +224,13 @@ void db_pool_free(struct db_pool *pool)
 void db_pool_acquire(struct db_pool *pool, enum db_purpose purpose, db_acquired_fn *on_acquired,
                      void *context)
 {
-    struct queue *queue = pool->closing ? &pool->refused : &pool->queues[purpose];
+    struct queue *queue = &pool->queues[purpose == DB_FOR_ROUND ? DB_FOR_ROUND : DB_FOR_REQUEST];
     struct waiter *waiter = mem_alloc(sizeof *waiter);
-    *waiter =
-        (struct waiter){.ticket = pool->tickets++, .on_acquired = on_acquired, .context = context};
-    enqueue(queue, waiter);
+    *waiter = (struct waiter){.ticket = pool->tickets++,
+                              .purpose = purpose,
+                              .on_acquired = on_acquired,
+                              .context = context};
+    enqueue(pool->closing ? &pool->refused : queue, waiter);
     dispatch_soon(pool);
 }
 

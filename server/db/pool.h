@@ -11,6 +11,7 @@ struct db_pool;
 enum db_purpose {
     DB_FOR_ROUND,   /* fails if no further connection can be opened and none is free */
     DB_FOR_REQUEST, /* then waits for one of those that work */
+    DB_FOR_BATCH,   /* the same, for reads that would like to find their plans again */
 };
 
 /* Either `conn`, to be released, or `err`. Never runs inside db_pool_acquire(). */

@@ -16,6 +16,8 @@ enum resolution { RESOLUTION_FAIL, RESOLUTION_IGNORE, RESOLUTION_MERGE };
 /* The last three are only for a function's single unnamed argument. */
 enum media { MEDIA_JSON, MEDIA_CSV, MEDIA_FORM, MEDIA_TEXT, MEDIA_XML, MEDIA_BYTES };
 
+enum { NO_MAX_AFFECTED = -1 };
+
 #define CALL_PREFIX "rpc/"
 
 struct request {
@@ -38,9 +40,16 @@ struct request {
     enum resolution resolution;
     bool is_put;                 /* an upsert of the one row that the filter names */
     long range_start, range_end; /* a read gives only rows in [start, end) */
+    long max_affected;           /* by a write or a call */
 };
 
 static inline bool request_is_call(const struct request *request)
 {
     return text_starts_with(request->table, CALL_PREFIX);
+}
+
+/* Whether a write must be undone if it meets too many rows, or too few. */
+static inline bool request_demands_counts(const struct request *request)
+{
+    return request->singular || request->is_put || request->max_affected != NO_MAX_AFFECTED;
 }

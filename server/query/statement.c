@@ -1,5 +1,6 @@
 #include "query/statement.h"
 
+#include "base/quote.h"
 #include "query/bind.h"
 #include "query/call.h"
 #include "query/key.h"
@@ -120,12 +121,61 @@ static bool bind_read(struct query *query, const struct request *request)
     return narrow_to_range(query, request) && query_bind(query);
 }
 
+static void add_filtered_types(struct buf *columns, const struct condition *conditions)
+{
+    for (const struct condition *test = conditions; test; test = test->next) {
+        add_filtered_types(columns, test->children);
+        if (test->kind != CONDITION_TEST || test->field.column->function ||
+            test->field.owner->table->function)
+            continue;
+
+        struct buf column = {0};
+        buf_printf(&column, ", (NULL::%s).", test->field.owner->table->sql_name);
+        quote_identifier(&column, test->field.column->name);
+        if (!strstr(buf_str(columns), column.data))
+            buf_add_str(columns, column.data);
+        buf_fini(&column);
+    }
+}
+
+/*
+ * A prepared statement keeps its parameters' types when a column gets another, and would go on
+ * cutting a time down to a date. But PostgreSQL refuses to run one whose result has changed its
+ * types. So the result ends with a NULL of each filtered column's type.
+ */
+static void add_node_filtered_types(struct buf *columns, const struct node *node)
+{
+    add_filtered_types(columns, node->conditions);
+    for (const struct node *embed = node->children; embed; embed = embed->next)
+        add_node_filtered_types(columns, embed);
+}
+
 static bool compile_read(struct sql *sql, const struct request *request)
 {
     if (!bind_read(sql->query, request))
         return false;
-    add_read(sql, request, "");
+
+    struct buf types = {0};
+    add_node_filtered_types(&types, sql->query->root);
+    add_read(sql, request, buf_str(&types));
+    buf_fini(&types);
     return true;
+}
+
+/* Goes last in a statement that may write, and has a `shown` and a `tally`. */
+static void add_counts_check(struct sql *sql, const struct request *request)
+{
+    if (!request_demands_counts(request))
+        return;
+
+    sql_add(sql, " WHERE pg_catalog.set_config('" COUNTS_FIT_SETTING "', (true");
+    if (request->singular || request->is_put)
+        sql_add(sql, " AND shown.count" BUILT_IN("=") "1");
+    if (request->is_put)
+        sql_add(sql, " AND tally.count" BUILT_IN("=") "1");
+    if (request->max_affected != NO_MAX_AFFECTED)
+        sql_printf(sql, " AND tally.count" BUILT_IN("<=") "%ld", request->max_affected);
+    sql_add(sql, ")::text, true) IS NOT NULL");
 }
 
 /* Calls */
@@ -161,6 +211,7 @@ static bool compile_call(struct sql *sql, struct request *request)
     add_read(sql, request,
              ", pg_catalog.pg_current_xact_id_if_assigned(), tally.count, NULL, NULL");
     sql_add(sql, ", (SELECT pg_catalog.count(*) FROM called) tally");
+    add_counts_check(sql, request);
     return true;
 }
 
@@ -203,7 +254,7 @@ static void add_location(struct sql *sql, const struct mutation *mutation)
 static void add_tally(struct sql *sql, const struct mutation *mutation)
 {
     sql_add(sql, "(SELECT pg_catalog.count(*), pg_catalog.pg_current_xact_id_if_assigned(),"
-                 " pg_catalog.count(*) FILTER (WHERE existed)");
+                 " pg_catalog.count(*) FILTER (WHERE existed) AS merged");
     add_keys(sql, mutation, "NOT existed");
     add_keys(sql, mutation, "existed");
     sql_add(sql, ", ");
@@ -250,6 +301,7 @@ static bool compile_write(struct sql *sql, const struct request *request)
     }
     sql_add(sql, ", ");
     add_tally(sql, &mutation);
+    add_counts_check(sql, request);
     return true;
 }
 

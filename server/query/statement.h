@@ -20,6 +20,10 @@ enum {
                          */
 };
 
+/* A write that demands counts (request.h) sets this to "true" for its transaction if it got them.
+ */
+#define COUNTS_FIT_SETTING "rowcast.counts_fit"
+
 struct statement {
     const char *begin_sql; /* of its transaction */
     const char *sql;

@@ -31,6 +31,8 @@ enum {
     NEAR_TRIP_US = 4000,
     TRIP_US_PER_FIRST_READ = 200,
     ROUND_WAIT_PER_ACCOUNT_US = 1000, /* for its full reads, if they could run beside the rounds */
+
+    MAX_COMPANION_LOOKS = 64, /* so that a long queue of writes is not searched for each read */
 };
 
 /* What an account may spend at once. The first is all that it can add to a round of others. */
@@ -525,9 +527,10 @@ static bool account_may_request(const struct scheduler *scheduler, const struct 
            !gives_way(scheduler, account, now_us);
 }
 
-static void count_request(struct scheduler *scheduler, struct account *account, int delta)
+static void count_request(struct scheduler *scheduler, const struct task *task, int delta)
 {
-    scheduler->requests += delta;
+    struct account *account = task->account;
+    scheduler->requests += task->has_slot ? delta : 0;
     account->requests += delta;
     if (account->group)
         account->group->requests += delta;
@@ -546,16 +549,35 @@ struct task *scheduler_take_request(struct scheduler *scheduler, int64_t now_us)
 
     struct task *task = account->lanes[LANE_REQUEST].tasks;
     take_turn(scheduler, task);
-    count_request(scheduler, account, 1);
+    task->has_slot = true;
+    count_request(scheduler, task, 1);
     return task;
+}
+
+struct task *scheduler_take_companion(struct scheduler *scheduler,
+                                      bool (*fits)(const struct task *task, const void *context),
+                                      const void *context, int64_t now_us)
+{
+    struct account *account = scheduler->lanes[LANE_REQUEST];
+    for (int looks = 0; account && looks < MAX_COMPANION_LOOKS; looks++) {
+        struct task *task = account->lanes[LANE_REQUEST].tasks;
+        if (fits(task, context) && account_may_request(scheduler, account, now_us)) {
+            take_turn(scheduler, task);
+            task->has_slot = false;
+            count_request(scheduler, task, 1);
+            return task;
+        }
+        account = account->lanes[LANE_REQUEST].next;
+    }
+    return NULL;
 }
 
 void scheduler_request_done(struct scheduler *scheduler, const struct task *task, int64_t took_us,
                             int64_t now_us)
 {
-    /* A write takes two round trips. */
+    /* A write may take two round trips. */
     int64_t cost_us = MAX(took_us - 2 * scheduler_trip_us(scheduler), 0);
-    count_request(scheduler, task->account, -1);
+    count_request(scheduler, task, -1);
     task->account->request_was_slow = cost_us >= SLOW_READ_US;
     charge(task->account, BUDGET_REQUEST, cost_us, now_us);
 }

@@ -16,7 +16,7 @@
  *                reads.
  *   Full reads   They queue. Each round ends by starting one *job*, which runs some of them in the
  *                round's transaction while the next round takes another connection.
- *   Requests     They queue, and each runs in a transaction of its own.
+ *   Requests     They queue. One that gets a slot may share it with others, if all are cheap.
  *
  * Of a pool of ten connections, five are slots for requests and three are slots for jobs. The other
  * two are for the round and the previous snapshot.
@@ -81,6 +81,7 @@ struct task {
     int64_t key_cost_us;  /* of each key in its latest keyed read; likewise */
     int slow_keyed_reads; /* in a row */
     int full_reads_owed;  /* before its keys may be read in a round again */
+    bool has_slot;        /* a running request that does not share another's */
 
     enum lane lane;
     int64_t queued_us;
@@ -236,6 +237,11 @@ bool account_is_spent(const struct account *account, int64_t now_us);
 
 /* Gives a slot to the request whose turn it is. NULL if none may run now. */
 struct task *scheduler_take_request(struct scheduler *scheduler, int64_t now_us);
+
+/* The same for the next request that `fits` into a slot which another has been given. */
+struct task *scheduler_take_companion(struct scheduler *scheduler,
+                                      bool (*fits)(const struct task *task, const void *context),
+                                      const void *context, int64_t now_us);
 
 void scheduler_request_done(struct scheduler *scheduler, const struct task *task, int64_t took_us,
                             int64_t now_us);

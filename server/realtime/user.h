@@ -23,7 +23,8 @@ struct user {
     bool has_limits;
     long connections, subscriptions;
     size_t bytes;
-    double messages_paid_at; /* see socket_share_rate() */
+    double messages_paid_at;      /* see socket_share_rate() */
+    int64_t reads_alone_until_us; /* its REST reads join no batch before then */
 
     int64_t unused_since_us;
     struct user *prev, *next; /* among the unused */

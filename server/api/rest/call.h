@@ -7,7 +7,15 @@
 
 #include <jansson.h>
 
-enum { NO_MAX_AFFECTED = -1 };
+enum { TRIAL_US = 50000 }; /* how long a statement in a batch may run */
+
+enum write_progress {
+    WRITE_UNFINISHED,  /* no COMMIT has been sent; a read stays here */
+    WRITE_COMMIT_SENT, /* behind the write, which may still be running */
+    WRITE_SAVED,       /* the write has ended, and may_commit.sql has not passed it */
+    WRITE_COMMITS,
+    WRITE_COMMITTED,
+};
 
 struct chosen_header {
     struct chosen_header *next;
@@ -23,7 +31,6 @@ struct rest_call {
 
     struct request request;
     bool names_profile;
-    long max_affected;
     bool rolls_back;
     const char *timezone; /* or NULL */
     struct buf applied;   /* the value of Preference-Applied */
@@ -36,8 +43,13 @@ struct rest_call {
     bool rules_moved;
     struct rights_check rights;
     struct lock_watch lock_watch;
-    bool batch_failed; /* with `err` */
-    bool is_committing;
+    bool flight_failed; /* with `err` */
+    enum write_progress progress;
+
+    uint64_t shape;     /* a hash of its SQL and its role */
+    bool is_plain_read; /* it could join a batch if it were cheap, so it is timed */
+    int64_t read_began_us;
+    struct rest_call *previous_in_batch;
 
     struct user *user; /* NULL until it counts among that user's connections */
     struct queued_request queued;
@@ -56,6 +68,34 @@ struct rest_call {
 /* Takes a reference to `identity`, and always responds. */
 void rest_run(struct rest *rest, struct http_exchange *exchange, const char *table,
               struct identity *identity);
+
+/* Each of these responds and frees the call. The second gives the call's own error. */
+void rest_answer(struct rest_call *call);
+void rest_end_refused(struct rest_call *call);
+void rest_refuse_for_database(struct rest_call *call, const struct error *err);
+void rest_drop(struct rest_call *call);
+
+/* Gives back its connection, and has it wait for a transaction of its own. */
+void rest_run_again(struct rest_call *call, int64_t pause_us);
+
+/* Valid until it is called for another shape. */
+struct known_shape *rest_known_shape(const struct rest_call *call);
+
+/* transaction.c. The last two serve batches too. */
+void rest_run_transaction(struct rest_call *call, struct db_conn *conn);
+void rest_send_settings(struct lock_watch *watch, struct db_conn *conn, long timeout_ms,
+                        enum lock_watch_mode mode);
+void rest_send_statement(struct rest_call *call);
+
+/* batch.c. The first goes before the call is queued, and the second takes all of a batch. */
+void rest_consider_batch(struct rest_call *call);
+void rest_run_batch(struct rest_call *first, struct db_conn *conn);
+
+/* They time a plain read, from the clocks of identity_assume_timed() before and after it. */
+db_rows_fn rest_on_read_began, rest_on_read_ended;
+
+/* Keeps its shape and its user out of the next batches. */
+void rest_note_failed_trial(struct rest_call *call);
 
 /* Adds `more` to one request's `*held_bytes` and to the total, unless that passes the limit. */
 MUST_CHECK bool rest_hold(struct rest *rest, size_t *held_bytes, size_t more);
@@ -84,7 +124,7 @@ void rest_respond(struct rest_call *call);
 const char *rest_result_text(const struct rest_call *call, int column);
 
 /* These go before the statement and after it. */
-void rest_assume_identity(struct rest_call *call);
+void rest_assume_identity(struct rest_call *call, db_rows_fn *on_clock);
 void rest_ask_response_settings(struct rest_call *call);
 
 /* Sets the chosen status and headers, or the call's error. */

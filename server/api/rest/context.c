@@ -35,7 +35,7 @@ static void add_request(struct buf *settings, struct rest_call *call)
     request_context_unref(request);
 }
 
-void rest_assume_identity(struct rest_call *call)
+void rest_assume_identity(struct rest_call *call, db_rows_fn *on_clock)
 {
     struct buf settings = {0};
     add_request(&settings, call);
@@ -48,7 +48,7 @@ void rest_assume_identity(struct rest_call *call)
     }
 
     struct identity *identity = identity_with_settings(call->identity, &settings);
-    identity_assume(call->conn, identity, call->statement.fresh_plans);
+    identity_assume_timed(call->conn, identity, call->statement.fresh_plans, on_clock, call);
     identity_unref(identity);
 }
 

@@ -245,7 +245,7 @@ static enum verdict prefer(struct rest_call *call, const char *name, const char 
     if (is(name, "max-affected") && request->action == ACTION_READ)
         return IRRELEVANT;
     if (is(name, "max-affected"))
-        return text_to_number(value, &call->max_affected) ? APPLIED : UNSUPPORTED;
+        return text_to_number(value, &request->max_affected) ? APPLIED : UNSUPPORTED;
     if (is(name, "tx")) {
         call->rolls_back = is(value, "rollback");
         return call->rolls_back || is(value, "commit") ? APPLIED : UNSUPPORTED;
@@ -284,12 +284,12 @@ static bool read_preferences(struct rest_call *call)
 bool rest_read_request(struct rest_call *call, const char *table)
 {
     const struct http_request *http = http_request(call->exchange);
-    call->max_affected = NO_MAX_AFFECTED;
     call->request = (struct request){
         .table = arena_strdup(scratch(call), table),
         .arguments = http->arguments,
         .argument_count = http->argument_count,
         .range_end = LONG_MAX,
+        .max_affected = NO_MAX_AFFECTED,
     };
     return check_path(call, table) && read_method(call) && read_profile(call) &&
            read_accept(call) && read_body(call) && read_range(call) && read_preferences(call);

@@ -55,14 +55,14 @@ static bool check_affected(struct rest_call *call)
 {
     struct query *query = &call->statement.query;
     const struct function *function = query->root->table->function;
-    if (call->max_affected == NO_MAX_AFFECTED || call->request.action == ACTION_READ)
+    if (call->request.max_affected == NO_MAX_AFFECTED || call->request.action == ACTION_READ)
         return true;
     if (function && !function->returns_set)
         return rest_fail(call, ERR_BAD_QUERY, "PGRST128", "have it return the rows that it changes",
                          "max-affected needs a function that returns a set");
 
     long affected = result_count(call, function ? STATEMENT_MERGED : STATEMENT_TOTAL);
-    return affected <= call->max_affected ||
+    return affected <= call->request.max_affected ||
            refuse_count(call, "PGRST124", "Query result exceeds max-affected preference constraint",
                         arena_printf(&query->arena, "The query affects %ld rows", affected));
 }

@@ -1,7 +1,8 @@
 /*
  * /rest/v1: PostgREST's reads and writes, run as the caller. caller.c finds who that is, request.c
- * reads the headers, queue.c waits for a connection, rest.c runs the transaction, and response.c or
- * error.c answers. context.c shows the request to the SQL, and lets it shape the response.
+ * reads the headers, queue.c waits for a connection, batch.c or transaction.c runs it, and
+ * response.c or error.c answers. context.c shows the request to the SQL, and lets it shape the
+ * response.
  */
 #pragma once
 
@@ -10,6 +11,15 @@
 #include "base/worker.h"
 #include "net/http.h"
 #include "realtime/engine.h"
+
+/* How the latest request with some SQL and role went. */
+struct known_shape {
+    uint64_t shape;
+    int64_t cost_us;      /* of a plain read; 0 if it is not known */
+    bool shapes_response; /* a write that set response.status or response.headers */
+};
+
+enum { KNOWN_SHAPES = 4096 };
 
 struct rest {
     const struct settings *settings;
@@ -20,6 +30,7 @@ struct rest {
     struct worker compiler;          /* of requests with large bodies */
     struct waiting_request *waiting; /* for signing keys */
     size_t held_bytes;               /* by those, and by the large requests not yet answered */
+    struct known_shape shapes[KNOWN_SHAPES];
 };
 
 /* The caller sets the first four members. */

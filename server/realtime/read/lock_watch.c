@@ -26,7 +26,7 @@ static void on_answer(struct side_query *question, bool is_in_the_way)
     struct lock_watch *watch = CONTAINER_OF(question, struct lock_watch, question);
     if (watch->on_stopped) {
         watch->on_stopped(watch);
-    } else if (is_in_the_way) {
+    } else if (is_in_the_way && watch->asked_mode == watch->mode) {
         watch->has_cancelled = true;
         db_conn_interrupt(watch->conn);
     }
@@ -44,8 +44,10 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int revents)
                                 .params = params,
                                 .param_count = COUNT_OF(params),
                                 .prepare = true};
-    if (watch->pid && !watch->question.is_open)
+    if (watch->pid && !watch->question.is_open) {
+        watch->asked_mode = watch->mode;
         side_query_send(watch->side_conn, &look, &watch->question);
+    }
 }
 
 void lock_watch_start(struct lock_watch *watch, struct side_conn *side_conn,
@@ -56,6 +58,11 @@ void lock_watch_start(struct lock_watch *watch, struct side_conn *side_conn,
     ev_timer_init(&watch->timer, on_timer, mode == WATCH_HASTY_READ ? INTERVAL_S : FIRST_LOOK_S,
                   INTERVAL_S);
     ev_timer_start(side_conn->loop, &watch->timer);
+}
+
+void lock_watch_note_commit(struct lock_watch *watch)
+{
+    watch->mode = WATCH_COMMIT;
 }
 
 void lock_watch_stop(struct lock_watch *watch, void (*on_stopped)(struct lock_watch *watch))

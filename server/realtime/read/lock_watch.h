@@ -28,6 +28,7 @@ struct lock_watch {
 
     /* The watch's own. */
     enum lock_watch_mode mode;
+    enum lock_watch_mode asked_mode; /* of the latest question */
     struct side_conn *side_conn;
     ev_timer timer;
     struct side_query question;
@@ -43,6 +44,9 @@ void lock_watch_note_backend(void *watch, PGresult *result);
 
 void lock_watch_start(struct lock_watch *watch, struct side_conn *side_conn,
                       enum lock_watch_mode mode);
+
+/* The batch has reached its COMMIT, so the watch goes on in WATCH_COMMIT. */
+void lock_watch_note_commit(struct lock_watch *watch);
 
 /* Call when the batch has ended. Calls back, usually at once, when `watch` may be reused or freed.
  */
