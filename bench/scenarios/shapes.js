@@ -34,9 +34,9 @@ const withAuthors = (users) => ({
 });
 
 /** Each write moves one row. `value(n)` is SQL for the sort key that number n gives. */
-const orderedBy = (title, type, value) =>
+const orderedBy = (title, type, value, limit) =>
   shape({
-    title: `9,000 rows ordered by ${title}`,
+    title: `${limit ? `The first ${limit} of ` : ''}9,000 rows ordered by ${title}`,
     target: 3,
     users: 1,
     define: (users) => ({
@@ -47,8 +47,8 @@ const orderedBy = (title, type, value) =>
         ALTER TABLE items ADD place ${type};
         UPDATE items SET place = ${value('id')}`,
       write: `UPDATE items SET stamp = $1, place = ${value('$1')} WHERE id = 1 + $1 * 37 % 9000`,
-      query: () => 'items?select=id,stamp,place&order=place',
-      oracle: () => 'SELECT id, stamp, place FROM items ORDER BY place, id',
+      query: () => `items?select=id,stamp,place&order=place${limit ? `&limit=${limit}` : ''}`,
+      oracle: () => `SELECT id, stamp, place FROM items ORDER BY place, id LIMIT ${limit ?? 'ALL'}`,
     }),
   });
 
@@ -149,6 +149,7 @@ export default {
   }),
 
   'order-text': orderedBy('collated text', 'text COLLATE "en-x-icu"', (n) => `md5(${n}::text)`),
+  'order-text-window': orderedBy('collated text', 'text COLLATE "en-x-icu"', (n) => `md5(${n}::text)`, 50),
   'order-numeric': orderedBy('numeric', 'numeric(10, 2)', (n) => `${n} * 7919 % 100000 / 100.0`),
   'order-enum': orderedBy('an enum', 'urgency', (n) => `(enum_range(NULL::urgency))[1 + ${n} % 3]`),
 

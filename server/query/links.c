@@ -2,6 +2,7 @@
 
 #include "db/types.h"
 #include "query/key.h"
+#include "query/partitions.h"
 #include "query/sql.h"
 #include "query/used_columns.h"
 
@@ -13,9 +14,11 @@ struct collector {
     VEC(struct parent) parents;
 };
 
+/* Following a link would lock every partition, whatever the query's filters. */
 static bool can_be_followed(const struct table *table)
 {
-    return !table || (table->kind != TABLE_VIEW && table->key.count && table->sees_every_row);
+    return !table || (table->kind != TABLE_VIEW && table->key.count && table->sees_every_row &&
+                      !table_needs_pruning(table));
 }
 
 /* From the embedding's own table or from its junction table, up to the node `end`. */

@@ -5,11 +5,14 @@
 #include "query/key.h"
 #include "query/lookup.h"
 #include "query/parse.h"
+#include "query/partitions.h"
 #include "query/policy/reads.h"
 #include "query/policy/summary.h"
 #include "query/refusal.h"
 #include "query/room_plan.h"
 #include "query/select.h"
+#include "query/sorting.h"
+#include "query/totals.h"
 #include "query/used_columns.h"
 #include "query/where.h"
 
@@ -132,48 +135,6 @@ static bool choose_event_columns(struct plan *plan, struct query *query)
     return true;
 }
 
-/* Sort terms */
-
-static enum sort_kind sort_kind_of(const struct field *field)
-{
-    if (field->path)
-        return SORT_OPAQUE;
-    switch (field->column->type) {
-    case TYPE_INT2:
-    case TYPE_INT4:
-    case TYPE_INT8:
-    case TYPE_DATE:
-    case TYPE_TIME:
-    case TYPE_TIMESTAMP:
-    case TYPE_TIMESTAMPTZ:
-        return SORT_SIGNED;
-    case TYPE_BOOL:
-    case TYPE_UUID:
-        return SORT_UNSIGNED;
-    case TYPE_FLOAT4:
-    case TYPE_FLOAT8:
-        return SORT_FLOAT;
-    case TYPE_BYTEA:
-        return SORT_BYTES;
-    case TYPE_TEXT:
-    case TYPE_VARCHAR:
-        return field->column->bytewise ? SORT_BYTES : SORT_OPAQUE;
-    default:
-        return SORT_OPAQUE;
-    }
-}
-
-static void describe_order(struct plan *plan, const struct node *root)
-{
-    for (const struct ordering *ordering = root->order; ordering; ordering = ordering->next)
-        plan->sort_count++;
-    struct sort_term *term = ARENA_NEW(&plan->arena, struct sort_term, plan->sort_count);
-    plan->sort = term;
-    for (const struct ordering *ordering = root->order; ordering; ordering = ordering->next)
-        *term++ = (struct sort_term){sort_kind_of(&ordering->field), ordering->descending,
-                                     ordering->nulls_first};
-}
-
 /* Statements */
 
 /* A function that returns a table's rows may repeat a key or leave it NULL. Diffing copes. */
@@ -207,15 +168,6 @@ static void add_key_and_row(struct sql *sql, const struct node *root)
     select_add_row(sql, root);
 }
 
-static void add_sort_columns(struct sql *sql, const struct node *root)
-{
-    for (const struct ordering *ordering = root->order; ordering; ordering = ordering->next) {
-        sql_add(sql, ", ");
-        where_add_field(sql, root, &ordering->field);
-        sql_add(sql, sort_kind_of(&ordering->field) == SORT_OPAQUE ? "::text" : "");
-    }
-}
-
 static void add_parent_keys(struct sql *sql, const struct plan *plan)
 {
     for (size_t i = 0; i < plan->parent_count; i++) {
@@ -227,7 +179,9 @@ static void add_parent_keys(struct sql *sql, const struct plan *plan)
 
 static void add_sort_names(struct sql *sql, const struct plan *plan)
 {
-    for (size_t i = 0; i < plan->sort_count + plan->parent_count; i++)
+    size_t count = plan->totals ? 1 + plan->totals->total_count * PART_COLUMNS
+                                : plan->sort_count + plan->parent_count;
+    for (size_t i = 0; i < count; i++)
         sql_printf(sql, ", s%zu", i);
 }
 
@@ -242,10 +196,16 @@ static void add_full_sql(struct sql *sql, const struct plan *plan, enum plan_use
     if (use == PLAN_EVENTS)
         sql_add(sql, ", NULL::text");
     else if (plan->sort_count)
-        add_sort_columns(sql, root);
+        sorting_add_columns(sql, root);
+    else if (plan->totals)
+        totals_add_columns(sql, plan->totals);
     add_parent_keys(sql, plan);
+
     sql_add(sql, " FROM ");
-    select_add_page(sql, root);
+    if (plan->totals)
+        totals_add_page(sql, plan->totals);
+    else
+        select_add_page(sql, root);
     select_add_shape(sql, root);
     sql_add(sql, " OFFSET 0) g(key, doc");
     add_sort_names(sql, plan);
@@ -295,7 +255,9 @@ static void add_keyed_rows(struct sql *sql, const struct plan *plan, enum findin
         sql_add(sql, "t0.ctid" BUILT_IN("=") "k.address");
     else
         key_add_equals_cast_sql(&sql->text, table, "t0");
-    sql_add(sql, finding == BY_SCAN ? ")) t0" : " OFFSET 0) t0");
+    sql_add(sql, finding == BY_SCAN ? ")" : "");
+    pruning_add_sql(&sql->text, table, "t0", parameter + 1);
+    sql_add(sql, finding == BY_SCAN ? ") t0" : " OFFSET 0) t0");
 }
 
 /* Column grants do not cover them. */
@@ -313,7 +275,7 @@ static const char *keyed_sql(struct sql *sql, struct plan *plan, enum plan_use u
     if (use == PLAN_EVENTS)
         sql_add(sql, versioned ? ", pg_catalog.concat(t0.xmin, t0.ctid)" : ", NULL::text");
     else
-        add_sort_columns(sql, root);
+        sorting_add_columns(sql, root);
     add_parent_keys(sql, plan);
     sql_add(sql, " FROM ");
     add_keyed_rows(sql, plan, finding, versioned ? ", t0.xmin, t0.ctid" : "");
@@ -321,6 +283,34 @@ static const char *keyed_sql(struct sql *sql, struct plan *plan, enum plan_use u
     sql_add(sql, " WHERE true");
     where_add_filters(sql, root);
     return sql_take(sql, &plan->arena);
+}
+
+/* Two spellings of one key must not make its row count twice. */
+static const char *keyed_totals_sql(struct sql *sql, struct plan *plan, enum finding finding)
+{
+    struct node *root = sql->query->root;
+    for (size_t i = 0; i < root->table->key.count; i++) {
+        sql_add(sql, i ? ", " : "(SELECT DISTINCT ON (");
+        sql_add_column(sql, 't', 0, root->table->key.items[i]);
+    }
+    sql_add(sql, ") t0.* FROM ");
+    add_keyed_rows(sql, plan, finding, "");
+    sql_add(sql, ")");
+    sql->root_source = arena_take(&sql->query->arena, &sql->text);
+    root->order = NULL;
+
+    sql_add(sql, "SELECT ");
+    add_key(sql, root);
+    sql_add(sql, ", NULL");
+    totals_add_columns(sql, plan->totals);
+    sql_add(sql, " FROM ");
+    totals_add_page(sql, plan->totals);
+    return sql_take(sql, &plan->arena);
+}
+
+int plan_keyed_param_count(const struct plan *plan)
+{
+    return plan->param_count + 1 + pruning_param_count(plan->table);
 }
 
 static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use use)
@@ -331,8 +321,8 @@ static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use u
     if (use == PLAN_EVENTS) {
         plan->sort = &row_version;
         plan->sort_count = 1;
-    } else if (keyed) {
-        describe_order(plan, root);
+    } else if (keyed && !plan->totals) {
+        sorting_describe(plan, root);
     }
 
     add_full_sql(sql, plan, use);
@@ -343,10 +333,17 @@ static bool write_statements(struct plan *plan, struct sql *sql, enum plan_use u
         return plan->full_sql != NULL;
 
     bool probed = key_can_be_probed(plan);
+    if (plan->totals) {
+        plan->keyed_sql = keyed_totals_sql(sql, plan, probed ? BY_PROBE : BY_SCAN);
+        return plan->keyed_sql != NULL;
+    }
+
     if (!probed && may_read_system_columns(plan) && plan->table->kind == TABLE_PLAIN &&
         plan->table->storage_count == 1)
         plan->addressed_sql = keyed_sql(sql, plan, use, BY_ADDRESS);
     plan->keyed_sql = keyed_sql(sql, plan, use, probed ? BY_PROBE : BY_SCAN);
+    plan->ranked_sql = sorting_ranked_sql(plan, root, plan->keyed_sql);
+    plan->ranked_addressed_sql = sorting_ranked_sql(plan, root, plan->addressed_sql);
     return plan->keyed_sql != NULL;
 }
 
@@ -383,7 +380,7 @@ static const struct table *choose_key_table(struct query *query)
 
     const struct keyed_view *view =
         reach_keyed_view(query->catalog, root->table, query->role_index);
-    if (!view)
+    if (!view || table_needs_pruning(view->base))
         return NULL;
     struct table *keyed = arena_copy(&query->arena, root->table, sizeof *keyed);
     keyed->key = view->key;
@@ -438,7 +435,8 @@ static bool compile(struct plan *plan, struct sql *sql, const char *text, enum p
     if (function)
         collect_arguments(plan, query);
     plan->columns = used_columns_of(query, query->root).all;
-    plan->key_table = choose_key_table(query);
+    plan->totals = totals_plan_of(plan, query);
+    plan->key_table = plan->totals ? plan->table : choose_key_table(query);
     return collect_links(plan, query) && write_statements(plan, sql, use);
 }
 

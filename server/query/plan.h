@@ -14,6 +14,7 @@ enum sort_kind {
     SORT_SIGNED,   /* big-endian two's complement: integers, dates, timestamps */
     SORT_UNSIGNED, /* fixed-width bytes: uuid, boolean */
     SORT_FLOAT,
+    SORT_NUMERIC,
     SORT_BYTES,  /* bytes of any length: bytea, bytewise text */
     SORT_OPAQUE, /* only PostgreSQL knows; the value is text, and equal texts sort alike */
 };
@@ -39,14 +40,23 @@ struct plan {
      * key of each parent (text).
      * `full_sql` gives the result in order, and at most max_rows + 1 rows of it. Its key is NULL
      * where rows have none (some SQL views, most calls); an aggregate's key is its group.
-     * `keyed_sql` takes a text[] of keys after the other parameters, and gives those of the rows
-     * that pass the filter, in any order. It is NULL where the result depends on rows that it does
-     * not hold (offset, aggregates, some SQL views); then there are no sort terms.
+     * `keyed_sql` takes a text[] of keys and then any of partitions.h's, and gives those of the
+     * rows that pass the filter, in any order. It is NULL where the result depends on rows that it
+     * does not hold (offset, some aggregates and SQL views); then there are no sort terms.
      */
     const char *full_sql;
     const char *keyed_sql;
     /* The same for a tid[], where row security keeps `keyed_sql` off the key's index. Else NULL. */
     const char *addressed_sql;
+    /*
+     * Those two again, where the order has `ranked_count` opaque terms. For each of these they take
+     * one more text[] of values, and their first row ends with one more int8[]: the ranks of those
+     * values and then of the rows' own.
+     */
+    const char *ranked_sql, *ranked_addressed_sql;
+    int ranked_count;
+    bool often_ranks;                 /* so that a keyed read had better ask for ranks at once */
+    const struct totals_plan *totals; /* then the statements' columns are as in totals.h; or NULL */
     const char *const *params;
     int param_count;
 
@@ -96,3 +106,6 @@ MUST_CHECK struct plan *plan_compile(struct catalog *catalog, const struct setti
                                      int role_index, const char *text, enum plan_use use,
                                      struct error *err);
 void plan_free(struct plan *plan);
+
+/* Of `keyed_sql`. */
+int plan_keyed_param_count(const struct plan *plan);

@@ -6,6 +6,7 @@
 #include "query/column_guard.h"
 #include "query/key.h"
 #include "query/operator.h"
+#include "query/partitions.h"
 #include "query/policy/argument.h"
 #include "query/policy/facet.h"
 #include "query/policy/reads.h"
@@ -187,7 +188,9 @@ static void add_root(struct builder *builder)
         if (by_key && read == first)
             VEC_PUSH(&builder->watches,
                      (struct watch){WATCH_ROWS, plan->key_table, filtered_route(builder, read),
-                                    NULL, ALL_COLUMNS});
+                                    NULL,
+                                    plan->totals ? columns_read(read, plan->table, plan->columns)
+                                                 : ALL_COLUMNS});
         else if (read->path.roots_sql)
             add_joined_table(builder, read);
         else
@@ -322,8 +325,8 @@ static const char *lock_sql(struct builder *builder)
     struct buf sql = {0};
     VEC_EACH (watch, &builder->watches) {
         if (watch->table->sees_every_row)
-            buf_printf(&sql, "%s(SELECT FROM %s LIMIT 0)", sql.len ? " UNION ALL " : "",
-                       watch->table->sql_name);
+            buf_printf(&sql, "%s(SELECT FROM %s%s LIMIT 0)", sql.len ? " UNION ALL " : "",
+                       table_needs_pruning(watch->table) ? "ONLY " : "", watch->table->sql_name);
     }
     return keep_sql(builder, &sql);
 }

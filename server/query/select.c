@@ -101,6 +101,8 @@ static void add_unordered(struct sql *sql, const struct node *node)
         add_grouped_values(sql, node);
     else
         sql_add_readable_columns(sql, node);
+    if (!node->parent && sql->root_columns)
+        sql_add(sql, sql->root_columns);
     where_add_from(sql, node);
     if (node->grouped)
         add_group_by(sql, node);

@@ -15,7 +15,8 @@ struct sql {
     struct query *query;
     struct buf text;
     VEC(const char *) params;
-    const char *root_source; /* read in place of the root's table, unless NULL */
+    const char *root_source;  /* read in place of the root's table, unless NULL */
+    const char *root_columns; /* more for the root's page, each after a comma; may be NULL */
 };
 
 void sql_add(struct sql *sql, const char *text);

@@ -12,6 +12,7 @@
  *   select.h     tree to SQL, with where.h and order.h, written through sql.h
  *   statement.h  all of that for a REST request; mutation.h and payload.h add the write
  *   plan.h       all of that for a live query; key.h, links.h and equalities.h serve routing
+ *                sorting.h, totals.h and partitions.h keep its keyed reads cheap
  *   reach.h      which writes can change a plan's result, from the analysis in policy/
  */
 #pragma once

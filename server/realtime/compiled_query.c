@@ -3,6 +3,7 @@
 #include "base/metrics.h"
 #include "base/quote.h"
 #include "query/context.h"
+#include "query/partitions.h"
 
 #include <assert.h>
 
@@ -26,6 +27,15 @@ static struct storage collect_storage(struct plan *plan, const struct reach *rea
                               oids.count};
     VEC_FINI(&oids);
     return storage;
+}
+
+/* Without a filter's values, only the keys of its own table can narrow the partitions down. */
+static bool needs_pruning(const struct plan *plan, const struct reach *reach)
+{
+    for (size_t i = 0; i < reach->watch_count && plan->param_count; i++)
+        if (table_needs_pruning(reach->watches[i].table))
+            return true;
+    return table_needs_pruning(plan->table);
 }
 
 static uint64_t meaning_of(const struct plan *plan, const struct reach *reach)
@@ -55,6 +65,7 @@ static struct compiled_query *compile(struct query_cache *cache,
                                      .plan = plan,
                                      .reach = reach,
                                      .storage = collect_storage(plan, reach),
+                                     .prunes = needs_pruning(plan, reach),
                                      .meaning = meaning_of(plan, reach),
                                      .shape = plan->full_sql ? hash_str(plan->full_sql) : 0,
                                      .payer = user_ref(request->user)};
@@ -293,6 +304,7 @@ struct read query_as_read(const struct query_as *as)
                          .versions = reach->versions,
                          .waits_for_locks = reach->traps_errors,
                          .lock_sql = reach->lock_sql,
+                         .prunes = as->query->prunes,
                          .storage = as->query->storage};
 }
 
@@ -304,6 +316,26 @@ static bool are_located(uint64_t round, enum moment moment, const struct changed
         if (keys[i]->round != round || keys[i]->images[moment].presence == ROW_UNKNOWN)
             return false;
     return true;
+}
+
+/* The partitions that hold the located rows, and all that holds the rows of other watches. */
+static struct storage located_storage(const struct reach *reach, struct arena *arena,
+                                      enum moment moment, const struct changed_key *const *keys,
+                                      size_t key_count)
+{
+    size_t most = key_count;
+    for (size_t i = 1; i < reach->watch_count; i++)
+        most += reach->watches[i].table->storage_count;
+    Oid *oids = ARENA_NEW(arena, Oid, most);
+
+    size_t count = 0;
+    for (size_t i = 0; i < key_count; i++)
+        if (keys[i]->images[moment].presence == ROW_PRESENT)
+            oids[count++] = keys[i]->images[moment].relation;
+    for (size_t i = 1; i < reach->watch_count; i++)
+        for (size_t j = 0; j < reach->watches[i].table->storage_count; j++)
+            oids[count++] = reach->watches[i].table->storage[j];
+    return (struct storage){oids, count};
 }
 
 struct read query_as_keyed_read(const struct query_as *as, struct changeset *changeset,
@@ -320,7 +352,8 @@ struct read query_as_keyed_read(const struct query_as *as, struct changeset *cha
             quote_array_append(&array, text);
     }
 
-    const char **params = ARENA_NEW(&changeset->arena, const char *, (size_t)plan->param_count + 1);
+    int param_count = plan_keyed_param_count(plan);
+    const char **params = ARENA_NEW(&changeset->arena, const char *, (size_t)param_count);
     for (int i = 0; i < plan->param_count; i++)
         params[i] = plan->params[i];
     params[plan->param_count] = arena_strndup(&changeset->arena, array.data, array.len);
@@ -330,7 +363,14 @@ struct read query_as_keyed_read(const struct query_as *as, struct changeset *cha
     read.statement =
         (struct db_statement){.sql = by_address ? plan->addressed_sql : plan->keyed_sql,
                               .params = params,
-                              .param_count = plan->param_count + 1};
+                              .param_count = param_count};
+    if (table_needs_pruning(plan->table)) {
+        changed_keys_write_pruning(keys, key_count, plan->table, &changeset->arena,
+                                   params + plan->param_count + 1);
+        if (are_located(changeset->round, moment, keys, key_count))
+            read.storage =
+                located_storage(as->query->reach, &changeset->arena, moment, keys, key_count);
+    }
     read.one_plan = true;
     read.expected_us = (int64_t)key_count * EXPECTED_US_PER_KEY;
     metric_add(METRIC_KEYED_READS, 1);

@@ -21,6 +21,7 @@ struct compiled_query {
     struct plan *plan;
     const struct reach *reach;
     struct storage storage;
+    bool prunes;      /* see struct read */
     uint64_t meaning; /* the same under two catalogs if the query gives the same answers in both */
     uint64_t shape;   /* the same for queries that differ only in their values */
 

@@ -82,6 +82,8 @@ static void close_gaps(struct delivery *delivery)
         VEC_FINI(&delivery->staged);
 }
 
+static void set_lagging(struct subscription *subscription, bool is_lagging);
+
 void delivery_forget(struct subscription *subscription)
 {
     struct delivery *delivery = subscription->delivery;
@@ -92,6 +94,7 @@ void delivery_forget(struct subscription *subscription)
 
     delivery_read_ended(subscription, true);
     delivery_set_behind(subscription, false);
+    set_lagging(subscription, false);
 }
 
 bool delivery_has_unsent(const struct subscription *subscription)
@@ -120,12 +123,35 @@ void delivery_fail(struct subscription *subscription, const struct error *err)
 
 /* What the session waits for */
 
+static bool is_awaited(const struct subscription *subscription)
+{
+    return subscription->is_behind && !subscription->is_deferred && !subscription->is_lagging;
+}
+
 static void set_waiting(struct subscription *subscription, bool is_behind, bool is_deferred)
 {
-    subscription->delivery->behind +=
-        (is_behind && !is_deferred) - (subscription->is_behind && !subscription->is_deferred);
+    subscription->delivery->behind -= is_awaited(subscription);
     subscription->is_behind = is_behind;
     subscription->is_deferred = is_deferred;
+    subscription->delivery->behind += is_awaited(subscription);
+}
+
+static void set_lagging(struct subscription *subscription, bool is_lagging)
+{
+    struct delivery *delivery = subscription->delivery;
+    delivery->lagging += is_lagging - subscription->is_lagging;
+    delivery->behind -= is_awaited(subscription);
+    subscription->is_lagging = is_lagging;
+    delivery->behind += is_awaited(subscription);
+}
+
+void delivery_let_lag(struct subscription *subscription)
+{
+    assert(subscription->is_behind);
+    if (HASH_COUNT(subscription->delivery->subscriptions) == 1)
+        return;
+    delivery_read_ended(subscription, true);
+    set_lagging(subscription, true);
 }
 
 void delivery_set_behind(struct subscription *subscription, bool is_behind)
@@ -143,6 +169,8 @@ void delivery_read_started(struct subscription *subscription, uint64_t round)
 {
     struct delivery *delivery = subscription->delivery;
     set_waiting(subscription, true, false);
+    if (subscription->is_lagging)
+        return;
     delivery->picked = delivery->picked_round == round ? delivery->picked + 1 : 1;
     delivery->picked_round = round;
     delivery->reading++;
@@ -202,8 +230,13 @@ void delivery_release(struct delivery *delivery)
         release_through(delivery, delivery->target, delivery->target);
         delivery->target = 0;
     }
-    if (!delivery->behind && !delivery->overflowed)
-        release_through(delivery, UINT64_MAX, delivery->due->agenda->rounds_finished);
+    if (delivery->behind || delivery->overflowed)
+        return;
+
+    release_through(delivery, UINT64_MAX, delivery->due->agenda->rounds_finished);
+    for (struct subscription *s = delivery->subscriptions; s && delivery->lagging; s = s->hh.next)
+        if (!s->is_behind)
+            set_lagging(s, false);
 }
 
 void delivery_hand_over(struct delivery *delivery, staged_fn *send)

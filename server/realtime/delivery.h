@@ -9,6 +9,10 @@
  * A session whose views need one full read after another would never get there. So it can have a
  * *target*: a round in whose snapshot all the views that are behind are being read. Once those
  * reads are in, everything up to that round is released, though the views may be behind again.
+ *
+ * A very slow view would still hold the others back for seconds. So its subscription may *lag*:
+ * nothing waits for it until it has caught up, and the session tells the client that it is not
+ * live.
  */
 #pragma once
 
@@ -24,6 +28,7 @@ struct subscription {
     struct error *failure;    /* it has ended, and the client has yet to be told */
     bool is_behind;
     bool is_deferred; /* it waits for its first read, and the session does not wait for it */
+    bool is_lagging;
 
     /* The view's. */
     struct view *view;
@@ -64,7 +69,8 @@ struct delivery {
     struct user *user;
     struct subscription *subscriptions; /* by id */
 
-    int behind;  /* subscriptions whose view is not current, but for deferred ones */
+    int behind; /* subscriptions whose view is not current, but for deferred and lagging ones */
+    int lagging;
     int reading; /* of those, the ones with a full read in flight */
     int picked;  /* of those, the ones that `picked_round` started */
     int owed;    /* reads that the target still waits for */
@@ -87,6 +93,9 @@ void delivery_set_behind(struct subscription *subscription, bool is_behind);
 
 /* For one that has shown nothing yet, and whose view waits for a full read. */
 void delivery_defer(struct subscription *subscription);
+
+/* For one whose view is behind. It does nothing if the session has no other subscription. */
+void delivery_let_lag(struct subscription *subscription);
 
 /* Takes a reference to `update`, which `sharers` subscriptions get. */
 void delivery_stage(struct subscription *subscription, struct update *update, uint64_t round,

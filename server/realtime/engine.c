@@ -221,6 +221,7 @@ static void on_capture_status(void *context, bool live, enum capture_mode mode)
     if (live != engine->agenda.capture_is_live)
         db_pool_close_idle(engine->pool);
     engine->mode = mode;
+    engine->views.hears_only_api_writes = mode == CAPTURE_API;
     agenda_note_capture(&engine->agenda, live);
     update_status(engine);
 }

@@ -9,6 +9,7 @@
  *   round           takes one snapshot with its changes, and drives the steps
  *   full_read       reads a view's whole result, beside the rounds if need be
  *   keyed_read      reads a view's changed keys, within a round
+ *   totals_read     the same for an aggregate, in two snapshots
  *   session         one socket's subscriptions and syncs; sends their updates
  *   listener        row events for Supabase's clients
  *   sharing         which view a subscription is in

@@ -252,7 +252,11 @@ static void publish(struct full_read *read, struct diff_job *diffing)
     if (read->query->meaning != view->as.query->meaning) {
         end_reading(read, false);
         view_requeue(view);
-    } else if (!diffing->succeeded) {
+        return;
+    }
+
+    running_totals_load(&view->running, read->query->plan, read->rows);
+    if (!diffing->succeeded) {
         view_fail(view, &diffing->err);
     } else if (view_publish(view, &diffing->diff, &read->terms)) {
         end_reading(read, true);

@@ -1,50 +1,127 @@
 #include "realtime/keyed_read.h"
 
+#include "query/partitions.h"
+
 enum {
-    TIMEOUT_MS = 100, /* the longest that one view can hold up a round */
     /* Generous, so that a batch of reads into large results does not make a long turn. */
     ROWS_MERGED_PER_US = 10,
+    MAX_ATTEMPTS = 4, /* one without ranks, and three for two million rows */
 };
 
+/* It lives in the changeset's arena. */
 struct keyed_read {
     struct view *view;
-    uint64_t round;
+    struct changeset *changeset;
+    struct reader *reader;
+    const struct changed_key *const *keys;
     uint64_t *asked; /* the keys' hashes, sorted */
-    size_t asked_count;
+    size_t key_count;
+
+    int attempts;
+    bool is_ranked;
+    struct ranks ranks;
+    int64_t cost_us;
 };
 
-static void apply(const struct keyed_read *keyed, const PGresult *rows)
+int64_t keyed_read_cost_us(const struct read *read, const struct error *err)
+{
+    bool timed_out = err && err->code == ERR_QUERY_TIMEOUT;
+    return timed_out ? (int64_t)KEYED_READ_TIMEOUT_MS * 1000 : read->cost_us;
+}
+
+void keyed_read_publish(struct view *view, struct diff *diff)
+{
+    struct error err;
+    if (!diff_encode(diff, &view->result, view->views->settings, &err))
+        view_fail(view, &err);
+    else if (view_publish(view, diff, NULL))
+        view_set_state(view, VIEW_CURRENT);
+}
+
+static void on_read(struct read *read, const struct error *err);
+
+/* False if there is too much to rank. */
+static bool queue_attempt(struct keyed_read *keyed)
 {
     struct view *view = keyed->view;
-    struct diff diff = view_next_diff(view, keyed->round, false);
-    enum draft_outcome outcome = draft_from_keys(&diff.draft, &view->result, view->as.query->plan,
-                                                 rows, keyed->asked, keyed->asked_count);
-    struct error err;
-    if (outcome == DRAFT_NEEDS_ALL)
-        view_outdate(view, LANE_URGENT);
-    else if (outcome == DRAFT_MADE &&
-             !diff_encode(&diff, &view->result, view->views->settings, &err))
-        view_fail(view, &err);
-    else if (outcome == DRAFT_UNCHANGED || view_publish(view, &diff, NULL))
+    const struct plan *plan = view->as.query->plan;
+    struct read read =
+        query_as_keyed_read(&view->as, keyed->changeset, NOW, keyed->keys, keyed->key_count);
+    if (keyed->is_ranked) {
+        struct arena *arena = &keyed->changeset->arena;
+        struct db_statement *statement = &read.statement;
+        const char **params =
+            ARENA_NEW(arena, const char *, (size_t)(statement->param_count + plan->ranked_count));
+        memcpy(params, statement->params, (size_t)statement->param_count * sizeof *params);
+        if (!ranks_write_params(&keyed->ranks, plan, arena, params + statement->param_count))
+            return false;
+
+        statement->sql =
+            statement->sql == plan->keyed_sql ? plan->ranked_sql : plan->ranked_addressed_sql;
+        statement->params = params;
+        statement->param_count += plan->ranked_count;
+    }
+
+    read.trial = true;
+    read.timeout_ms = KEYED_READ_TIMEOUT_MS;
+    read.expected_us +=
+        (int64_t)(view->result.count / ROWS_MERGED_PER_US + keyed->ranks.values.count);
+    read.on_done = on_read;
+    read.context = keyed;
+    reader_add(keyed->reader, &read);
+    keyed->attempts++;
+    return true;
+}
+
+/* Returns whether another attempt has been queued. */
+static bool apply(struct keyed_read *keyed, const PGresult *rows)
+{
+    struct view *view = keyed->view;
+    const struct plan *plan = view->as.query->plan;
+    if (keyed->is_ranked)
+        ranks_read(&keyed->ranks, plan, rows);
+    struct diff diff = view_next_diff(view, keyed->changeset->round, false);
+    enum draft_outcome outcome = draft_from_keys(&diff.draft, &view->result, plan, rows,
+                                                 keyed->asked, keyed->key_count, &keyed->ranks);
+
+    keyed->is_ranked = true;
+    bool goes_on =
+        outcome == DRAFT_NEEDS_RANKS && keyed->attempts < MAX_ATTEMPTS && queue_attempt(keyed);
+    if (!goes_on)
+        scheduler_keys_done(&view->task, keyed->cost_us / (int64_t)keyed->key_count);
+
+    if (outcome == DRAFT_MADE)
+        keyed_read_publish(view, &diff);
+    else if (outcome == DRAFT_UNCHANGED)
         view_set_state(view, VIEW_CURRENT);
+    else if (!goes_on)
+        view_outdate(view, LANE_URGENT);
     diff_fini(&diff);
+    return goes_on;
+}
+
+static void keyed_read_fini(struct keyed_read *keyed)
+{
+    ranks_fini(&keyed->ranks);
+    view_unref(keyed->view);
 }
 
 /* A failure here may be a forged key's fault, so only a full read's failure reaches subscribers. */
 static void on_read(struct read *read, const struct error *err)
 {
-    const struct keyed_read *keyed = read->context;
+    struct keyed_read *keyed = read->context;
     struct view *view = keyed->view;
+    keyed->cost_us += keyed_read_cost_us(read, err);
     if (view->state == VIEW_READING_KEYS && err) {
         if (err->code == ERR_QUERY_TIMEOUT)
-            scheduler_keys_done(&view->task, (int64_t)TIMEOUT_MS * 1000);
+            scheduler_keys_done(&view->task, keyed->cost_us);
         view_outdate(view, LANE_URGENT);
     } else if (view->state == VIEW_READING_KEYS) {
-        scheduler_keys_done(&view->task, read->cost_us / (int64_t)keyed->asked_count);
         view->is_provisional |= read->is_provisional;
-        apply(keyed, read->rows);
+        if (apply(keyed, read->rows))
+            return;
     }
-    view_unref(view);
+    keyed_read_fini(keyed);
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -66,25 +143,30 @@ static void sort_and_drop_repeats(struct route_entry *route)
 
 static void queue_read(struct view *view, struct changeset *changeset, struct reader *reader)
 {
+    const struct plan *plan = view->as.query->plan;
     struct route_entry *route = &view->route;
+    struct arena *arena = &changeset->arena;
     sort_and_drop_repeats(route);
-    struct keyed_read *keyed = ARENA_NEW(&changeset->arena, struct keyed_read, 1);
+
+    struct keyed_read *keyed = ARENA_NEW(arena, struct keyed_read, 1);
     *keyed =
         (struct keyed_read){.view = view_ref(view),
-                            .round = changeset->round,
-                            .asked = ARENA_NEW(&changeset->arena, uint64_t, route->keys.count)};
+                            .changeset = changeset,
+                            .reader = reader,
+                            .keys = arena_copy(arena, route->keys.items,
+                                               route->keys.count * sizeof(struct changed_key *)),
+                            .asked = ARENA_NEW(arena, uint64_t, route->keys.count),
+                            .is_ranked = plan->often_ranks};
     VEC_EACH (key, &route->keys)
-        keyed->asked[keyed->asked_count++] = (*key)->hash;
+        keyed->asked[keyed->key_count++] = (*key)->hash;
+    if (keyed->is_ranked)
+        result_want_ranks(&view->result, plan, &keyed->ranks);
 
-    struct read read =
-        query_as_keyed_read(&view->as, changeset, NOW, route->keys.items, route->keys.count);
-    read.trial = true;
-    read.timeout_ms = TIMEOUT_MS;
-    read.expected_us += (int64_t)view->result.count / ROWS_MERGED_PER_US;
-    read.on_done = on_read;
-    read.context = keyed;
-    reader_add(reader, &read);
     view_set_state(view, VIEW_READING_KEYS);
+    if (!queue_attempt(keyed)) {
+        view_outdate(view, LANE_URGENT);
+        keyed_read_fini(keyed);
+    }
 }
 
 static struct keyed_size size_of(const struct view *view)
@@ -102,16 +184,29 @@ void keyed_reads_announce(struct views *views)
     }
 }
 
-bool keyed_reads_queue(struct views *views, struct changeset *changeset, struct reader *reader)
+static bool may_read_keys(struct view *view)
+{
+    bool fits = !table_needs_pruning(view->as.query->plan->table) ||
+                view->route.keys.count <= MAX_PRUNED_KEYS;
+    return fits && scheduler_admit_keys(view->views->scheduler, &view->task, size_of(view));
+}
+
+bool keyed_reads_queue(struct views *views, struct changeset *changeset,
+                       struct reader *const readers[MOMENT_COUNT])
 {
     struct view *view;
     while ((view = views->in_state[VIEW_CHANGED]) && agenda_has_time(views->agenda)) {
         if (!view->route.keys.count)
             view_set_state(view, VIEW_CURRENT); /* it was catching up, and had missed nothing */
-        else if (scheduler_admit_keys(views->scheduler, &view->task, size_of(view)))
-            queue_read(view, changeset, reader);
-        else
+        else if (!may_read_keys(view))
             view_outdate(view, LANE_URGENT);
+        else if (view->as.query->plan->totals)
+            totals_read_queue(view, changeset, readers);
+        else
+            queue_read(view, changeset, readers[NOW]);
     }
+
+    if (!view)
+        totals_reads_follow(views, changeset, readers);
     return !view;
 }

@@ -3,6 +3,10 @@
  * its result. This is how nearly every change arrives. A key that gives no row has left the result,
  * whether it was deleted, no longer matches the filter, or is now hidden by a policy.
  *
+ * Where only PostgreSQL can compare the sort values, the read also ranks some of those that the
+ * view holds (diff/order.h). In a large result that only narrows down a row's place, so the same
+ * keys are read again with the values around it.
+ *
  * The round waits for these reads, so they get a short timeout. A view whose read fails, is slow or
  * is over its user's budget gets a full read instead.
  */
@@ -10,8 +14,17 @@
 
 #include "realtime/view.h"
 
+enum { KEYED_READ_TIMEOUT_MS = 100 }; /* the longest that one view can hold up a round */
+
 /* Tells the scheduler about the CHANGED views. Call it once routing is over. */
 void keyed_reads_announce(struct views *views);
 
 /* Queues their reads, which live in the changeset's arena. False if time ran out first. */
-bool keyed_reads_queue(struct views *views, struct changeset *changeset, struct reader *reader);
+bool keyed_reads_queue(struct views *views, struct changeset *changeset,
+                       struct reader *const readers[MOMENT_COUNT]);
+
+/* What to charge for a read that may have failed. */
+int64_t keyed_read_cost_us(const struct read *read, const struct error *err);
+
+/* Sends the view's subscribers to the diff's draft, which makes the view current or ends it. */
+void keyed_read_publish(struct view *view, struct diff *diff);

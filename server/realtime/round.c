@@ -291,7 +291,9 @@ static bool route_step(struct round *round)
 
 static bool queue_reads_step(struct round *round)
 {
-    return keyed_reads_queue(round->rounds->views, round->changeset, round->reader) &&
+    struct reader *const readers[] = {
+        [BEFORE] = round->rounds->previous.reader, [NOW] = round->reader};
+    return keyed_reads_queue(round->rounds->views, round->changeset, readers) &&
            listeners_queue_reads(round->rounds->listeners, round->changeset, round->reader);
 }
 

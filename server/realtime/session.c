@@ -16,6 +16,7 @@ enum {
     MAX_QUERY_BYTES = 16 * 1024 * 1024, /* all of a session's together */
     MAX_RESUME_BYTES = 4 * 1024 * 1024, /* likewise, while they wait for their answers */
     LONG_HOLD_US = 2500000,
+    SLOW_VIEW_HOLD_US = 1000000,
     SHED_INTERVAL_US = 50000,
 };
 
@@ -313,15 +314,27 @@ static void drop_first_syncs(struct session *session, size_t count)
     }
 }
 
+/* The round whose snapshot the client shows for it, or 0 if more has yet to be sent. */
+static uint64_t shown_round(const struct subscription *subscription)
+{
+    VEC_EACH (staged, &subscription->delivery->staged)
+        if (staged->subscription == subscription)
+            return 0;
+    return subscription->wants_rows_from ? 0 : subscription->view->result_round;
+}
+
 /* A sync waits for a later round, and for the first rows of what was subscribed to before it. */
 static void answer_syncs(struct session *session)
 {
     if (!session->syncs.count || session->paused)
         return;
     uint64_t before_round = session->delivery.released_round;
-    for (const struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next)
+    for (const struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next) {
         if ((s->needs_view || !s->has_worked) && s->asked_round < before_round)
             before_round = s->asked_round;
+        if (s->is_lagging && shown_round(s) < before_round)
+            before_round = shown_round(s);
+    }
 
     size_t answered = 0;
     VEC_EACH (sync, &session->syncs) {
@@ -469,6 +482,17 @@ static void tell_if_held(struct session *session, bool is_held)
     session->knows_it_is_held = is_held;
 }
 
+/* Whether the client shows, or is about to, a result that may be older than its others. */
+static bool shows_lagging(const struct session *session)
+{
+    const struct delivery *delivery = &session->delivery;
+    for (const struct subscription *s = delivery->subscriptions; s && delivery->lagging;
+         s = s->hh.next)
+        if (s->is_lagging && (s->has_worked || !s->wants_rows_from))
+            return true;
+    return false;
+}
+
 static void send_update(struct subscription *subscription, struct update *update, bool more)
 {
     struct session *session = session_of(subscription->delivery);
@@ -496,9 +520,14 @@ static void send_session(struct session *session)
     bool has_moved_on = delivery->has_released;
     if (delivery->has_failures)
         send_failures(session);
+
+    /* Invariant 3: the client is told before one result overtakes another. */
+    bool lags = shows_lagging(session);
+    if (lags && has_moved_on && delivery->staged.count)
+        tell_if_held(session, true);
     delivery_hand_over(delivery, send_update);
 
-    if (has_moved_on) {
+    if (has_moved_on && !lags) {
         session->held_since_us = 0;
         tell_if_held(session, false);
     }
@@ -521,15 +550,28 @@ bool sessions_send(struct sessions *sessions)
     return !due->first;
 }
 
+/* A view's cost is not known before its first read, and can grow. */
+static void let_slow_views_lag(struct session *session)
+{
+    for (struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next)
+        if (s->view && s->view->task.cost_us >= SLOW_READ_US &&
+            (s->view->state == VIEW_WAITING || s->view->state == VIEW_READING))
+            delivery_let_lag(s);
+    if (session->delivery.lagging && session->delivery.staged.count)
+        delivery_release(&session->delivery);
+}
+
 /* A client that has no rows yet shows nothing stale, so it need not be told. */
 void sessions_tell_held(struct sessions *sessions, int64_t now_us)
 {
     for (struct session *session = sessions->all; session; session = session->next) {
-        if (!session->delivery.behind || session->knows_it_is_held)
+        if (!session->delivery.behind && !shows_lagging(session))
             continue;
         if (!session->held_since_us)
             session->held_since_us = now_us;
-        if (now_us - session->held_since_us < LONG_HOLD_US)
+        if (now_us - session->held_since_us >= SLOW_VIEW_HOLD_US)
+            let_slow_views_lag(session);
+        if (now_us - session->held_since_us < LONG_HOLD_US || session->knows_it_is_held)
             continue;
         for (const struct subscription *s = session->delivery.subscriptions; s; s = s->hh.next)
             if (s->has_worked)

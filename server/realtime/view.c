@@ -17,6 +17,8 @@ enum {
     MAX_KEYS = 5000,
     PROVISIONAL_RECHECK_US = 500000,
     SLOWEST_VIEWS = 10,
+    /* A session can wait for two reads in a row, and should not wait much over a second. */
+    LAGGING_READ_US = 500000,
 };
 
 /* Who pays */
@@ -125,6 +127,9 @@ static void wait_in(struct view *view, enum lane lane)
     view_choose_payer(view);
     view_set_state(view, VIEW_WAITING);
     scheduler_enqueue(view->views->scheduler, &view->task, lane, clock_us());
+    if (view->task.cost_us >= LAGGING_READ_US)
+        for (struct subscription *s = view->subscriptions; s; s = s->next)
+            delivery_let_lag(s);
 }
 
 void view_outdate(struct view *view, enum lane lane)
@@ -231,6 +236,7 @@ void view_unref(struct view *view)
     if (--view->refs)
         return;
     result_fini(&view->result, &view->views->router.by_key);
+    running_totals_fini(&view->running);
     router_remove(&view->views->router, &view->route);
     query_as_fini(&view->as);
     user_unref(view->payer);
@@ -359,7 +365,8 @@ bool view_publish(struct view *view, struct diff *diff, struct term_reading *ter
         router_set_terms(router, &view->route, terms);
 
     size_t old_bytes = view->bytes;
-    view->bytes = sizeof *view + view->result.bytes + route_entry_bytes(&view->route);
+    view->bytes = sizeof *view + view->result.bytes + totals_bytes(view->running.totals) +
+                  route_entry_bytes(&view->route);
     user_resize(view->payer, old_bytes, view->bytes);
 
     struct error err;

@@ -16,6 +16,7 @@
 #include "realtime/compiled_query.h"
 #include "realtime/delivery.h"
 #include "realtime/route/router.h"
+#include "realtime/totals_read.h"
 
 enum view_state {
     VIEW_CURRENT,      /* its result is that of the latest round */
@@ -41,6 +42,7 @@ struct view {
 
     struct result result;
     uint64_t result_round;
+    struct running_totals running;
     struct route_entry route;
 
     struct user *payer; /* one of its subscribers' users */
@@ -73,6 +75,7 @@ struct views {
     struct view *in_state[VIEW_STATE_COUNT];
     struct router router;
     size_t stale_count;
+    bool hears_only_api_writes;
 };
 
 /* The first view of a query as an identity, or NULL. Any others are its twins. */

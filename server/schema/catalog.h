@@ -41,6 +41,7 @@ struct column {
     bool leads_index;   /* some index starts with it; only for advice */
     bool deterministic; /* no collation, or one under which only identical texts are equal */
     bool bytewise;      /* text that sorts as its UTF-8 bytes do */
+    bool partitions;    /* the table, or one of its partitions, is partitioned by it */
     role_set readable_by;
     const char *default_sql;    /* NULL if it has none, or is generated */
     const char *default_equals; /* the `=` of its NULLIF, CASE or DISTINCT; NULL if built in */

@@ -34,6 +34,11 @@ types as materialized (
     join pg_type declared on declared.oid = b.type
     join pg_type t on t.oid = b.base and t.typtype <> 'd'
 ),
+partition_columns as materialized (
+    select distinct pg_partition_root(p.partrelid)::oid as root, a.attname
+    from pg_partitioned_table p
+    join pg_attribute a on a.attrelid = p.partrelid and a.attnum = any (p.partattrs)
+),
 bytewise_collations as (
     select l.oid
     from pg_collation l, pg_database d
@@ -50,6 +55,7 @@ select c.oid as table, a.attname as name, a.attnum as number, t.base as type, t.
        a.attgenerated <> '' as generated, coalesce(l.collisdeterministic, true) as deterministic,
        t.base in ('text'::regtype, 'varchar'::regtype)
            and a.attcollation in (select oid from bytewise_collations) as bytewise,
+       (c.oid, a.attname) in (select root, attname from partition_columns) as partitions,
        (select coalesce(bit_or(bit), 0) & c.usable_by from clients
         where has_column_privilege(clients.oid, c.oid, a.attnum, 'select')) as readable_by,
        case when a.attgenerated <> '' then null

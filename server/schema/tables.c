@@ -58,6 +58,7 @@ static void add_column(struct loader *loader, struct row row, struct table *tabl
         .generated = row_bool(row, "generated"),
         .deterministic = row_bool(row, "deterministic"),
         .bytewise = row_bool(row, "bytewise"),
+        .partitions = row_bool(row, "partitions"),
         .default_sql = row_copy(loader, row, "default_sql"),
         .default_equals = row_copy(loader, row, "default_equals"),
         .readable_by = row_number(row, "readable_by"),

@@ -163,19 +163,30 @@ function aggregateQuery(random) {
   const [table, group, measure] = random.pick([
     ['messages', 'room_id', 'price'],
     ['messages', 'pinned', 'score'],
+    ['messages', 'title', 'score'],
+    ['notes', 'mood', 'cost'],
     ['readings', 'shard', 'score'],
   ]);
-  const grouped = random.chance(0.6) ? [group] : [];
-  const name = random.pick(['sum', 'min', 'max', 'avg']);
+  const name = random.pick(['sum', 'sum', 'min', 'max', 'avg']);
   const filters = random.several(0, 1, () => filter(random, table, 't'));
-  const params = [
-    ['select', [...grouped, 'count()', `${measure}.${name}()`].join()],
-    ...filters.map((f) => f.param),
-    ...grouped.map((column) => ['order', column]),
-  ];
-  const sql = `SELECT ${[...grouped, 'count(*)', `${name}(${measure})`]} FROM ${table} t
-    WHERE ${filters[0]?.sql ?? 'true'} ${grouped.length ? 'GROUP BY 1 ORDER BY 1' : ''}`;
-  return { text: textOf(table, params), sql };
+  const from = `FROM ${table} t WHERE ${filters[0]?.sql ?? 'true'}`;
+  const totals = [`count(),${measure}.${name}()`, `count(*), ${name}(${measure})`];
+  const params = filters.map((f) => f.param);
+  if (random.chance(0.4))
+    return { text: textOf(table, [['select', totals[0]], ...params]), sql: `SELECT ${totals[1]} ${from}` };
+
+  const [order, orderSql] = random.pick([
+    [group, '1'],
+    ['count.desc', '2 DESC, 1'],
+    [name, '3, 1'],
+  ]);
+  const limit = random.chance(0.3) && random.between(1, 3);
+  params.push(['select', `${group},${totals[0]}`], ['order', order]);
+  if (limit) params.push(['limit', limit]);
+  return {
+    text: textOf(table, params),
+    sql: `SELECT ${group}, ${totals[1]} ${from} GROUP BY 1 ORDER BY ${orderSql} LIMIT ${limit || 'ALL'}`,
+  };
 }
 
 /** The kinds that applications really use, so that several clients come to share them. */

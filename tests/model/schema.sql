@@ -17,6 +17,8 @@ EXCEPTION WHEN undefined_object THEN
     CREATE COLLATION human FROM "C";
 END $$;
 
+CREATE TYPE mood AS ENUM ('sad', 'calm', 'glad');
+
 CREATE TABLE people (id uuid PRIMARY KEY, name text, karma int);
 CREATE TABLE tags (id int PRIMARY KEY, name text);
 CREATE TABLE rooms (id int PRIMARY KEY, name text, open boolean, mark text);
@@ -56,6 +58,8 @@ CREATE TABLE notes (
     owner_id uuid,
     title text,
     weight float8,
+    mood mood,
+    cost numeric,
     details jsonb,
     mark text,
     PRIMARY KEY (org, id)
@@ -66,6 +70,14 @@ CREATE TABLE readings (shard int, id int, owner_id uuid, score int, mark text, P
 CREATE TABLE readings_1 PARTITION OF readings FOR VALUES IN (1);
 CREATE TABLE readings_2 PARTITION OF readings FOR VALUES IN (2);
 CREATE TABLE readings_3 PARTITION OF readings FOR VALUES IN (3);
+
+-- Enough empty ones that statements must name the partitions which they want.
+DO $$
+BEGIN
+    FOR n IN 4 .. 17 LOOP
+        EXECUTE format('CREATE TABLE readings_%s PARTITION OF readings FOR VALUES IN (%s)', n, n);
+    END LOOP;
+END $$;
 
 CREATE VIEW pinned AS
 SELECT m.id, m.room_id, m.title, p.name, m.mark

@@ -55,6 +55,8 @@ export const TABLES = {
       owner_id: USERS,
       title: WORDS,
       weight: ['-1.5', '-0', '0', '0.1', '1e100', 'Infinity', 'NaN', null],
+      mood: ['sad', 'calm', 'glad', null],
+      cost: ['0', '7', '-2.5', '0.50', '0.125', '100000000.01', null],
       details: ['{}', '{"kind": "a"}', '{"kind": "b", "cost": 1.50}', WIDE, null],
     },
   },

@@ -156,7 +156,7 @@ static void write_and_reread(struct world *world)
     PGresult *rows = as_result(read, read_count);
     struct diff diff = {0};
     enum draft_outcome outcome =
-        draft_from_keys(&diff.draft, &world->result, &world->plan, rows, asked, asked_count);
+        draft_from_keys(&diff.draft, &world->result, &world->plan, rows, asked, asked_count, NULL);
     if (outcome == DRAFT_MADE)
         publish(world, &diff);
     else if (outcome == DRAFT_NEEDS_ALL)

@@ -101,7 +101,8 @@ static void equalities_hold_for_every_row(void **state)
 
 static void describe_sort(struct buf *out, const struct plan *plan)
 {
-    static const char *const kinds[] = {"signed", "unsigned", "float", "bytes", "opaque"};
+    static const char *const kinds[] = {"signed",  "unsigned", "float",
+                                        "numeric", "bytes",    "opaque"};
     buf_add_str(out, plan->keyed_sql ? "keyed" : "whole");
     for (size_t i = 0; i < plan->sort_count; i++)
         buf_printf(out, " %s%s%s", plan->sort[i].descending ? "-" : "", kinds[plan->sort[i].kind],
@@ -114,12 +115,13 @@ static void the_order_is_total(void **state)
         {"posts", "keyed signed"},
         {"posts?order=id.desc", "keyed -signed^"},
         {"posts?order=created_at.desc.nullslast,done.nullsfirst", "keyed -signed unsigned^ signed"},
-        {"posts?order=title,score,data->a", "keyed opaque opaque opaque signed"},
+        {"posts?order=title,score,data->a", "keyed opaque numeric opaque signed"},
         {"post_tags?order=tag_id.desc", "keyed -signed^ signed"},
         {"comments?select=id,posts(id)&order=posts(id)", "keyed signed signed"},
         {"posts?offset=0", "keyed signed"},
         {"posts?offset=1", "whole"},
-        {"posts?select=count()", "whole"},
+        {"posts?select=count()", "keyed"},
+        {"posts?select=count(),comments()", "whole"},
         {"post_stats?order=views", "whole"},
     };
     assert_described(state, describe_sort, cases, COUNT_OF(cases));

@@ -1,10 +1,11 @@
 #include "realtime/diff/result.h"
 
-#include "realtime/diff/order.h"
-
 #include <inttypes.h>
 #include <sys/param.h>
 #include <xxhash.h>
+
+/* Each ranked read settles this many steps of a binary search, by ranking 127 rows. */
+enum { RANKED_STEPS = 7 };
 
 /* The rows that a statement gave, findable by key. */
 struct reading {
@@ -85,9 +86,10 @@ static void index_rows(struct reading *reading, struct draft *draft, const struc
     draft->repeats_keys = repeats != NULL;
 }
 
-static struct reading read_rows(struct draft *draft, const struct plan *plan, const PGresult *rows)
+static struct reading read_rows(struct draft *draft, const struct plan *plan, const PGresult *rows,
+                                size_t most)
 {
-    struct reading reading = {.count = (size_t)PQntuples(rows), .mask = 7};
+    struct reading reading = {.count = MIN((size_t)PQntuples(rows), most), .mask = 7};
     while (reading.mask < reading.count * 2)
         reading.mask = reading.mask * 2 + 1;
     reading.rows = ARENA_NEW(&draft->arena, struct draft_row, reading.count);
@@ -113,10 +115,16 @@ static struct draft_row *pair_up(const struct reading *reading, const struct res
     return row;
 }
 
+static size_t limit_of(const struct plan *plan)
+{
+    return plan->limit < 0 ? SIZE_MAX : (size_t)plan->limit;
+}
+
+/* An aggregate's statement can give groups beyond its window. */
 void draft_from_all(struct draft *draft, const struct result *result, const struct plan *plan,
                     const PGresult *rows)
 {
-    struct reading reading = read_rows(draft, plan, rows);
+    struct reading reading = read_rows(draft, plan, rows, limit_of(plan));
     for (size_t at = 0; at < result->count; at++) {
         /* Hashed anew, because the table may have been replaced by one of the same name. */
         const struct held_row *held = result->rows[at];
@@ -140,46 +148,105 @@ bool draft_row_stays_in_place(const struct draft_row *row)
 
 /* Merging a keyed read */
 
-/* Puts rows in order, and remembers whether C could tell. */
+/* A row that was read and needs a place: before the result's row `low`, once `high` equals that. */
+struct arrival {
+    struct draft_row row;
+    size_t low, high;
+};
+
+/* Puts rows in order, and remembers whether it could tell. */
 struct placer {
     const struct plan *plan;
+    const struct result *result;
+    const struct ranks *ranks;
     bool unsure;
 };
 
-static bool comes_after(struct placer *placer, const char *place, const char *other)
+/* Narrows down the arrival's place as far as it can, and adds each step's values to `steps`. */
+static void search(struct placer *placer, struct arrival *arrival, struct ranks *steps)
 {
-    enum order order = order_compare(placer->plan, place, other);
-    placer->unsure |= order == ORDER_UNKNOWN;
-    return order == ORDER_AFTER;
+    arrival->low = 0;
+    arrival->high = placer->result->count;
+    while (arrival->low < arrival->high) {
+        size_t middle = (arrival->low + arrival->high) / 2;
+        const char *place = held_place(placer->result->rows[middle]);
+        enum order order = order_compare(placer->plan, placer->ranks, arrival->row.place, place);
+        if (order == ORDER_UNKNOWN)
+            break;
+
+        if (steps)
+            ranks_want(steps, placer->plan, place);
+        if (order == ORDER_AFTER)
+            arrival->low = middle + 1;
+        else
+            arrival->high = middle;
+    }
+    placer->unsure |= arrival->low < arrival->high;
 }
 
-static int compare_rows(const void *a, const void *b, void *placer)
+/* Adds the values of all rows that the next `steps` of a search from `low` to `high` can meet. */
+static void want_steps(const struct placer *placer, struct ranks *wanted, size_t low, size_t high,
+                       int steps)
 {
-    const struct draft_row *left = a;
-    const struct draft_row *right = b;
-    return comes_after(placer, left->place, right->place) ? 1 : -1;
+    if (low == high || !steps)
+        return;
+    size_t middle = (low + high) / 2;
+    ranks_want(wanted, placer->plan, held_place(placer->result->rows[middle]));
+    want_steps(placer, wanted, low, middle, steps - 1);
+    want_steps(placer, wanted, middle + 1, high, steps - 1);
+}
+
+void result_want_ranks(const struct result *result, const struct plan *plan, struct ranks *ranks)
+{
+    want_steps(&(struct placer){.plan = plan, .result = result}, ranks, 0, result->count,
+               RANKED_STEPS);
+}
+
+/* The next read searches afresh, so it needs the steps so far as well as those to come. */
+static enum draft_outcome want_more_ranks(struct placer *placer, struct arrival *arrivals,
+                                          size_t count, struct ranks *ranks)
+{
+    if (!ranks)
+        return DRAFT_NEEDS_ALL;
+
+    /* With more than the result has, most are repeats, and a full read costs no more. */
+    size_t most = (placer->result->count + (1 << RANKED_STEPS)) * placer->plan->sort_count;
+    struct ranks wanted = {0};
+    for (size_t i = 0; i < count && wanted.values.count <= most; i++) {
+        search(placer, &arrivals[i], &wanted);
+        want_steps(placer, &wanted, arrivals[i].low, arrivals[i].high, RANKED_STEPS);
+    }
+    ranks_fini(ranks);
+    *ranks = wanted;
+    return wanted.values.count <= most ? DRAFT_NEEDS_RANKS : DRAFT_NEEDS_ALL;
+}
+
+static int compare_arrivals(const void *a, const void *b, void *context)
+{
+    const struct arrival *left = a;
+    const struct arrival *right = b;
+    struct placer *placer = context;
+    if (left->low != right->low)
+        return left->low < right->low ? -1 : 1;
+    if (left->low == limit_of(placer->plan))
+        return 0;
+
+    enum order order =
+        order_compare(placer->plan, placer->ranks, left->row.place, right->row.place);
+    placer->unsure |= order == ORDER_UNKNOWN;
+    return order == ORDER_AFTER ? 1 : -1;
 }
 
 /* Merges the sorted `arrivals` into the draft from the back, where there is room for them. */
-static void merge_in(struct draft *draft, const struct draft_row *arrivals, size_t count,
-                     struct placer *placer)
+static void merge_in(struct draft *draft, const struct arrival *arrivals, size_t count)
 {
     size_t unplaced = draft->count;
     draft->count += count;
     while (count--) {
-        size_t low = 0;
-        for (size_t high = unplaced; low < high;) {
-            size_t middle = (low + high) / 2;
-            if (comes_after(placer, arrivals[count].place, held_place(draft->rows[middle].held)))
-                low = middle + 1;
-            else
-                high = middle;
-        }
-        memmove(&draft->rows[low + count + 1], &draft->rows[low],
-                (unplaced - low) * sizeof *draft->rows);
-        draft->rows[low + count] = arrivals[count];
-        draft->rows[low + count].moved = true;
-        unplaced = low;
+        for (; unplaced && draft->rows[unplaced - 1].held_at >= arrivals[count].low; unplaced--)
+            draft->rows[unplaced + count] = draft->rows[unplaced - 1];
+        draft->rows[unplaced + count] = arrivals[count].row;
+        draft->rows[unplaced + count].moved = true;
     }
 }
 
@@ -200,11 +267,11 @@ static void keep_unmoved(struct draft *draft, const struct result *result,
 
 enum draft_outcome draft_from_keys(struct draft *draft, const struct result *result,
                                    const struct plan *plan, const PGresult *rows,
-                                   const uint64_t *asked, size_t asked_count)
+                                   const uint64_t *asked, size_t asked_count, struct ranks *ranks)
 {
     if (plan->limit == 0)
         return DRAFT_UNCHANGED;
-    struct reading reading = read_rows(draft, plan, rows);
+    struct reading reading = read_rows(draft, plan, rows, SIZE_MAX);
     if (draft->repeats_keys || result->repeats_keys)
         return DRAFT_NEEDS_ALL;
 
@@ -214,19 +281,26 @@ enum draft_outcome draft_from_keys(struct draft *draft, const struct result *res
         return DRAFT_UNCHANGED;
 
     /* Past the last row of a full window lie rows that were never read. */
-    size_t limit = plan->limit < 0 ? SIZE_MAX : (size_t)plan->limit;
-    const char *last_held = result->count == limit ? held_place(result->rows[limit - 1]) : NULL;
-    struct placer placer = {.plan = plan};
-    size_t arrivals = 0;
-    for (const struct draft_row *row = reading.rows; row < reading.rows + reading.count; row++)
-        if (!draft_row_stays_in_place(row) &&
-            !(last_held && comes_after(&placer, row->place, last_held)))
-            reading.rows[arrivals++] = *row;
+    size_t limit = limit_of(plan);
+    struct placer placer = {.plan = plan, .result = result, .ranks = ranks};
+    struct arrival *arrivals = ARENA_NEW(&draft->arena, struct arrival, reading.count);
+    size_t count = 0;
+    size_t inside = 0;
+    for (const struct draft_row *row = reading.rows; row < reading.rows + reading.count; row++) {
+        if (draft_row_stays_in_place(row))
+            continue;
+        arrivals[count].row = *row;
+        search(&placer, &arrivals[count], NULL);
+        inside += arrivals[count++].low < limit;
+    }
 
-    qsort_r(reading.rows, arrivals, sizeof *reading.rows, compare_rows, &placer);
-    merge_in(draft, reading.rows, arrivals, &placer);
-    if (placer.unsure || (last_held && draft->count < limit))
+    qsort_r(arrivals, count, sizeof *arrivals, compare_arrivals, &placer);
+    if (result->count == limit && draft->count + inside < limit)
         return DRAFT_NEEDS_ALL;
+    if (placer.unsure)
+        return want_more_ranks(&placer, arrivals, count, ranks);
+
+    merge_in(draft, arrivals, inside);
     if (draft->count > limit)
         draft->count = limit;
     return DRAFT_MADE;

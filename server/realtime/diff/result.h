@@ -9,6 +9,7 @@
 
 #include "query/plan.h"
 #include "realtime/diff/columns.h"
+#include "realtime/diff/order.h"
 #include "realtime/route/postings.h"
 
 struct held_row {
@@ -64,15 +65,19 @@ struct draft {
 void draft_from_all(struct draft *draft, const struct result *result, const struct plan *plan,
                     const PGresult *rows);
 
-enum draft_outcome { DRAFT_MADE, DRAFT_UNCHANGED, DRAFT_NEEDS_ALL };
+enum draft_outcome { DRAFT_MADE, DRAFT_UNCHANGED, DRAFT_NEEDS_RANKS, DRAFT_NEEDS_ALL };
 
 /*
  * From the rows that `plan->keyed_sql` gave for the keys with the sorted hashes `asked`. It needs
- * all rows when a window must be refilled, or only PostgreSQL can place a row.
+ * all rows when a window must be refilled. If `ranks` do not suffice to place a row, they are
+ * replaced by the values to ask about next; or if they are NULL, it needs all rows too.
  */
 enum draft_outcome draft_from_keys(struct draft *draft, const struct result *result,
                                    const struct plan *plan, const PGresult *rows,
-                                   const uint64_t *asked, size_t asked_count);
+                                   const uint64_t *asked, size_t asked_count, struct ranks *ranks);
+
+/* Adds the values that a search for any row's place begins with. */
+void result_want_ranks(const struct result *result, const struct plan *plan, struct ranks *ranks);
 
 /* Whether a row that was just read is in the result, with the same sort values. */
 bool draft_row_stays_in_place(const struct draft_row *row);

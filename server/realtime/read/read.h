@@ -27,6 +27,7 @@ struct read {
     struct versions versions; /* see struct reach, for both */
     const char *lock_sql;
     bool one_plan;        /* it looks up keys, so one plan suits all values of the parameters */
+    bool prunes;          /* it is planned for its values all the same: see query/partitions.h */
     bool sequel;          /* same identity as the read before it, which is charged for both */
     bool trial;           /* its timeout is short, and its owner has a slower way to fall back on */
     bool waits_for_locks; /* until it is cancelled: see lock_watch.h */

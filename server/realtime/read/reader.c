@@ -21,7 +21,7 @@ enum { MAX_TIMEOUTS = 3, AUDIT_TIMEOUT_MS = 1000 };
 /* The transaction's settings that differ between reads. */
 struct mode {
     long timeout_ms; /* 0 when they are unknown */
-    bool one_plan, waits_for_locks;
+    bool one_plan, waits_for_locks, prunes;
 };
 
 struct reader {
@@ -32,7 +32,9 @@ struct reader {
     struct mode mode;
     const char *lock_sql; /* the latest of this batch whose locks are still held, or NULL */
 
-    VEC(struct read) reads;
+    VEC(struct read) reads,
+        later_reads; /* a batch points into `reads`, so a run must not move it */
+    bool is_running;
     size_t batch_start, batch_end;
     int timeouts;
     struct error batch_failure;
@@ -50,13 +52,14 @@ struct reader {
 static void send_settings(struct reader *reader, struct mode mode)
 {
     if (reader->mode.timeout_ms == mode.timeout_ms && reader->mode.one_plan == mode.one_plan &&
-        reader->mode.waits_for_locks == mode.waits_for_locks)
+        reader->mode.waits_for_locks == mode.waits_for_locks && reader->mode.prunes == mode.prunes)
         return;
     reader->mode = mode;
 
     struct number_text timeout = number_text(mode.timeout_ms);
+    const char *plans = mode.one_plan ? "force_generic_plan" : "auto";
     /* A plan made while the table was tiny must still probe its index when it has grown. */
-    const char *const params[] = {timeout.text, mode.one_plan ? "force_generic_plan" : "auto",
+    const char *const params[] = {timeout.text, mode.prunes ? "force_custom_plan" : plans,
                                   mode.one_plan ? "off" : "on", mode.waits_for_locks ? "0" : "1"};
     struct db_statement statement = {.sql = asset_text("server/realtime/read/reader_settings.sql"),
                                      .params = params,
@@ -110,13 +113,14 @@ void reader_free(struct reader *reader)
     report(reader, 0, reader->reads.count);
 
     VEC_FINI(&reader->reads);
+    VEC_FINI(&reader->later_reads);
     audit_fini(&reader->audit);
     free(reader);
 }
 
 void reader_add(struct reader *reader, const struct read *read)
 {
-    VEC_PUSH(&reader->reads, *read);
+    VEC_PUSH(reader->is_running ? &reader->later_reads : &reader->reads, *read);
 }
 
 void reader_set_trip(struct reader *reader, int64_t trip_us)
@@ -189,7 +193,8 @@ static void send_read(struct reader *reader, struct read *read, bool opens)
 {
     if (opens)
         send_locks(reader, read);
-    send_settings(reader, (struct mode){read->timeout_ms, read->one_plan, read->waits_for_locks});
+    send_settings(reader, (struct mode){read->timeout_ms, read->one_plan, read->waits_for_locks,
+                                        read->prunes});
     if (opens)
         identity_assume_timed(reader->conn, read->identity,
                               read->fresh_plans || read->is_provisional, on_started, read);
@@ -296,7 +301,15 @@ static void work_out_costs(struct reader *reader)
 static void finish(struct reader *reader, const struct error *err)
 {
     reader->reads.count = reader->batch_start = reader->batch_end = 0;
-    reader->on_done(reader->context, err);
+    VEC_EACH (read, &reader->later_reads)
+        VEC_PUSH(&reader->reads, *read);
+    reader->later_reads.count = 0;
+
+    reader->is_running = !err && reader->reads.count;
+    if (reader->is_running)
+        start_next_batch(reader);
+    else
+        reader->on_done(reader->context, err);
 }
 
 /* Whether `read` would only go the way of `culprit`, and waste everyone's time again. */
@@ -404,6 +417,7 @@ void reader_run(struct reader *reader, struct side_conn *side_conn, db_done_fn *
     reader->on_done = on_done;
     reader->context = context;
     reader->timeouts = 0;
+    reader->is_running = true;
     if (!reader->has_savepoint) {
         db_send_sql(reader->conn, "savepoint reads");
         reader->unlocked_us = clock_us();

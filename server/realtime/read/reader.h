@@ -22,7 +22,7 @@ struct reader *reader_begin(struct db_conn *conn, const char *snapshot, long tim
 /* Fails the reads that have not run, and leaves the transaction open. No run may be under way. */
 void reader_free(struct reader *reader);
 
-/* Queues a copy of `read` for the next run. */
+/* Queues a copy of `read` for the next run, or for the end of the one under way. */
 void reader_add(struct reader *reader, const struct read *read);
 
 /* Tells it how long a round trip to the database takes. */

@@ -1,5 +1,6 @@
 #include "realtime/route/changeset.h"
 
+#include "query/partitions.h"
 #include "realtime/route/postings.h"
 
 #include <sys/param.h>
@@ -71,6 +72,15 @@ bool changed_key_affects(const struct changed_table *table, const struct changed
 {
     return key->kinds && (columns == ALL_COLUMNS || !was_compared(key) ||
                           (columns & changed_key_columns(table, key)));
+}
+
+void changed_keys_write_pruning(const struct changed_key *const *keys, size_t key_count,
+                                const struct table *table, struct arena *arena, const char **params)
+{
+    const char **texts = ARENA_NEW(arena, const char *, key_count);
+    for (size_t i = 0; i < key_count; i++)
+        texts[i] = keys[i]->text;
+    pruning_write_params(table, texts, key_count, arena, params);
 }
 
 uint64_t number_token(double number)

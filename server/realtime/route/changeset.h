@@ -26,6 +26,7 @@ struct image {
     struct facet_token *tokens; /* none for a facet that is NULL, several for a list */
     size_t token_count;
     const char *address; /* its ctid, which holds only in that snapshot */
+    Oid relation;        /* that holds it, such as a partition */
     const char *digests; /* of the table's `compared_columns` */
     size_t digests_len;
 };
@@ -101,6 +102,11 @@ struct changed_key *changeset_key(struct changeset *changeset, struct changed_ta
 
 /* Forgets the table's keys in favour of "everything". */
 void changed_table_give_up(struct changed_table *table);
+
+/* The parameters with which a statement finds these keys' partitions (query/partitions.h). */
+void changed_keys_write_pruning(const struct changed_key *const *keys, size_t key_count,
+                                const struct table *table, struct arena *arena,
+                                const char **params);
 
 /* A zeroed one is empty. */
 struct history {

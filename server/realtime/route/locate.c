@@ -5,6 +5,7 @@
 #include "db/types.h"
 #include "query/column_guard.h"
 #include "query/key.h"
+#include "query/partitions.h"
 #include "realtime/route/postings.h"
 
 enum {
@@ -23,7 +24,7 @@ struct lookup {
     enum moment moment;
     struct changed_key **keys;
     size_t key_count;
-    const char *params[1];
+    const struct table *pruned; /* the table, if it is located and needs pruning */
 
     bool respells;
     const uint64_t *facets; /* hashes, in the order of their columns */
@@ -55,6 +56,20 @@ static bool wants_any(const struct lookup *lookup)
     return key != NULL;
 }
 
+/* `array` has the lookup's keys. */
+static void set_params(struct db_statement *statement, const struct lookup *lookup,
+                       const struct buf *array)
+{
+    struct arena *arena = &lookup->changeset->arena;
+    statement->param_count = 1 + (lookup->pruned ? pruning_param_count(lookup->pruned) : 0);
+    const char **params = ARENA_NEW(arena, const char *, (size_t)statement->param_count);
+    statement->params = params;
+    params[0] = arena_strndup(arena, array->data, array->len);
+    if (lookup->pruned)
+        changed_keys_write_pruning((const struct changed_key *const *)lookup->keys,
+                                   lookup->key_count, lookup->pruned, arena, params + 1);
+}
+
 /* Queues copies of `read` that between them cover the keys which `pattern` wants. */
 static void queue_lookups(const struct lookup *pattern, struct read read)
 {
@@ -62,13 +77,14 @@ static void queue_lookups(const struct lookup *pattern, struct read read)
     struct arena *arena = &pattern->changeset->arena;
     size_t total = HASH_COUNT(pattern->table->keys);
     struct changed_key **wanted = ARENA_NEW(arena, struct changed_key *, total);
+    size_t most = pattern->pruned ? MAX_PRUNED_KEYS : KEYS_PER_READ;
     struct buf array = {0};
     for (struct changed_key *key = pattern->table->keys; key;) {
         struct lookup *lookup = arena_copy(arena, pattern, sizeof *pattern);
         lookup->keys = wanted;
         buf_truncate(&array, 0);
         buf_add_str(&array, "{}");
-        for (; key && lookup->key_count < KEYS_PER_READ; key = key->hh.next) {
+        for (; key && lookup->key_count < most; key = key->hh.next) {
             if (is_wanted(lookup, key)) {
                 wanted[lookup->key_count++] = key;
                 quote_array_append(&array, key->text);
@@ -76,9 +92,7 @@ static void queue_lookups(const struct lookup *pattern, struct read read)
         }
 
         wanted += lookup->key_count;
-        lookup->params[0] = arena_strndup(arena, array.data, array.len);
-        read.statement.params = lookup->params;
-        read.statement.param_count = 1;
+        set_params(&read.statement, lookup, &array);
         read.one_plan = true;
         read.timeout_ms = TIMEOUT_MS;
         read.expected_us = (int64_t)lookup->key_count;
@@ -215,10 +229,20 @@ static void add_elements(struct token_list *list, uint64_t facet, const char *ar
     }
 }
 
+/*
+ * Checking that none of many partitions was rewritten would cost far more than the read. One that
+ * was looks empty, so there a missing row is believed only if it was just deleted.
+ */
+static struct image missing_image(const struct lookup *lookup, const struct changed_key *key)
+{
+    bool was_deleted = lookup->moment == NOW && key->kinds == 1U << CHANGE_DELETE;
+    return (struct image){.presence = !lookup->pruned || was_deleted ? ROW_ABSENT : ROW_UNKNOWN};
+}
+
 static struct image read_image(const struct lookup *lookup, const PGresult *rows, int row)
 {
     if (PQgetisnull(rows, row, ADDRESS_COLUMN))
-        return (struct image){.presence = ROW_ABSENT};
+        return missing_image(lookup, lookup->keys[row]);
     struct token_list list = {0};
     int column = FIRST_FACET_COLUMN;
     for (size_t i = 0; i < lookup->facet_count; i++, column++) {
@@ -236,7 +260,8 @@ static struct image read_image(const struct lookup *lookup, const PGresult *rows
         .presence = ROW_PRESENT,
         .tokens = arena_copy(arena, list.tokens.items, list.tokens.count * sizeof *image.tokens),
         .token_count = list.tokens.count,
-        .address = arena_strdup(arena, PQgetvalue(rows, row, ADDRESS_COLUMN))};
+        .address = arena_strdup(arena, PQgetvalue(rows, row, ADDRESS_COLUMN)),
+        .relation = wire_u32(PQgetvalue(rows, row, PQnfields(rows) - 2))};
     if (PQftype(rows, column) == TYPE_BYTEA) {
         image.digests_len = (size_t)PQgetlength(rows, row, column);
         image.digests = arena_strndup(arena, PQgetvalue(rows, row, column), image.digests_len);
@@ -292,8 +317,9 @@ static const char *locate_sql(struct arena *arena, const struct catalog *catalog
             column_set_add_digests_sql(&sql, table, column_counts_union(&watched->columns));
             buf_add_str(&sql, ", ");
         }
-        buf_printf(&sql, "t.ctid::text as address from %s t where ", table->sql_name);
+        buf_printf(&sql, "t.tableoid, t.ctid::text as address from %s t where ", table->sql_name);
         key_add_equals_sql(&sql, table, "t", "changed.key");
+        pruning_add_sql(&sql, table, "t", 2);
         buf_add_str(&sql, " offset 0) found on true");
     }
     buf_add_str(&sql, " order by changed.place");
@@ -333,6 +359,12 @@ static void locate_table(struct lookup lookup, const struct table *table,
                                                     lookup.locating->catalog, table, watched),
                         .storage = {table->storage, table->storage_count},
                         .on_done = on_located};
+    if (table_needs_pruning(table) && table->sees_every_row)
+        lookup.pruned = table;
+    if (table_needs_pruning(table))
+        read.storage.count = 0;
+    read.prunes = lookup.pruned != NULL;
+
     lookup.facet_count = HASH_COUNT(watched->facets);
     lookup.facets = facet_hashes(&lookup.changeset->arena, watched);
     lookup.moment = BEFORE;

@@ -157,12 +157,13 @@ static bool is_changed_for(const struct router *router, const struct reach *reac
     return false;
 }
 
-/* A view finds the rows that it loses by their keys, so it needs no old image of its own rows. */
-static bool looks_at(const struct router *router, const struct watch *watch, enum moment moment)
+/* A view finds the rows that it loses by their keys, unless it holds only totals of them. */
+static bool looks_at(const struct router *router, const struct route_entry *entry,
+                     const struct watch *watch, enum moment moment)
 {
     if (!watch->route || watch->table->oid != router->table->oid)
         return false;
-    if (watch->kind == WATCH_RESULT || moment == NOW)
+    if (watch->kind == WATCH_RESULT || moment == NOW || entry->plan->totals)
         return true;
     return router->wants_deletes && router->key->images[NOW].presence != ROW_PRESENT;
 }
@@ -172,7 +173,7 @@ static void offer(struct router *router, struct route_entry *entry, enum moment 
     const struct watch *watches = entry->reach->watches;
     for (const struct watch *watch = watches; watch < watches + entry->reach->watch_count;
          watch++) {
-        if (!takes_part(router, entry) || !looks_at(router, watch, moment) ||
+        if (!takes_part(router, entry) || !looks_at(router, entry, watch, moment) ||
             !is_changed_for(router, entry->reach, watch) ||
             !terms_admit(&entry->terms, watch->route, &router->key->images[moment]))
             continue;

@@ -89,7 +89,8 @@ static void count_link(struct watched_table *watched, const struct query_needs *
  */
 static bool needs_old_rows(const struct query_needs *needs, const struct watch *watch)
 {
-    if (needs->is_for_listeners || needs->reach->follows_links || watch->columns != ALL_COLUMNS)
+    if (needs->is_for_listeners || needs->plan->totals || needs->reach->follows_links ||
+        watch->columns != ALL_COLUMNS)
         return true;
     return watch->kind == WATCH_RESULT && watch->route->kind != ROUTE_ALWAYS;
 }
