@@ -29,5 +29,5 @@ struct equalities {
     size_t bound_count;
 };
 
-/* Of a bound query's root. The result lives in `arena`. */
+/* Of one node of a bound query. The result lives in `arena`. */
 struct equalities equalities_collect(struct arena *arena, const struct node *root);

@@ -437,6 +437,8 @@ static bool compile(struct plan *plan, struct sql *sql, const char *text, enum p
     plan->columns = used_columns_of(query, query->root).all;
     plan->totals = totals_plan_of(plan, query);
     plan->key_table = plan->totals ? plan->table : choose_key_table(query);
+    if (plan->key_table)
+        plan->joined_filter = joined_filter_of(&plan->arena, query);
     return collect_links(plan, query) && write_statements(plan, sql, use);
 }
 

@@ -6,6 +6,7 @@
 
 #include "query/column_set.h"
 #include "query/equalities.h"
+#include "query/joined_filter.h"
 #include "query/links.h"
 #include "schema/catalog.h"
 
@@ -68,6 +69,7 @@ struct plan {
     size_t equality_count;
     const struct bound *bounds; /* likewise */
     size_t bound_count;
+    struct joined_filter joined_filter;
     const struct link *links;
     size_t link_count;
     const struct parent *parents;

@@ -175,6 +175,32 @@ static void add_joined_table(struct builder *builder, const struct table_read *r
                             arena_copy(&builder->plan->arena, &link, sizeof link), read->columns});
 }
 
+static const struct route *joined_route(struct builder *builder)
+{
+    static const struct term any_token = {.sql = ANY_TOKEN_SQL};
+    const struct joined_filter *filter = &builder->plan->joined_filter;
+    struct arena *scratch = &builder->scratch;
+    if (!filter->facet_sql)
+        return &route_always;
+
+    struct term values = {.spelling = filter->spelling, .filter = &filter->equality};
+    struct route *matches = ARENA_NEW(scratch, struct route, 2);
+    matches[0] = matches[1] =
+        (struct route){ROUTE_MATCH, filter->facet_sql, .joins = true, .source = &any_token};
+    matches[0].source = arena_copy(scratch, &values, sizeof values);
+    return route_join(scratch, ROUTE_OR, &matches[0], &matches[1]);
+}
+
+static struct watch rows_watch(struct builder *builder, const struct table_read *read)
+{
+    const struct plan *plan = builder->plan;
+    const struct route *route = route_join(&builder->scratch, ROUTE_AND,
+                                           filtered_route(builder, read), joined_route(builder));
+    column_set columns =
+        plan->totals ? columns_read(read, plan->table, plan->columns) : ALL_COLUMNS;
+    return (struct watch){WATCH_ROWS, plan->key_table, route, NULL, columns};
+}
+
 static void add_root(struct builder *builder)
 {
     const struct plan *plan = builder->plan;
@@ -186,11 +212,7 @@ static void add_root(struct builder *builder)
 
     for (const struct table_read *read = first; read < first + count; read++) {
         if (by_key && read == first)
-            VEC_PUSH(&builder->watches,
-                     (struct watch){WATCH_ROWS, plan->key_table, filtered_route(builder, read),
-                                    NULL,
-                                    plan->totals ? columns_read(read, plan->table, plan->columns)
-                                                 : ALL_COLUMNS});
+            VEC_PUSH(&builder->watches, rows_watch(builder, read));
         else if (read->path.roots_sql)
             add_joined_table(builder, read);
         else

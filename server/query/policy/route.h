@@ -27,6 +27,7 @@ struct route {
      * it, so it calls built-in functions only.
      */
     const char *facet_sql;
+    bool joins; /* the facet is a joined filter's, and reads other tables */
     int term;
     bool broad; /* a match that many rows and identities share, such as "is public" */
     const struct route *const *children;

@@ -11,6 +11,7 @@
 enum {
     KEYS_PER_READ = 2000,
     TIMEOUT_MS = 1000,
+    MAX_JOINED_LISTS = 200, /* a table's keys times its facets that join */
     MAX_LINKS = 32, /* clients choose the paths, so they must not multiply a round's reads */
     MAX_ROOTS = 5000,
     MAX_LINKED_KEYS = 50000, /* a table's keys times its links */
@@ -295,9 +296,36 @@ static void on_located(struct read *read, const struct error *err)
     }
 }
 
+/* Clients choose the joins, so those past the round's budget match every filter instead. */
+static void add_facets(struct buf *sql, const struct watched_table *watched, size_t key_count)
+{
+    size_t lists = 0;
+    for (const struct locator *facet = watched->facets; facet; facet = facet->hh.next) {
+        lists += facet->storage.count ? key_count : 0;
+        bool fits = !facet->storage.count || lists <= MAX_JOINED_LISTS;
+        buf_printf(sql, "%s, ", fits ? facet->sql : ANY_TOKEN_SQL);
+    }
+}
+
+static struct storage storage_of(struct arena *arena, const struct table *table,
+                                 const struct watched_table *watched)
+{
+    VEC(Oid) oids = {0};
+    for (size_t i = 0; i < table->storage_count && !table_needs_pruning(table); i++)
+        VEC_PUSH(&oids, table->storage[i]);
+    for (const struct locator *facet = watched->facets; facet; facet = facet->hh.next)
+        for (size_t i = 0; i < facet->storage.count; i++)
+            VEC_PUSH(&oids, facet->storage.oids[i]);
+
+    struct storage storage = {arena_copy(arena, oids.items, oids.count * sizeof(Oid)), oids.count};
+    VEC_FINI(&oids);
+    return storage;
+}
+
 /* One row per key, in order, unless inheritance repeats a key. A last column marks the images. */
 static const char *locate_sql(struct arena *arena, const struct catalog *catalog,
-                              const struct table *table, const struct watched_table *watched)
+                              const struct table *table, const struct watched_table *watched,
+                              size_t key_count)
 {
     struct buf sql = {0};
     buf_add_str(&sql, table->sees_every_row ? "select found.address, " : "select null::text, ");
@@ -311,8 +339,7 @@ static const char *locate_sql(struct arena *arena, const struct catalog *catalog
     buf_add_str(&sql, " from pg_catalog.unnest($1::text[]) with ordinality changed(key, place)");
     if (table->sees_every_row) {
         buf_add_str(&sql, " left join lateral (select ");
-        for (const struct locator *facet = watched->facets; facet; facet = facet->hh.next)
-            buf_printf(&sql, "%s, ", facet->sql);
+        add_facets(&sql, watched, key_count);
         if (watched->columns.parts) {
             column_set_add_digests_sql(&sql, table, column_counts_union(&watched->columns));
             buf_add_str(&sql, ", ");
@@ -355,14 +382,13 @@ static void locate_table(struct lookup lookup, const struct table *table,
     if ((!finds_images && key_is_plain(table)) || !wants_any(&lookup))
         return;
 
-    struct read read = {.statement.sql = locate_sql(&lookup.changeset->arena,
-                                                    lookup.locating->catalog, table, watched),
-                        .storage = {table->storage, table->storage_count},
+    struct read read = {.statement.sql =
+                            locate_sql(&lookup.changeset->arena, lookup.locating->catalog, table,
+                                       watched, HASH_COUNT(lookup.table->keys)),
+                        .storage = storage_of(&lookup.changeset->arena, table, watched),
                         .on_done = on_located};
     if (table_needs_pruning(table) && table->sees_every_row)
         lookup.pruned = table;
-    if (table_needs_pruning(table))
-        read.storage.count = 0;
     read.prunes = lookup.pruned != NULL;
 
     lookup.facet_count = HASH_COUNT(watched->facets);

@@ -57,12 +57,22 @@ static struct locator *count_locator(struct locator **locators, const char *sql,
     return NULL;
 }
 
-static void count_facets(struct watched_table *watched, const struct route *route, int delta)
+static void set_storage(struct locator *locator, struct storage storage)
 {
-    if (route->facet_sql)
-        count_locator(&watched->facets, route->facet_sql, delta);
+    Oid *oids = mem_resize((void *)locator->storage.oids, storage.count, sizeof *oids);
+    locator->storage.oids = memcpy(oids, storage.oids, storage.count * sizeof *oids);
+    locator->storage.count = storage.count;
+}
+
+static void count_facets(struct watched_table *watched, const struct query_needs *needs,
+                         const struct route *route, int delta)
+{
+    struct locator *facet =
+        route->facet_sql ? count_locator(&watched->facets, route->facet_sql, delta) : NULL;
+    if (facet && route->joins && delta > 0)
+        set_storage(facet, needs->storage);
     for (size_t i = 0; i < route->child_count; i++)
-        count_facets(watched, route->children[i], delta);
+        count_facets(watched, needs, route->children[i], delta);
 }
 
 static void count_link(struct watched_table *watched, const struct query_needs *needs,
@@ -80,9 +90,7 @@ static void count_link(struct watched_table *watched, const struct query_needs *
 
     /* The newest query knows best: the same SQL may by now name another table. */
     locator->root = link->root->oid;
-    Oid *oids = mem_resize((void *)locator->storage.oids, needs->storage.count, sizeof *oids);
-    locator->storage.oids = memcpy(oids, needs->storage.oids, needs->storage.count * sizeof *oids);
-    locator->storage.count = needs->storage.count;
+    set_storage(locator, needs->storage);
 }
 
 /* A view that holds its rows' keys needs old rows only to compare, or to follow a link's old path.
@@ -113,7 +121,7 @@ static bool count_watch(struct watched_table **tables, const struct query_needs 
     if (watch->kind == WATCH_LINK)
         count_link(watched, needs, watch, delta);
     else if (watch->route)
-        count_facets(watched, watch->route, delta);
+        count_facets(watched, needs, watch->route, delta);
 
     if (!watched->refs) {
         HASH_DEL(*tables, watched);

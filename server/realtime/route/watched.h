@@ -26,11 +26,12 @@ struct locator {
     char *sql;
     int refs;
 
+    struct storage storage; /* of a link, or of a facet that joins; else empty */
+
     /* Only for a link. */
     Oid root;
     int selecting_refs; /* from queries whose root rows must be routed by their facets */
     struct column_counts columns;
-    struct storage storage;
     bool too_slow;
 
     UT_hash_handle hh;
