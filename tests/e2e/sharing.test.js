@@ -49,11 +49,17 @@ const schema = `
   ${ownedTable('whole', `auth.jwt() @> jsonb_build_object('sub', owner_id)`)}
   INSERT INTO whole VALUES (1, '${alice.sub}', 'hers');
 
+  CREATE DOMAIN own_org AS text CHECK (VALUE = ${ORG});
+  CREATE FUNCTION secret_of(org own_org) RETURNS text STABLE RETURN 'about ' || org;
+  CREATE FUNCTION all_posts() RETURNS SETOF posts STABLE LANGUAGE sql AS 'TABLE posts';
+
   CREATE FUNCTION gate() RETURNS bool LANGUAGE sql STABLE
   AS 'SELECT pg_sleep(2)::text IS NOT NULL';
   ${guardedTable('gated', COLUMNS, `CASE WHEN body = 'slow' THEN gate() ELSE true END`)}`;
 
-withServer('shared reads', { schema, env: { ROWCAST_ANON_ROLE: 'anon' } }, (app) => {
+const env = { ROWCAST_ANON_ROLE: 'anon', ROWCAST_FUNCTIONS: 'secret_of, all_posts' };
+
+withServer('shared reads', { schema, env }, (app) => {
   const watchAll = (query, users = USERS) =>
     Promise.all(users.map(async (claims) => (await app.connect(claims)).subscribe(query)));
   const viewsBecome = (count) =>
@@ -73,6 +79,17 @@ withServer('shared reads', { schema, env: { ROWCAST_ANON_ROLE: 'anon' } }, (app)
     await watchAll('posts');
     await viewsBecome(1);
     assert.equal(await app.server.readsCausedBy('INSERT INTO posts (id) VALUES (1)'), 1);
+  });
+
+  test("a function that returns a table's rows is shared as the table is", async () => {
+    await watchAll('rpc/all_posts');
+    await viewsBecome(1);
+  });
+
+  test("the CHECK of an argument's domain sees each user's claims", async () => {
+    const [member, stranger] = await Promise.all(USERS.slice(0, 2).map(app.connect));
+    assert.deepEqual((await member.subscribe('rpc/secret_of?org=o0')).rows, ['about o0']);
+    assert.match((await stranger.refused('rpc/secret_of?org=o0')).message, /own_org/);
   });
 
   test('a token without a user fails a signed-in check', async () => {

@@ -208,6 +208,23 @@ static const struct expr *finish_cast(struct binder *binder, struct expr cast,
     return bind_node(binder, cast);
 }
 
+/* Whether it is the type of a table's rows, with no domain in it whose CHECK a cast would run. */
+static bool is_plain_row_type(const struct catalog *catalog, Oid type)
+{
+    const struct table *table = catalog->tables, *end = table + catalog->table_count;
+    while (table < end && table->type != type)
+        table++;
+    if (table == end || !table->columns)
+        return false;
+
+    for (size_t i = 0; i < table->column_count; i++)
+        if (table->columns[i].declared_type >= FIRST_USER_OID &&
+            (table->columns[i].declared_type != table->columns[i].type ||
+             table->columns[i].category != 'E'))
+            return false;
+    return true;
+}
+
 const struct expr *cast_to_declared(struct binder *binder, const struct expr *value,
                                     const struct argument *declared)
 {
@@ -221,6 +238,9 @@ const struct expr *cast_to_declared(struct binder *binder, const struct expr *va
                            find_user_type(binder, declared->type, (struct qualified_name){0}));
     else if (text_starts_with(declared->type_sql, "bpchar"))
         cast.traits |= LOOSE_EQUALITY;
+
+    if (declared->category == 'C' && is_plain_row_type(binder->analysis->catalog, declared->type))
+        cast.traits &= ~(unsigned)ANY_SETTING;
     return finish_cast(binder, cast, value);
 }
 

@@ -33,6 +33,10 @@ static void complete_reads(struct catalog *catalog, struct table_reach *reach,
     for (size_t role = 0; reach->by_role && role < catalog->role_count; role++) {
         struct reads *reads = &reach->by_role[role];
         reads->inputs.all |= reads_any_setting;
+        /* A setting that is not known may be a claim, as in a domain's CHECK. */
+        if (reads_any_setting || (reads->effects & ANY_SETTING))
+            reads->effects |= READS_CLAIMS;
+
         for (size_t i = 0; i < reads->count; i++)
             reach_of_table(catalog, table_partition_root(reads->items[i].table))->is_captured =
                 true;
