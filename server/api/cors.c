@@ -2,12 +2,12 @@
 
 #include <strings.h>
 
-static bool is_listed(const struct text_list *origins, const char *origin)
+static bool is_listed(const struct text_list *origins, const char *origin, bool by_name)
 {
     size_t len = strlen(origin);
     for (size_t i = 0; i < origins->count; i++) {
         const char *listed = origins->items[i];
-        if (strcmp(listed, "*") == 0)
+        if (!by_name && strcmp(listed, "*") == 0)
             return true;
         if (strncasecmp(listed, origin, len) == 0 &&
             (listed[len] == '\0' || strcmp(listed + len, "/") == 0))
@@ -74,7 +74,7 @@ bool cors_admit(const struct settings *settings, struct http_exchange *exchange,
         http_add_header(exchange, "Vary", "Origin");
         if (!origin)
             return true;
-        if (!is_listed(&settings->allowed_origins, origin))
+        if (!is_listed(&settings->allowed_origins, origin, false))
             return error_set(err, ERR_ORIGIN_NOT_ALLOWED, "add it to ROWCAST_ALLOWED_ORIGINS",
                              "the page's origin is not allowed");
     }
@@ -83,6 +83,13 @@ bool cors_admit(const struct settings *settings, struct http_exchange *exchange,
                     "Content-Range, Content-Location, Content-Profile, Location, "
                     "Preference-Applied, Retry-After");
     return true;
+}
+
+bool cors_trusts_origin(const struct settings *settings, const struct http_exchange *exchange)
+{
+    const char *origin = http_header(exchange, "origin");
+    return !origin || is_own(exchange, origin) ||
+           is_listed(&settings->allowed_origins, origin, true);
 }
 
 void cors_answer_preflight(struct http_exchange *exchange)

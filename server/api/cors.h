@@ -13,6 +13,9 @@
 MUST_CHECK bool cors_admit(const struct settings *settings, struct http_exchange *exchange,
                            struct error *err);
 
+/* False for a request from another site's page, unless the settings name that site. */
+bool cors_trusts_origin(const struct settings *settings, const struct http_exchange *exchange);
+
 void cors_answer_preflight(struct http_exchange *exchange);
 
 /* For the admin address. */

@@ -1,9 +1,12 @@
 #include "api/request_context.h"
 
+#include "api/cors.h"
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "net/headers.h"
+
+#include <strings.h>
 
 /* Browsers send what is not ASCII as Latin-1, and other clients as UTF-8. The caller frees it. */
 static char *as_utf8(const char *text)
@@ -20,13 +23,22 @@ static char *as_utf8(const char *text)
     return buf_take(&out);
 }
 
+/* What a browser adds by itself, whichever page asks. It never adds a bearer token. */
+static bool is_browser_credential(struct http_field field)
+{
+    return strcmp(field.name, "cookie") == 0 ||
+           (strcmp(field.name, "authorization") == 0 &&
+            strncasecmp(field.value, "Bearer ", strlen("Bearer ")) != 0);
+}
+
 /* The key of a websocket's handshake is random, and would keep a user's tabs from sharing a view.
  */
-static void add_headers(struct buf *out, const struct http_headers *headers)
+static void add_headers(struct buf *out, const struct http_headers *headers, bool is_trusted)
 {
     json_begin_object(out, NULL);
     for (struct http_field field = {0}; http_headers_next(headers, &field);) {
-        if (strcmp(field.name, "sec-websocket-key") == 0)
+        if (strcmp(field.name, "sec-websocket-key") == 0 ||
+            (!is_trusted && is_browser_credential(field)))
             continue;
         char *value = as_utf8(field.value);
         json_put_text(out, field.name, value);
@@ -49,11 +61,14 @@ static void add_cookies(struct buf *out, const char *header)
     free(cookies);
 }
 
-struct request_context *request_context_new(const struct http_request *request, const char *path)
+struct request_context *request_context_new(const struct settings *settings,
+                                            const struct http_exchange *exchange, const char *path)
 {
+    const struct http_request *request = http_request(exchange);
+    bool is_trusted = cors_trusts_origin(settings, exchange);
     struct buf headers = {0}, cookies = {0};
-    add_headers(&headers, request->headers);
-    add_cookies(&cookies, http_headers_get(request->headers, "cookie"));
+    add_headers(&headers, request->headers, is_trusted);
+    add_cookies(&cookies, is_trusted ? http_header(exchange, "cookie") : NULL);
 
     const char *texts[] = {request->method, path, headers.data, cookies.data};
     size_t size = sizeof(struct request_context);

@@ -2,10 +2,11 @@
 
 #include "api/request_context.h"
 
-void socket_token_init(struct socket_token_wait *wait, const struct http_exchange *upgrade)
+void socket_token_init(struct socket_token_wait *wait, const struct settings *settings,
+                       const struct http_exchange *upgrade)
 {
-    const struct http_request *request = http_request(upgrade);
-    *wait = (struct socket_token_wait){.request = request_context_new(request, request->path)};
+    const char *path = http_request(upgrade)->path;
+    *wait = (struct socket_token_wait){.request = request_context_new(settings, upgrade, path)};
 }
 
 void socket_token_fini(struct socket_token_wait *wait)

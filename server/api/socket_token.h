@@ -17,7 +17,8 @@ struct socket_token_wait {
     struct request_context *request;
 };
 
-void socket_token_init(struct socket_token_wait *wait, const struct http_exchange *upgrade);
+void socket_token_init(struct socket_token_wait *wait, const struct settings *settings,
+                       const struct http_exchange *upgrade);
 void socket_token_fini(struct socket_token_wait *wait);
 
 /* A reference, or NULL if anonymous access is off. */

@@ -435,7 +435,9 @@ void db_reset_settings(struct db_conn *conn)
     if (!conn->pooled)
         restore = (struct db_statement){.sql = DB_LIFT_TIMEOUTS_SQL, .prepare = true};
 
+    /* RESET ALL leaves the role as it is. */
     db_send_sql(conn, "reset all");
+    db_send_sql(conn, "reset role");
     db_send(conn, &restore, NULL, NULL);
     free(name);
 }

@@ -213,6 +213,7 @@ withServer('functions', { schema, env }, (app) => {
     await gives(post('rpc/ticks?limit=0', { n: 2 }), []);
     await gives(post('rpc/ticks?n=gt.3', { n: 2 }, { prefer: 'count=exact' }), [{ n: 4 }]);
     assert.equal(await callCount(), 4);
+    await refuses(post('rpc/by_name', {}, { prefer: 'tx=rollback' }), 400, 'PGRST122', /by_name.*DEFINER/);
 
     await refuses(post('rpc/ticks', { n: 3 }, { prefer: 'max-affected=2' }), 400, 'PGRST124');
     await refuses(post('rpc/tick', {}, { prefer: 'max-affected=2' }), 400, 'PGRST128');

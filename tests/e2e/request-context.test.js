@@ -1,7 +1,7 @@
 // What SQL sees of a request, and how it shapes the response.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { LiveClient, alice, bob, carol, eventually, guardedTable, openTable, withServer } from '../support/index.js';
+import { LiveClient, alice, bob, carol, eventually, guardedTable, openTable, startServer, withServer } from '../support/index.js';
 
 const setting = (name) => `nullif(current_setting('${name}', true), '')`;
 
@@ -43,6 +43,10 @@ const schema = `
   CREATE FUNCTION teapot() RETURNS text STABLE RETURN set_config('response.status', '418', true);
   CREATE FUNCTION fail(message text, detail text) RETURNS void LANGUAGE plpgsql
     AS $$ BEGIN RAISE SQLSTATE 'PGRST' USING MESSAGE = message, DETAIL = detail; END $$;
+  CREATE FUNCTION stash() RETURNS uuid LANGUAGE plpgsql AS $$ BEGIN
+    CREATE TEMP TABLE IF NOT EXISTS stash AS SELECT auth.uid();
+    RETURN (TABLE stash);
+  END $$;
   CREATE FUNCTION setting(name text) RETURNS text STABLE RETURN nullif(current_setting(name, true), '')`;
 
 const env = {
@@ -90,6 +94,36 @@ withServer("the request's context", { schema, env }, (app) => {
 
     await (await watch(t, 'by_cookie?select=id', { cookie: 'cart=c' })).becomes([{ id: 2 }]);
     await (await watch(t, 'rpc/setting?name=request.path', {})).becomes(['/live/v1']);
+  });
+
+  test("another site's page acts without the user's cookies and HTTP login", async (t) => {
+    const credentials = { cookie: 'cart=c', authorization: 'Basic YTpi' };
+    const listing = await startServer(app.db, { ...env, ROWCAST_ALLOWED_ORIGINS: '*, https://app.example' });
+    t.after(() => listing.stop());
+
+    for (const [server, origin, isTrusted] of [
+      [app.server, 'https://other.example', false],
+      [app.server, 'null', false],
+      [app.server, new URL(app.server.url).origin, true],
+      [listing, 'https://other.example', false],
+      [listing, 'https://app.example', true],
+    ]) {
+      const client = await LiveClient.open(server, { headers: { ...credentials, origin } });
+      t.after(() => client.close());
+      await client.auth(alice);
+      const carts = isTrusted ? [{ id: 2 }] : [];
+      assert.deepEqual((await client.subscribe('by_cookie?select=id')).rows, carts, origin);
+      const seen = JSON.parse((await client.subscribe('rpc/setting?name=request.headers')).rows[0]);
+      assert.deepEqual(['cookie' in seen, 'authorization' in seen], [isTrusted, isTrusted], origin);
+
+      const headers = { cookie: credentials.cookie, origin };
+      assert.deepEqual((await server.rest('GET', 'by_cookie?select=id', { as: alice, headers })).json, carts);
+    }
+  });
+
+  test("a function's temporary tables end with its request", async () => {
+    for (const as of [alice, alice, alice, bob])
+      assert.equal((await app.server.rest('POST', 'rpc/stash', { as, body: {} })).json, as.sub);
   });
 
   test('a SECURITY DEFINER function is routed by the header that it reads', async (t) => {

@@ -190,6 +190,9 @@ withServer('queries and formats', { schema, env }, (app) => {
     assert.equal(headers.get('preference-applied'), 'timezone=Asia/Tokyo');
     assert.deepEqual((await at()).json, before);
     await refuses(at('timezone=Mars/Olympus'), 400, '22023', /Mars\/Olympus/);
+    for (const zone of ['Etc/GMT-14', 'EST5EDT', '+05:30', '-9'])
+      assert.equal((await at(`timezone=${zone}`)).status, 200, zone);
+    for (const zone of ['UTC+167', '1e2', 'A1B167']) await refuses(at(`timezone=${zone}`), 400, 'PGRST122');
   });
 
   test('tx=rollback answers as a commit would, and changes nothing', async () => {

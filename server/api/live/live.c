@@ -321,7 +321,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
                           .lease.on_ended = on_lease_ended,
                           .session = session_new(engine_sessions(services->engine), &events, live),
                           .told = {.live = true, .mode = CAPTURE_TRIGGER}};
-    socket_token_init(&live->token_wait, exchange);
+    socket_token_init(&live->token_wait, services->settings, exchange);
     become_anonymous(live);
     on_server_changed(live);
     return live;

@@ -28,7 +28,7 @@ static void add_request(struct buf *settings, struct rest_call *call)
     struct request_context *request = NULL;
     if (context_reads_request(inputs))
         request = request_context_new(
-            http_request(call->exchange),
+            call->rest->settings, call->exchange,
             arena_printf(&call->statement.query.arena, "/%s", call->request.table));
 
     context_add_settings(settings, inputs, request, call->identity->claims);

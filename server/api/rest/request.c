@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <strings.h>
 
@@ -218,12 +219,20 @@ static enum verdict prefer_missing(struct request *request, const char *value)
     return request->body && request->action != ACTION_CALL ? APPLIED : IRRELEVANT;
 }
 
+/* PostgreSQL would take UTC+167, which moves a policy's current_date by a week. */
+static bool is_offset_on_earth(const char *zone)
+{
+    const char *number = zone + strcspn(zone, "0123456789");
+    return !*number ||
+           fnmatch("@(?(0)[0-9]|1[0-4])?(:[0-5][0-9]|[ecmp]dt)", number, FNM_EXTMATCH) == 0;
+}
+
 /* PostgreSQL checks the name. It is taken as it was sent, to be given back in Preference-Applied.
  */
 static enum verdict prefer_timezone(struct rest_call *call, const char *value)
 {
     const char *sent = strcasestr(http_header(call->exchange, "prefer"), value);
-    if (!*value || !sent || !utf8_is_valid(value, strlen(value)))
+    if (!*value || !sent || !utf8_is_valid(value, strlen(value)) || !is_offset_on_earth(value))
         return UNSUPPORTED;
     call->timezone = arena_strndup(scratch(call), sent, strlen(value));
     return APPLIED;

@@ -84,10 +84,22 @@ static bool hold(struct rest_call *call, size_t bytes)
                      "too many large requests are waiting for the database");
 }
 
+/* Such a function may keep a record that its caller cannot touch, as of failed attempts. */
+static bool check_rollback(struct rest_call *call)
+{
+    const struct function *function = call->statement.query.root->table->function;
+    if (!call->rolls_back || !function || !function->security_definer)
+        return true;
+    return rest_fail(
+        call, ERR_UNSUPPORTED, "PGRST122", "leave it out of the Prefer header",
+        "the preference tx=rollback is not supported for %s, which is SECURITY DEFINER",
+        function->name);
+}
+
 static void compile(struct job *job)
 {
     struct rest_call *call = CONTAINER_OF(job, struct rest_call, compilation);
-    if (!statement_compile(&call->statement, &call->request))
+    if (!statement_compile(&call->statement, &call->request) || !check_rollback(call))
         call->statement.sql = NULL;
 }
 

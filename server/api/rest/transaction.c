@@ -154,6 +154,9 @@ static void send_commit(struct rest_call *call)
      */
     if (call->statement.sets_settings || !db_conn_is_pooled(call->conn))
         db_reset_settings(call->conn);
+
+    /* The next user would find this one's rows in them, even under the name of a real table. */
+    db_send_sql(call->conn, "DISCARD TEMP");
 }
 
 /* False where may_commit.sql cannot judge, or would only put an error in PostgreSQL's log. */

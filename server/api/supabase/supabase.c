@@ -133,7 +133,7 @@ static void *on_opened(void *context, struct socket *socket, const struct http_e
                           .socket = socket,
                           .version = version && *version == '2' ? PHOENIX_V2 : PHOENIX_V1,
                           .api_key = api_key ? mem_strdup(api_key) : NULL};
-    socket_token_init(&peer->token_wait, exchange);
+    socket_token_init(&peer->token_wait, peer->services->settings, exchange);
     socket_set_identified(socket, auth_anonymous(peer->services->auth) != NULL);
     topics_init(peer);
     rejoin_init(peer);
