@@ -621,6 +621,27 @@ static bool classify(const struct row_versions *row, enum change_kind *kind)
     return row->json[BEFORE] && key->images[NOW].presence == ROW_ABSENT;
 }
 
+/*
+ * Capture names the old key and the new one of an update, but not which belong together. Where it
+ * named just two, and one row went while the other came, they are one row with a new key.
+ */
+static const struct row_versions *find_other_half(const struct group_read *read,
+                                                  const struct row_versions *row,
+                                                  enum change_kind kind)
+{
+    const struct changed_key *key = row->key, *partner = key->partner;
+    if (kind == CHANGE_UPDATE || !partner || partner->partner != key ||
+        (key->kinds | partner->kinds) != 1U << CHANGE_UPDATE)
+        return NULL;
+
+    struct row_versions *other;
+    enum change_kind other_kind;
+    HASH_FIND_STR(read->rows, partner->text, other);
+    bool is_opposite =
+        other && classify(other, &other_kind) && other_kind != CHANGE_UPDATE && other_kind != kind;
+    return is_opposite ? other : NULL;
+}
+
 /* Sends the next row to the next listener. Each gets all its rows in a run, and so in few writes.
  */
 static void send_one(struct listeners *listeners, const struct group_read *read)
@@ -640,8 +661,17 @@ static void send_one(struct listeners *listeners, const struct group_read *read)
                               .key = row->key->text,
                               .row = row->json[NOW],
                               .old_row = row->json[BEFORE]};
-    if (listener->is_promised && classify(row, &event.kind))
-        listener->events->row_changed(listener->context, &event);
+    if (!listener->is_promised || !classify(row, &event.kind))
+        return;
+
+    const struct row_versions *other_half = find_other_half(read, row, event.kind);
+    if (other_half && event.kind == CHANGE_DELETE)
+        return;
+    if (other_half) {
+        event.kind = CHANGE_UPDATE;
+        event.old_row = other_half->json[BEFORE];
+    }
+    listener->events->row_changed(listener->context, &event);
 }
 
 static bool can_go_on(struct group_read *read, struct error *err)

@@ -107,6 +107,17 @@ inEachMode('postgres_changes', { schema, env }, (app) => {
     assert.deepEqual((await notes.take()).map(brief), [['DELETE', {}, note(10, alice, 'keep')]]);
   });
 
+  test('a new primary key is one update, unless a row changes hands with it', async (t) => {
+    await insertNote(app, 20, alice);
+    const notes = await listen(await supabaseAs(t, app.server, alice), { table: 'notes' });
+    await app.db.query('UPDATE notes SET id = 21 WHERE id = 20');
+    assert.deepEqual((await notes.take()).map(brief), [['UPDATE', note(21, alice), note(20, alice)]]);
+
+    await app.db.query('UPDATE notes SET id = 22, owner_id = $1 WHERE id = 21', [bob.sub]);
+    assert.deepEqual((await notes.take()).map(brief), [['DELETE', {}, note(21, alice)]]);
+    await app.db.query('DELETE FROM notes WHERE id = 22');
+  });
+
   test('each binding gets its own kind of event and its own columns', async (t) => {
     const client = await supabaseAs(t, app.server, alice);
     const items = await listen(client, [

@@ -127,6 +127,14 @@ static bool add_keys(struct changeset *changeset, const struct change *change, s
     if (table->everything)
         return true;
 
+    if (change->kind == CHANGE_UPDATE && change->key_count == 2) {
+        struct changed_key *first = changeset_key(changeset, table, change->keys);
+        struct changed_key *second =
+            changeset_key(changeset, table, strchr(change->keys, '\0') + 1);
+        first->partner = second;
+        second->partner = first;
+    }
+
     for (int i = 0; i < KEYS_AT_ONCE && changeset->next_key_at < change->keys_len; i++) {
         const char *text = change->keys + changeset->next_key_at;
         struct changed_key *key = changeset_key(changeset, table, text);

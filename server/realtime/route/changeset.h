@@ -37,7 +37,8 @@ struct changed_key {
     uint64_t round;
     unsigned kinds; /* a bit for each enum change_kind; none if only embedded rows changed */
     uint64_t links; /* a bit for each link that led here: see link_bit() */
-    column_set linked_columns; /* that may have changed in the rows which those came from */
+    column_set linked_columns;         /* that may have changed in the rows which those came from */
+    const struct changed_key *partner; /* of an update with just these two keys: see listener.c */
     bool needs_locating, is_located;
     struct image images[MOMENT_COUNT];
     UT_hash_handle hh;
