@@ -8,7 +8,7 @@
 _Static_assert(LWS_PRE <= WEBSOCKET_HEADROOM, "lws_write() may use this much before the data");
 
 enum {
-    READ_BYTES = 2048, /* each socket has a buffer of this size */
+    READ_BYTES = 1024, /* each socket has a buffer of this size */
     /* Of one socket in one turn of the loop, which keeps a flood from starving the others. */
     TURN_BYTES = 16 * 1024,
     FRAME_HEADER_BYTES = 6,
