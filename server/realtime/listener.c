@@ -1,6 +1,7 @@
 #include "realtime/listener.h"
 
 #include "base/metrics.h"
+#include "query/partitions.h"
 #include "query/refusal.h"
 
 #include <assert.h>
@@ -524,7 +525,9 @@ static void queue_some(struct group_read *read, struct reader *now)
     struct reader *before = group->owner->previous->reader;
     const struct changed_key *keys[KEYS_PER_READ], *old_keys[KEYS_PER_READ];
     size_t count = 0, old_count = 0;
-    for (const struct changed_key *key; count < KEYS_PER_READ && (key = peek_key(read));) {
+    size_t most =
+        table_needs_pruning(read->group->as.query->plan->table) ? MAX_PRUNED_KEYS : KEYS_PER_READ;
+    for (const struct changed_key *key; count < most && (key = peek_key(read));) {
         if (!take_key(read, key))
             continue;
         keys[count++] = key;

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Random } from '../model/random.js';
 import { literal } from '../model/tables.js';
-import { alice, bob, guardedTable, inEachMode, openTable, until } from '../support/index.js';
+import { alice, bob, guardedTable, inEachMode, openTable, until, withServer } from '../support/index.js';
 
 const schema = `
   CREATE TYPE state AS ENUM ('open', 'paid', 'lost');
@@ -146,5 +146,14 @@ inEachMode('totals', { schema, env: { ROWCAST_TABLES: 'sales, visits' } }, (app)
 
     // The first may be a trial that is cut short.
     assert.ok((await fullReads()) - before <= 2);
+  });
+});
+
+withServer('totals at API level', { mode: 'off', schema, env: { ROWCAST_TABLES: 'visits' } }, (app) => {
+  test('are read in full, since writes that went unheard would stay missing', async () => {
+    const rows = await (await app.connect(alice)).subscribe('visits?select=count()');
+    await app.db.query('INSERT INTO visits VALUES (1, 1)');
+    await app.server.rest('POST', 'visits', { as: alice, body: { id: 2, pages: 1 } });
+    await rows.becomes([{ count: 2 }]);
   });
 });
