@@ -1,7 +1,7 @@
 // What SQL sees of a request, and how it shapes the response.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { LiveClient, alice, bob, carol, eventually, guardedTable, openTable, startServer, withServer } from '../support/index.js';
+import { LiveClient, alice, bob, carol, eventually, guardedTable, openTable, startServer, until, withServer } from '../support/index.js';
 
 const setting = (name) => `nullif(current_setting('${name}', true), '')`;
 
@@ -47,6 +47,9 @@ const schema = `
     CREATE TEMP TABLE IF NOT EXISTS stash AS SELECT auth.uid();
     RETURN (TABLE stash);
   END $$;
+  CREATE FUNCTION me() RETURNS text STABLE RETURN auth.uid()::text;
+  ${guardedTable('cached', 'id int PRIMARY KEY, owner_id text', 'owner_id = me()')}
+  INSERT INTO cached VALUES (1, '${alice.sub}'), (2, '${bob.sub}');
   CREATE FUNCTION setting(name text) RETURNS text STABLE RETURN nullif(current_setting(name, true), '')`;
 
 const env = {
@@ -124,6 +127,22 @@ withServer("the request's context", { schema, env }, (app) => {
   test("a function's temporary tables end with its request", async () => {
     for (const as of [alice, alice, alice, bob])
       assert.equal((await app.server.rest('POST', 'rpc/stash', { as, body: {} })).json, as.sub);
+  });
+
+  test('a helper that has just begun to set things for the session leaves nothing behind', async () => {
+    const replace = (body) => app.db.query(`CREATE OR REPLACE FUNCTION me() RETURNS text STABLE RETURN ${body}`);
+    async function beginCaching(name) {
+      await replace(`coalesce(${setting(name)}, set_config('${name}', auth.uid()::text, false))`);
+      for (const [as, id] of [[alice, 1], [bob, 2], [alice, 1], [bob, 2]])
+        assert.deepEqual(await ids('cached', {}, as), [id]);
+    }
+    await beginCaching('app.alone');
+
+    await replace('auth.uid()::text');
+    const batched = async () => (await app.server.metrics()).rest_batched_reads_total;
+    const before = await batched();
+    await until(async () => (await ids('cached')) && (await batched()) > before, 'a batched read');
+    await beginCaching('app.batched');
   });
 
   test('a SECURITY DEFINER function is routed by the header that it reads', async (t) => {

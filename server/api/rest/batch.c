@@ -157,6 +157,7 @@ void rest_run_batch(struct rest_call *first, struct db_conn *conn)
     rest_send_settings(&batch->lock_watch, conn, timeout_ms, WATCH_HASTY_READ);
     rights_check_begin(&batch->rights, conn, &first->catalog->rights);
 
+    rest_begin_reads(conn);
     struct rest_call *last = first;
     for (struct queued_request *each = &first->queued; each; each = each->next_in_batch) {
         last = each->context;
@@ -167,7 +168,7 @@ void rest_run_batch(struct rest_call *first, struct db_conn *conn)
     struct db_statement check = version_check_statement(&batch->versions);
     db_send(conn, &check, on_versions, batch);
     rights_check_end(&batch->rights, conn);
-    db_end(conn, "COMMIT");
+    rest_end_reads(conn);
     db_flush(conn, on_done, batch);
     lock_watch_start(&batch->lock_watch, capture_side_conn(engine_capture(first->rest->engine)),
                      WATCH_HASTY_READ);

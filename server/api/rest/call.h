@@ -85,6 +85,13 @@ struct known_shape *rest_known_shape(const struct rest_call *call);
 void rest_run_transaction(struct rest_call *call, struct db_conn *conn);
 void rest_send_settings(struct lock_watch *watch, struct db_conn *conn, long timeout_ms,
                         enum lock_watch_mode mode);
+
+/*
+ * The second undoes all that reads have set since the first, and ends the transaction. A helper may
+ * have been replaced by one that sets things for the session, and the checks answer too late.
+ */
+void rest_begin_reads(struct db_conn *conn);
+void rest_end_reads(struct db_conn *conn);
 void rest_send_statement(struct rest_call *call);
 
 /* batch.c. The first goes before the call is queued, and the second takes all of a batch. */

@@ -317,6 +317,18 @@ static void send_version_check(struct rest_call *call)
     db_send(call->conn, &check, on_versions, call);
 }
 
+void rest_begin_reads(struct db_conn *conn)
+{
+    db_send_sql(conn, "SAVEPOINT reads");
+}
+
+/* A plain ROLLBACK would count as a failure in the database's statistics. */
+void rest_end_reads(struct db_conn *conn)
+{
+    db_send_sql(conn, "ROLLBACK TO reads");
+    db_end(conn, "COMMIT");
+}
+
 static void execute(struct rest_call *call)
 {
     bool reads = call->request.action == ACTION_READ;
@@ -331,6 +343,8 @@ static void execute(struct rest_call *call)
         send_version_check(call);
     }
 
+    if (reads)
+        rest_begin_reads(conn);
     rest_send_statement(call);
     if (call->is_plain_read)
         identity_assume_timed(conn, NULL, false, rest_on_read_ended, call);
@@ -342,7 +356,7 @@ static void execute(struct rest_call *call)
         rights_check_end(&call->rights, conn);
 
     if (reads)
-        db_end(conn, call->statement.sets_settings ? "ROLLBACK" : "COMMIT");
+        rest_end_reads(conn);
     else if (call->rolls_back)
         db_end(conn, "ROLLBACK");
     else if (can_commit_at_once(call))
