@@ -1,5 +1,6 @@
 #include "query/column_guard.h"
 
+#include "base/hash.h"
 #include "base/quote.h"
 #include "base/text.h"
 #include "base/vec.h"
@@ -85,4 +86,37 @@ const char *column_guard_add(struct arena *arena, const struct catalog *catalog,
     VEC_FINI(&all);
     arena_fini(&scratch);
     return arena_take(arena, &guarded);
+}
+
+static void entry_clear(struct guarded_sql *entry)
+{
+    free(entry->plain);
+    free(entry->guarded);
+    *entry = (struct guarded_sql){0};
+}
+
+void guard_cache_use(struct guard_cache *cache, struct catalog *catalog)
+{
+    if (cache->catalog == catalog)
+        return;
+
+    for (size_t i = 0; i < COUNT_OF(cache->entries); i++)
+        entry_clear(&cache->entries[i]);
+    catalog_unref(cache->catalog);
+    cache->catalog = catalog ? catalog_ref(catalog) : NULL;
+}
+
+const char *guard_cache_add(struct guard_cache *cache, struct arena *arena, const char *sql)
+{
+    enum { MAX_CACHED_BYTES = 8192 };
+    struct guarded_sql *entry = &cache->entries[hash_str(sql) % COUNT_OF(cache->entries)];
+    if (entry->plain && strcmp(entry->plain, sql) == 0)
+        return arena_strdup(arena, entry->guarded);
+
+    const char *guarded = column_guard_add(arena, cache->catalog, sql);
+    if (strlen(guarded) <= MAX_CACHED_BYTES) {
+        entry_clear(entry);
+        *entry = (struct guarded_sql){mem_strdup(sql), mem_strdup(guarded)};
+    }
+    return guarded;
 }

@@ -10,3 +10,18 @@
 
 /* `sql` with those queries in front. It must write tables as `schema.table [AS] alias`. */
 const char *column_guard_add(struct arena *arena, const struct catalog *catalog, const char *sql);
+
+/* Finding the columns is much of a simple request's cost. A zeroed cache is empty. For one thread.
+ */
+struct guard_cache {
+    struct catalog *catalog; /* a reference; the entries hold for no other */
+    struct guarded_sql {
+        char *plain, *guarded;
+    } entries[256];
+};
+
+/* Empties the cache unless it is for `catalog` already. NULL frees all that it holds. */
+void guard_cache_use(struct guard_cache *cache, struct catalog *catalog);
+
+/* column_guard_add() with the cache's catalog. */
+const char *guard_cache_add(struct guard_cache *cache, struct arena *arena, const char *sql);

@@ -107,7 +107,9 @@ const char *sql_take(struct sql *sql, struct arena *arena)
                    "the query is too complex: its SQL would be over %d bytes", MAX_SQL_BYTES);
         return NULL;
     }
-    const char *text = column_guard_add(arena, sql->query->catalog, buf_str(&sql->text));
+    const char *text = sql->guards
+                           ? guard_cache_add(sql->guards, arena, buf_str(&sql->text))
+                           : column_guard_add(arena, sql->query->catalog, buf_str(&sql->text));
     buf_truncate(&sql->text, 0);
     return text;
 }

@@ -15,8 +15,9 @@ struct sql {
     struct query *query;
     struct buf text;
     VEC(const char *) params;
-    const char *root_source;  /* read in place of the root's table, unless NULL */
-    const char *root_columns; /* more for the root's page, each after a comma; may be NULL */
+    const char *root_source;    /* read in place of the root's table, unless NULL */
+    struct guard_cache *guards; /* for the query's catalog, or NULL */
+    const char *root_columns;   /* more for the root's page, each after a comma; may be NULL */
 };
 
 void sql_add(struct sql *sql, const char *text);

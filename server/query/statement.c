@@ -356,7 +356,7 @@ bool statement_compile(struct statement *statement, struct request *request)
     if (!query_open(query, request) || !check_arguments(query, request->action))
         return false;
 
-    struct sql sql = {.query = query};
+    struct sql sql = {.query = query, .guards = statement->guards};
     if (compile(&sql, request))
         statement->sql = sql_take(&sql, &query->arena);
     if (statement->sql) {

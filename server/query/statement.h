@@ -34,6 +34,7 @@ struct statement {
     struct inputs inputs;       /* what it can read of the request, unless it has fresh plans */
     struct version_check check; /* if it fails, the statement needs fresh plans after all */
     struct query query;
+    struct guard_cache *guards; /* for the query's catalog; the caller may set it */
 };
 
 /*

@@ -79,4 +79,5 @@ void rest_stop(struct rest *rest)
 {
     turn_away_all(rest);
     worker_fini(&rest->compiler);
+    guard_cache_use(&rest->guards, NULL);
 }

@@ -158,6 +158,8 @@ void rest_run(struct rest *rest, struct http_exchange *exchange, const char *tab
         /* Finding the columns of a large body can take a second. */
         worker_submit(&rest->compiler, &call->compilation);
     } else {
+        guard_cache_use(&rest->guards, call->catalog);
+        call->statement.guards = &rest->guards;
         compile(&call->compilation);
         on_compiled(&call->compilation, false);
     }

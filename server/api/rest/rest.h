@@ -10,6 +10,7 @@
 #include "api/rest/queue.h"
 #include "base/worker.h"
 #include "net/http.h"
+#include "query/column_guard.h"
 #include "realtime/engine.h"
 
 /* How the latest request with some SQL and role went. */
@@ -31,6 +32,7 @@ struct rest {
     struct waiting_request *waiting; /* for signing keys */
     size_t held_bytes;               /* by those, and by the large requests not yet answered */
     struct known_shape shapes[KNOWN_SHAPES];
+    struct guard_cache guards;
 };
 
 /* The caller sets the first four members. */
