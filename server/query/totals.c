@@ -79,7 +79,7 @@ static bool has_plain_rows(const struct query *query)
     const struct table *table = root->table;
     return !root->children && !query->functions && !query->reads_clock && !table->function &&
            table->key.count && table_is_captured_by_key(table) &&
-           (table->kind == TABLE_PARTITIONED || table->storage_count == 1);
+           (table->kind == TABLE_PARTITIONED || table->storage_count <= 1);
 }
 
 static void describe_order(struct totals_plan *totals, struct arena *arena, const struct node *root)
