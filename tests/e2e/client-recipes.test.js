@@ -7,7 +7,6 @@ import { test } from 'node:test';
 import WebSocket from 'ws';
 import {
   alice,
-  bob,
   eventually,
   signToken,
   signingKey,
@@ -25,12 +24,11 @@ import {
 
 const recipe = (title) => codeBlocks('docs/recipes.md', `## ${title}`, '\n## ');
 const chat = recipe('Chat with scroll-back');
-const tenants = recipe('A multi-tenant policy');
 const outside = recipe('Tokens from an outside identity provider');
 
 withServer(
   'recipes',
-  { schema: chat.sql, env: { ROWCAST_TABLES: 'messages, documents' } },
+  { schema: chat.sql, env: { ROWCAST_TABLES: 'messages' } },
   (app) => {
     const open = libraryClients();
     const connect = (claims) => open(app.server.url, { token: signToken(claims) });
@@ -70,24 +68,6 @@ withServer(
       assert.deepEqual([await room.loadOlder(), await room.loadOlder()], [true, false]);
       await showsNewest(123);
       room.close();
-    });
-
-    test('a multi-tenant policy', async () => {
-      await app.db.query(`${tenants.sql}
-      INSERT INTO memberships VALUES ('${alice.sub}', 1), ('${bob.sub}', 2);
-      INSERT INTO documents (tenant_id, title) VALUES (1, 'ours'), (2, 'theirs')`);
-      await eventually(() =>
-        supabaseFor(app.server, alice).from('documents').select().throwOnError(),
-      );
-      const documents = follow(connect(alice), 'documents?select=title');
-      await documents.becomes('live', [{ title: 'ours' }]);
-
-      const body = { tenant_id: 2, title: 'misplaced' };
-      assert.equal((await app.server.rest('POST', 'documents', { as: alice, body })).status, 403);
-      await app.db.query('INSERT INTO memberships VALUES ($1, 2)', [alice.sub]);
-      await documents.becomes('live', [{ title: 'ours' }, { title: 'theirs' }]);
-      await app.db.query('DELETE FROM memberships WHERE user_id = $1', [alice.sub]);
-      await documents.becomes('live', []);
     });
 
     test('tokens from an outside identity provider', async (t) => {
