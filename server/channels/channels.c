@@ -1,32 +1,46 @@
+#include "channels/channels.h"
+
 #include "base/metrics.h"
-#include "channels/permission.h"
-#include "channels/state.h"
 
 #include <assert.h>
 
 enum { BURSTS_PER_QUEUE = 4 };
 
-static void on_cluster_progress(void *channels)
+struct channels {
+    bool is_ready;
+    struct rooms rooms;
+    struct cluster *cluster; /* NULL while channels are off, as is the next */
+    struct store *store;
+    struct permissions permissions;
+    struct members members;
+};
+
+static void on_cluster_progress(void *members)
 {
-    members_check_announcing(channels);
+    members_check_announcing(members);
 }
 
 struct channels *channels_new(struct ev_loop *loop, const struct settings *settings,
                               struct engine *engine, struct error *err)
 {
     struct channels *channels = mem_alloc(sizeof *channels);
-    *channels = (struct channels){loop, settings, engine, .rooms.loop = loop};
+    *channels = (struct channels){.rooms.loop = loop, .members.settings = settings};
     channels->rooms.burst_bytes = (size_t)settings->max_total_queue_bytes / BURSTS_PER_QUEUE + 1;
     channels->is_ready = settings->channels == CHANNELS_OFF;
     if (settings->channels == CHANNELS_OFF)
         return channels;
 
-    channels->cluster = cluster_new(&channels->rooms, settings, on_cluster_progress, channels, err);
+    channels->cluster =
+        cluster_new(&channels->rooms, settings, on_cluster_progress, &channels->members, err);
     if (!channels->cluster) {
         free(channels);
         return NULL;
     }
     channels->store = store_new(&channels->rooms, settings);
+
+    channels->permissions = (struct permissions){loop, engine, .store = channels->store};
+    channels->members = (struct members){settings, &channels->rooms, channels->cluster,
+                                         channels->store, .permissions = &channels->permissions};
     return channels;
 }
 
@@ -35,7 +49,7 @@ void channels_free(struct channels *channels)
     if (!channels)
         return;
     assert(!channels->rooms.by_key);
-    permissions_collect(channels);
+    permissions_collect(&channels->permissions);
     if (channels->cluster) {
         store_free(channels->store);
         cluster_leave(channels->cluster);
@@ -51,37 +65,14 @@ bool channels_are_ready(struct channels *channels)
     return channels->is_ready;
 }
 
-bool channels_check_on(const struct channels *channels, struct error *err)
+struct members *channels_members(struct channels *channels)
 {
-    return channels->settings->channels != CHANNELS_OFF ||
-           error_set(err, ERR_UNSUPPORTED, "set ROWCAST_CHANNELS to private or all",
-                     "broadcast and presence are not supported while channels are off");
+    return &channels->members;
 }
 
-bool channels_check_room(const struct channels *channels, struct room_name name, struct error *err)
+struct permissions *channels_permissions(struct channels *channels)
 {
-    if (!channels_check_on(channels, err))
-        return false;
-    if (channels->settings->channels == CHANNELS_PRIVATE && !name.is_private)
-        return error_set(err, ERR_PERMISSION_DENIED,
-                         "make the channel private, or set ROWCAST_CHANNELS=all",
-                         "this server has private rooms only");
-    return (*name.topic && strlen(name.topic) <= MAX_TOPIC_BYTES) ||
-           error_set(err, ERR_BAD_MESSAGE, NULL, "a room's name must have 1 to %d bytes",
-                     MAX_TOPIC_BYTES);
-}
-
-bool channels_check_size(const struct channels *channels, const struct broadcast *broadcast,
-                         struct error *err)
-{
-    if (strlen(broadcast->event) > MAX_EVENT_BYTES ||
-        (broadcast->id && strlen(broadcast->id) > MAX_EVENT_BYTES))
-        return error_set(err, ERR_MESSAGE_TOO_LARGE, "put the data in the payload",
-                         "an event's name or id may have at most %d bytes", MAX_EVENT_BYTES);
-    return broadcast->body.len <= (size_t)channels->settings->max_broadcast_bytes ||
-           error_set(err, ERR_MESSAGE_TOO_LARGE, "send less, or raise ROWCAST_MAX_BROADCAST_BYTES",
-                     "a broadcast may have at most %ld bytes",
-                     channels->settings->max_broadcast_bytes);
+    return &channels->permissions;
 }
 
 void channels_send(struct channels *channels, struct room_name name,
@@ -93,13 +84,4 @@ void channels_send(struct channels *channels, struct room_name name,
     if (room)
         room_broadcast(room, broadcast, NULL);
     cluster_broadcast(channels->cluster, key.text, broadcast);
-}
-
-char *channels_sub_of(const struct identity *identity)
-{
-    struct buf sub = {0};
-    if (json_span_decode(&sub, json_span_member(json_span_of(identity->claims), "sub")))
-        return buf_take(&sub);
-    buf_fini(&sub);
-    return NULL;
 }

@@ -1,9 +1,10 @@
 /*
  * Broadcast and presence. Protocols join rooms through member.h, and send to them from outside
- * here.
+ * here. This file makes and owns the parts, each of which depends only on those below it.
  *
  *   member.h       one client in one room: joining, sending, tracking, and the limits on those
  *   permission.h   what the policies allow it, kept right by the engine
+ *   checks.h       what the settings allow
  *   store/         messages from SQL, and their replay
  *   cluster/       the same rooms on other instances
  *   room.h         fan-out to this instance's members; presence.h holds who is there
@@ -13,10 +14,7 @@
  */
 #pragma once
 
-#include "base/settings.h"
-#include "channels/broadcast.h"
-#include "db/identity.h"
-#include "realtime/engine.h"
+#include "channels/member.h"
 
 struct channels;
 
@@ -33,19 +31,9 @@ void channels_free(struct channels *channels);
 /* Whether it has met the other instances, and follows messages from SQL. It then stays true. */
 bool channels_are_ready(struct channels *channels);
 
-/* These fail unless the settings allow any room, or such a room. */
-MUST_CHECK bool channels_check_on(const struct channels *channels, struct error *err);
-MUST_CHECK bool channels_check_room(const struct channels *channels, struct room_name name,
-                                    struct error *err);
+struct members *channels_members(struct channels *channels);
+struct permissions *channels_permissions(struct channels *channels);
 
-/* Fails for a broadcast that is over a limit of size. */
-MUST_CHECK bool channels_check_size(const struct channels *channels,
-                                    const struct broadcast *broadcast, struct error *err);
-
-/* Sends for someone who is no member. The caller has made both checks, and that of the permission.
- */
+/* Sends for someone who is no member. The caller has checked the room, size and permission. */
 void channels_send(struct channels *channels, struct room_name name,
                    const struct broadcast *broadcast);
-
-/* The `sub` claim, which the caller frees. NULL unless that is a text. */
-char *channels_sub_of(const struct identity *identity);

@@ -1,8 +1,8 @@
 #include "channels/member.h"
 
 #include "base/metrics.h"
+#include "channels/checks.h"
 #include "channels/rate.h"
-#include "channels/state.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -22,7 +22,7 @@ enum member_state { ASKING_POLICIES, ANNOUNCING, POLLING, JOINED, ENDED };
 
 struct member {
     struct receiver receiver;
-    struct channels *channels;
+    struct members *members;
     const struct member_events *events;
     enum member_state state;
     struct member_options options; /* with texts of its own */
@@ -49,7 +49,7 @@ struct member {
 
 static struct presence_id presence_id_of(const struct member *member)
 {
-    return (struct presence_id){cluster_instance(member->channels->cluster),
+    return (struct presence_id){cluster_instance(member->members->cluster),
                                 member->presence_number};
 }
 
@@ -61,14 +61,14 @@ static const struct presence_entry *own_entry(const struct member *member)
 
 static void put_entry(struct member *member, const char *state)
 {
-    uint64_t version = ++member->channels->presence_versions;
+    uint64_t version = ++member->members->presence_versions;
     if (!member->presence_number)
         member->presence_number = version;
     struct presence_entry entry = {presence_id_of(member), version, member->options.presence_key,
                                    member->sub, state};
 
     /* In this order, since `state` may be that of the version which this one replaces. */
-    cluster_track(member->channels->cluster, member->room, &entry);
+    cluster_track(member->members->cluster, member->room, &entry);
     presence_put(&member->room->presence, &entry);
     room_presence_changed(member->room);
 }
@@ -77,7 +77,7 @@ void member_untrack(struct member *member)
 {
     if (!member->presence_number)
         return;
-    cluster_untrack(member->channels->cluster, member->room, presence_id_of(member));
+    cluster_untrack(member->members->cluster, member->room, presence_id_of(member));
     presence_remove(&member->room->presence, presence_id_of(member));
     room_presence_changed(member->room);
     member->presence_number = 0;
@@ -96,26 +96,26 @@ static bool check_sender(struct member *member, enum right right, size_t bytes, 
                          "this user may not send %s to room %s",
                          right == WRITE_PRESENCE ? "presence" : "broadcasts",
                          member->options.room.topic);
-    return rate_take(&member->rate, member->channels->settings, bytes,
-                     ev_now(member->channels->loop), err);
+    return rate_take(&member->rate, member->members->settings, bytes,
+                     ev_now(member->members->rooms->loop), err);
 }
 
 bool member_send(struct member *member, struct broadcast broadcast, struct error *err)
 {
-    if (!channels_check_size(member->channels, &broadcast, err) ||
+    if (!channels_check_size(member->members->settings, &broadcast, err) ||
         !check_sender(member, WRITE_BROADCASTS, broadcast.body.len, err))
         return false;
 
     broadcast.sub = member->sub;
     metric_add(METRIC_BROADCASTS, 1);
     room_broadcast(member->room, &broadcast, member->options.hears_self ? NULL : &member->receiver);
-    cluster_broadcast(member->channels->cluster, member->room->key, &broadcast);
+    cluster_broadcast(member->members->cluster, member->room->key, &broadcast);
     return true;
 }
 
 static bool check_presence_size(const struct member *member, size_t bytes, struct error *err)
 {
-    const struct settings *settings = member->channels->settings;
+    const struct settings *settings = member->members->settings;
     const struct presence *presence = &member->room->presence;
     const struct presence_entry *entry = own_entry(member);
     size_t old_bytes = entry ? strlen(entry->state) : 0;
@@ -155,7 +155,7 @@ static void leave_room(struct member *member)
     member_untrack(member);
     room_remove(member->room, &member->receiver);
     if (member->room->refs == 1)
-        cluster_withdraw(member->channels->cluster, member->room);
+        cluster_withdraw(member->members->cluster, member->room);
     room_unref(member->room);
     member->room = NULL;
 }
@@ -163,7 +163,7 @@ static void leave_room(struct member *member)
 static void withdraw(struct member *member)
 {
     if (member->state == ANNOUNCING)
-        DL_DELETE(member->channels->announcing, member);
+        DL_DELETE(member->members->announcing, member);
     if (member->poll)
         store_cancel_wait(member->poll);
     if (member->room)
@@ -237,23 +237,23 @@ static void await_poll(struct member *member)
         .limit = (int)fmin(fmax(options->replay_limit, 1), MAX_REPLAYED),
     };
     member->state = POLLING;
-    member->poll = store_await_poll(member->channels->store, replay, on_polled, member);
+    member->poll = store_await_poll(member->members->store, replay, on_polled, member);
 }
 
 static bool may_go_on(const struct member *member)
 {
-    const struct channels *channels = member->channels;
-    bool is_announced = cluster_has_answered(channels->cluster, member->room->announcement) ||
-                        ev_now(channels->loop) - member->announced_at > ANNOUNCING_SECONDS;
+    const struct members *members = member->members;
+    bool is_announced = cluster_has_answered(members->cluster, member->room->announcement) ||
+                        ev_now(members->rooms->loop) - member->announced_at > ANNOUNCING_SECONDS;
     return is_announced && (!member->options.wants_presence || room_reserve_state(member->room));
 }
 
-void members_check_announcing(struct channels *channels)
+void members_check_announcing(struct members *members)
 {
     struct member *member, *next;
-    DL_FOREACH_SAFE (channels->announcing, member, next) {
+    DL_FOREACH_SAFE (members->announcing, member, next) {
         if (may_go_on(member)) {
-            DL_DELETE(channels->announcing, member);
+            DL_DELETE(members->announcing, member);
             await_poll(member);
         }
     }
@@ -261,21 +261,30 @@ void members_check_announcing(struct channels *channels)
 
 static void enter_room(struct member *member)
 {
-    struct channels *channels = member->channels;
-    member->room = rooms_get(&channels->rooms, member->options.room);
-    member->announced_at = ev_now(channels->loop);
+    struct members *members = member->members;
+    member->room = rooms_get(members->rooms, member->options.room);
+    member->announced_at = ev_now(members->rooms->loop);
     if (member->room->refs == 1)
-        cluster_announce(channels->cluster, member->room);
+        cluster_announce(members->cluster, member->room);
 
     if (may_go_on(member)) {
         await_poll(member);
     } else {
         member->state = ANNOUNCING;
-        DL_APPEND(channels->announcing, member);
+        DL_APPEND(members->announcing, member);
     }
 }
 
 /* Identity and rights */
+
+char *member_sub_of(const struct identity *identity)
+{
+    struct buf sub = {0};
+    if (json_span_decode(&sub, json_span_member(json_span_of(identity->claims), "sub")))
+        return buf_take(&sub);
+    buf_fini(&sub);
+    return NULL;
+}
 
 /* Takes `sub`. The member's presence entry follows. */
 static void set_sub(struct member *member, char *sub)
@@ -303,7 +312,7 @@ static void adopt_next_permission(struct member *member)
     permission_free(member->permission);
     member->permission = member->next_permission;
     member->next_permission = NULL;
-    set_sub(member, channels_sub_of(permission_identity(member->permission)));
+    set_sub(member, member_sub_of(permission_identity(member->permission)));
 
     struct identity *waiting = member->waiting_identity;
     member->waiting_identity = NULL;
@@ -342,24 +351,24 @@ void member_identify(struct member *member, struct identity *identity)
     if (member->state == ENDED)
         return;
     if (!member->options.room.is_private) {
-        set_sub(member, channels_sub_of(identity));
+        set_sub(member, member_sub_of(identity));
     } else if (member->next_permission) {
         identity_unref(member->waiting_identity);
         member->waiting_identity = identity_ref(identity);
     } else {
-        member->next_permission = permission_new(member->channels, member->options.room.topic,
-                                                 identity, on_answer, member);
+        member->next_permission = permission_new(
+            member->members->permissions, member->options.room.topic, identity, on_answer, member);
     }
 }
 
-static bool check_options(const struct channels *channels, const struct member_options *options,
+static bool check_options(const struct members *members, const struct member_options *options,
                           size_t other_rooms, struct error *err)
 {
-    if (!channels_check_room(channels, options->room, err))
+    if (!channels_check_room(members->settings, options->room, err))
         return false;
-    if (other_rooms >= (size_t)channels->settings->max_rooms)
+    if (other_rooms >= (size_t)members->settings->max_rooms)
         return error_set(err, ERR_TOO_MANY_ROOMS, "leave some, or raise ROWCAST_MAX_ROOMS",
-                         "a socket may be in %ld rooms", channels->settings->max_rooms);
+                         "a socket may be in %ld rooms", members->settings->max_rooms);
     if (options->presence_key && strlen(options->presence_key) > MAX_PRESENCE_KEY_BYTES)
         return error_set(err, ERR_BAD_MESSAGE, "put the data in the state",
                          "a presence key may have at most %d bytes", MAX_PRESENCE_KEY_BYTES);
@@ -379,16 +388,16 @@ static char *random_key(void)
     return buf_take(&key);
 }
 
-struct member *member_join(struct channels *channels, const struct member_options *options,
+struct member *member_join(struct members *members, const struct member_options *options,
                            size_t other_rooms, struct identity *identity,
                            const struct member_events *events, void *context, struct error *err)
 {
-    if (!check_options(channels, options, other_rooms, err))
+    if (!check_options(members, options, other_rooms, err))
         return NULL;
 
     struct member *member = mem_alloc(sizeof *member);
     *member = (struct member){.receiver = {&events->hears, .context = context},
-                              .channels = channels,
+                              .members = members,
                               .events = events,
                               .options = *options};
     member->options.room.topic = mem_strdup(options->room.topic);

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "channels/channels.h"
+#include "channels/cluster/cluster.h"
 #include "channels/permission.h"
 #include "channels/room.h"
 #include "channels/store/store.h"
@@ -18,6 +18,21 @@
 enum { MAX_PRESENCE_KEY_BYTES = 1024 };
 
 struct member;
+
+/* What all members share. Set the first five, or only `settings` while channels are off. */
+struct members {
+    const struct settings *settings;
+    struct rooms *rooms;
+    struct cluster *cluster;
+    struct store *store;
+    struct permissions *permissions;
+
+    struct member *announcing; /* those that wait for other instances, or their turn at presence */
+    uint64_t presence_versions;
+};
+
+/* Lets those go on that need not wait any longer. */
+void members_check_announcing(struct members *members);
 
 struct member_events {
     /* It is in, or its rights have changed. Replayed messages follow the first, then presence. */
@@ -36,10 +51,10 @@ struct member_options {
 };
 
 /* Copies `options`. `other_rooms` is how many the client is in already. */
-MUST_CHECK struct member *member_join(struct channels *channels,
-                                      const struct member_options *options, size_t other_rooms,
-                                      struct identity *identity, const struct member_events *events,
-                                      void *context, struct error *err);
+MUST_CHECK struct member *member_join(struct members *members, const struct member_options *options,
+                                      size_t other_rooms, struct identity *identity,
+                                      const struct member_events *events, void *context,
+                                      struct error *err);
 
 /* Frees it. Accepts NULL. */
 void member_leave(struct member *member);
@@ -53,3 +68,6 @@ MUST_CHECK bool member_send(struct member *member, struct broadcast broadcast, s
 /* `state` is a valid JSON object. */
 MUST_CHECK bool member_track(struct member *member, struct json_span state, struct error *err);
 void member_untrack(struct member *member);
+
+/* The `sub` claim, which the caller frees. NULL unless that is a text. */
+char *member_sub_of(const struct identity *identity);

@@ -4,7 +4,6 @@
  */
 #include "channels/permission.h"
 
-#include "channels/state.h"
 #include "realtime/session.h"
 
 #include <utlist.h>
@@ -12,7 +11,7 @@
 static const double CHECK_SECONDS = 5, STARTING_SECONDS = 0.05;
 
 struct permission {
-    struct channels *channels;
+    struct permissions *owner;
     struct identity *identity;
     char *query;
     permission_fn *on_answer; /* NULL once it is freed */
@@ -30,7 +29,7 @@ struct permission {
 
 static void wake(struct permission *permission)
 {
-    ev_feed_event(permission->channels->loop, &permission->timer, EV_CUSTOM);
+    ev_feed_event(permission->owner->loop, &permission->timer, EV_CUSTOM);
 }
 
 /* The result is one row: the set of rights, or null while the policies are being read again. */
@@ -82,25 +81,25 @@ static void start(struct permission *permission)
 {
     static const struct session_events events = {
         .updated = on_updated, .failed = on_failed, .held = on_held, .is_backed_up = is_backed_up};
-    struct channels *channels = permission->channels;
-    bool may_start = store_is_ready(channels->store);
+    const struct permissions *owner = permission->owner;
+    bool may_start = store_is_ready(owner->store);
     permission->timer.repeat = may_start ? CHECK_SECONDS : STARTING_SECONDS;
-    ev_timer_again(channels->loop, &permission->timer);
+    ev_timer_again(owner->loop, &permission->timer);
     if (!may_start)
         return;
 
     /* Not charged to its user, who could then put off losing access by going over budget. */
-    permission->session = session_new(engine_sessions(channels->engine), &events, permission);
+    permission->session = session_new(engine_sessions(owner->engine), &events, permission);
     session_identify(permission->session, permission->identity,
-                     &engine_users(channels->engine)->shared);
+                     &engine_users(owner->engine)->shared);
     session_subscribe(permission->session, "", permission->query);
 }
 
 static void check_trust(struct permission *permission)
 {
-    ev_tstamp now = ev_now(permission->channels->loop);
+    ev_tstamp now = ev_now(permission->owner->loop);
     if (permission->has_answer && !permission->is_held &&
-        engine_status(permission->channels->engine).live)
+        engine_status(permission->owner->engine).live)
         permission->trusted_at = now;
     if (now - permission->trusted_at < PERMISSION_GRACE_SECONDS - CHECK_SECONDS / 2)
         return;
@@ -113,10 +112,10 @@ static void check_trust(struct permission *permission)
 
 static void destroy(struct permission *permission)
 {
-    DL_DELETE(permission->channels->freed_permissions, permission);
+    DL_DELETE(permission->owner->freed, permission);
     if (permission->session)
         session_free(permission->session);
-    ev_timer_stop(permission->channels->loop, &permission->timer);
+    ev_timer_stop(permission->owner->loop, &permission->timer);
 
     identity_unref(permission->identity);
     free(permission->query);
@@ -145,17 +144,17 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int events)
     }
 }
 
-struct permission *permission_new(struct channels *channels, const char *topic,
+struct permission *permission_new(struct permissions *permissions, const char *topic,
                                   struct identity *identity, permission_fn *on_answer,
                                   void *context)
 {
     struct permission *permission = mem_alloc(sizeof *permission);
-    *permission = (struct permission){channels,
+    *permission = (struct permission){permissions,
                                       identity_ref(identity),
                                       room_plan_query(topic),
                                       on_answer,
                                       context,
-                                      .trusted_at = ev_now(channels->loop)};
+                                      .trusted_at = ev_now(permissions->loop)};
     ev_init(&permission->timer, on_timer);
     wake(permission);
     return permission;
@@ -166,7 +165,7 @@ void permission_free(struct permission *permission)
     if (!permission)
         return;
     permission->on_answer = NULL;
-    DL_APPEND(permission->channels->freed_permissions, permission);
+    DL_APPEND(permission->owner->freed, permission);
     wake(permission);
 }
 
@@ -175,9 +174,9 @@ const struct identity *permission_identity(const struct permission *permission)
     return permission->identity;
 }
 
-void permissions_collect(struct channels *channels)
+void permissions_collect(struct permissions *permissions)
 {
     struct permission *permission, *next;
-    DL_FOREACH_SAFE (channels->freed_permissions, permission, next)
+    DL_FOREACH_SAFE (permissions->freed, permission, next)
         destroy(permission);
 }

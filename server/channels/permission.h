@@ -7,14 +7,25 @@
  */
 #pragma once
 
-#include "channels/channels.h"
+#include "channels/store/store.h"
+#include "db/identity.h"
 #include "query/room_plan.h"
+#include "realtime/engine.h"
 
 /* An answer that cannot be kept right, as in an outage of the database, stands this long at most.
  */
 enum { PERMISSION_GRACE_SECONDS = 60 };
 
 struct permission;
+
+/* What all permissions share. Set the first three members, and zero the rest. */
+struct permissions {
+    struct ev_loop *loop;
+    struct engine *engine;
+    const struct store *store;
+
+    struct permission *freed; /* until the loop's next turn destroys them */
+};
 
 /*
  * `rights` is a set of enum right. After `err` nothing more comes. It is called straight from the
@@ -24,7 +35,7 @@ typedef void permission_fn(void *context, struct permission *permission, unsigne
                            const struct error *err);
 
 /* Neither of these two calls the engine, so they are safe in its callbacks. */
-struct permission *permission_new(struct channels *channels, const char *topic,
+struct permission *permission_new(struct permissions *permissions, const char *topic,
                                   struct identity *identity, permission_fn *on_answer,
                                   void *context);
 void permission_free(struct permission *permission); /* accepts NULL */
@@ -32,4 +43,4 @@ void permission_free(struct permission *permission); /* accepts NULL */
 const struct identity *permission_identity(const struct permission *permission);
 
 /* Finishes freeing permissions now, where that would happen in the next turn of the loop. */
-void permissions_collect(struct channels *channels);
+void permissions_collect(struct permissions *permissions);

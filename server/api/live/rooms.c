@@ -214,8 +214,8 @@ static bool add_room(struct live_rooms *rooms, const char *id, const struct memb
         on_joined, on_ended, {on_broadcast, on_presence, on_gap}};
     size_t id_len = strlen(id);
     struct live_room *room = mem_alloc(sizeof *room + id_len + 1);
-    room->member = member_join(rooms->services->channels, options, HASH_COUNT(rooms->by_id),
-                               rooms->identity, &events, room, err);
+    room->member = member_join(channels_members(rooms->services->channels), options,
+                               HASH_COUNT(rooms->by_id), rooms->identity, &events, room, err);
     if (!room->member) {
         free(room);
         return false;
@@ -239,7 +239,7 @@ static bool join(struct live_rooms *rooms, const struct live_request *request, s
                          "a room needs a valid token");
 
     /* Supabase's clients group presence by key, and so see one user's tabs as one. */
-    char *sub = channels_sub_of(rooms->identity);
+    char *sub = member_sub_of(rooms->identity);
     if (!options.presence_key && sub && strlen(sub) <= MAX_PRESENCE_KEY_BYTES &&
         !presence_key_is_harmful(sub))
         options.presence_key = sub;

@@ -6,6 +6,7 @@
 #include "base/json_writer.h"
 #include "base/metrics.h"
 #include "base/text.h"
+#include "channels/checks.h"
 #include "channels/permission.h"
 #include "channels/rate.h"
 
@@ -162,7 +163,8 @@ static bool ask(struct call *call, const char *topic, struct identity *identity,
 
     struct room_check *check = ARENA_NEW(&call->request.arena, struct room_check, 1);
     check->call = call;
-    check->permission = permission_new(services->channels, topic, identity, on_answer, check);
+    check->permission =
+        permission_new(channels_permissions(services->channels), topic, identity, on_answer, check);
     HASH_ADD_KEYPTR(hh, call->checks, topic, strlen(topic), check);
     call->unanswered++;
     return true;
@@ -181,8 +183,8 @@ static bool check_messages(struct call *call, struct identity *identity, struct 
     struct rate rate = *rate_of(call); /* a refused request counts for nothing */
     for (size_t i = 0; i < call->request.count; i++) {
         const struct addressed_broadcast *message = &call->request.messages[i];
-        if (!channels_check_room(services->channels, message->room, err) ||
-            !channels_check_size(services->channels, &message->broadcast, err) ||
+        if (!channels_check_room(services->settings, message->room, err) ||
+            !channels_check_size(services->settings, &message->broadcast, err) ||
             !rate_take(&rate, services->settings, message->broadcast.body.len,
                        ev_now(services->loop), err))
             return false;
@@ -199,7 +201,7 @@ static void run(struct call *call, struct identity *identity)
     const struct settings *settings = call->api->services->settings;
     const struct http_request *request = http_request(call->exchange);
     size_t max_bytes = MAX(MAX_BATCH_BYTES, 2 * (size_t)settings->max_broadcast_bytes);
-    call->sub = channels_sub_of(identity);
+    call->sub = member_sub_of(identity);
 
     struct error err;
     if (request->body_len > max_bytes) {
@@ -258,7 +260,7 @@ bool broadcast_api_handle(struct broadcast_api *api, struct http_exchange *excha
     *call = (struct call){api, exchange, path, .key_waiter.on_keys = on_keys};
     DL_APPEND(api->calls, call);
     struct error err;
-    if (channels_check_on(api->services->channels, &err) &&
+    if (channels_check_on(api->services->settings, &err) &&
         hold(call, http_request_bytes(exchange), &err))
         authenticate(call, &call->key_waiter);
     else

@@ -4,6 +4,7 @@
 #include "api/supabase/room_messages.h"
 #include "base/json_writer.h"
 #include "base/metrics.h"
+#include "channels/checks.h"
 
 static enum wire_format format_of(const struct peer *peer)
 {
@@ -87,7 +88,7 @@ bool topic_room_configure(struct topic_room *room, struct phoenix_message *join,
     if (options->presence_key)
         options->presence_key = arena_strdup(arena, options->presence_key);
 
-    *needs_room = channels_check_room(room->peer->services->channels, options->room, err);
+    *needs_room = channels_check_room(room->peer->services->settings, options->room, err);
     return *needs_room || (has_bindings && !options->wants_presence && !options->replays);
 }
 
@@ -96,8 +97,8 @@ bool topic_room_join(struct topic_room *room, struct identity *identity, struct 
     static const struct member_events events = {
         on_joined, on_ended, {on_broadcast, on_presence, on_gap}};
     struct peer *peer = room->peer;
-    room->member = member_join(peer->services->channels, &room->config.options, peer->room_count,
-                               identity, &events, room, err);
+    room->member = member_join(channels_members(peer->services->channels), &room->config.options,
+                               peer->room_count, identity, &events, room, err);
     peer->room_count += room->member != NULL;
     return room->member;
 }
@@ -156,7 +157,7 @@ void topic_room_push(struct topic_room *room, const struct phoenix_message *push
     bool wants_reply = !is_broadcast || room->config.wants_acks;
 
     struct error err;
-    if (channels_check_room(peer->services->channels, room->config.options.room, &err) &&
+    if (channels_check_room(peer->services->settings, room->config.options.room, &err) &&
         (is_broadcast ? send_broadcast(room, push, &err) : send_presence(room, push, &err))) {
         if (wants_reply)
             peer_reply_ok(peer, &push->address, "{}");
