@@ -103,6 +103,23 @@ inEachMode('sending less', { schema, env, modes: ['trigger'] }, (app) => {
     assert.deepEqual(answers[0], answers[1]);
   });
 
+  test('many who each hold another row of a large result share its whole rows', async () => {
+    await app.db.query(`UPDATE notes SET body = repeat(md5(id::text), 160)`);
+    const { held } = await subscribe({});
+    const client = await app.connect(alice);
+
+    // The lock makes them all wait for one read.
+    const session = await app.db.session();
+    await session.query('BEGIN; LOCK notes');
+    const crowd = held.slice(0, 40).map((row, n) => client.subscribe(QUERY, `n${n}`, { held: [row], compress: true }));
+    await client.request({ type: 'ping' }, ({ type }) => type === 'pong');
+    await session.query('COMMIT');
+
+    const answers = (await Promise.all(crowd)).map((each) => types(each).at(-1));
+    assert.ok(answers.filter((type) => type === 'rows').length >= 16, `${answers}`);
+    await (await crowd.at(-1)).matches(SQL);
+  });
+
   test('a malformed resume is refused, and one over a limit gets the whole result', async (t) => {
     const client = await app.connect(alice);
     const digest = 'A'.repeat(24);

@@ -7,6 +7,13 @@
 
 enum { COMPRESSION_EFFORT = 16, RESUME_EFFORT = 2 };
 
+/*
+ * A resume by rows hashes the whole result, and its answer can be nearly as large, while the view's
+ * other subscribers wait. Once a diff has spent either of these, the rest share the whole rows.
+ */
+enum { MAX_HASHED_BYTES = 256 * 1024 * 1024, MAX_OWN_ANSWER_BYTES = 8 * 1024 * 1024 };
+enum { HASHED_BYTES_PER_ROW = 256 }; /* what starting and finishing a digest costs */
+
 void diff_add_newcomer(struct diff *diff, struct update_options *options)
 {
     assert(diff->is_full_read);
@@ -63,9 +70,11 @@ static bool is_worth_asking(const struct resume *resume, size_t json_bytes,
     return digest_bytes < json_bytes / 2 && digest_bytes < (size_t)settings->max_message_bytes / 2;
 }
 
-static struct update *resume_by_rows(const struct diff *diff, const struct resume_answer *answer)
+static struct update *resume_by_rows(const struct diff *diff, const struct resume_answer *answer,
+                                     size_t *answer_bytes)
 {
     struct update *plain = patch_encode_resumed(answer->resume, &diff->draft);
+    *answer_bytes += plain ? plain->members.len : 0;
     if (!plain || !answer->compress)
         return plain;
     struct update *compressed = update_compress(plain, false);
@@ -80,6 +89,7 @@ static void answer_resumes(struct diff *diff, size_t json_bytes, const struct se
 
     /* After a restart, most subscribers of a shared view hold the same rows. */
     const struct resume_answer *last = NULL;
+    size_t hashed_bytes = 0, answer_bytes = 0;
     VEC_EACH (answer, &diff->answers) {
         const struct resume *resume = answer->resume;
         if (memcmp(resume->digest, digest, sizeof digest) == 0) {
@@ -90,8 +100,9 @@ static void answer_resumes(struct diff *diff, size_t json_bytes, const struct se
         } else if (last && last->compress == answer->compress &&
                    resume_equals(last->resume, resume)) {
             answer->update = last->update ? update_ref(last->update) : NULL;
-        } else {
-            answer->update = resume_by_rows(diff, answer);
+        } else if (hashed_bytes < MAX_HASHED_BYTES && answer_bytes < MAX_OWN_ANSWER_BYTES) {
+            answer->update = resume_by_rows(diff, answer, &answer_bytes);
+            hashed_bytes += json_bytes + diff->draft.count * HASHED_BYTES_PER_ROW;
             last = answer;
         }
         diff->rows.wanted[answer->compress] |= !answer->update;
