@@ -8,7 +8,9 @@ DECLARE
         SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
         WHERE relname = 'rowcast_messages' AND relnamespace = to_regnamespace('realtime'));
     sources oid[];
+    all_tables oid[];
     readers oid[];
+    message_readers oid[];
     change record;
 BEGIN
     IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = 'rowcast.dump_grants'::regclass), 'USAGE') THEN
@@ -35,26 +37,34 @@ BEGIN
         UNION SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
               WHERE pubname ~ '^rowcast_'
         UNION SELECT c.oid FROM rowcast.journal_shapes JOIN pg_class c ON c.oid = relation);
+    IF sources = '{}' OR messages <> '{}' THEN
+        all_tables := ARRAY(SELECT oid FROM pg_class
+                            WHERE oid >= 16384 AND relkind IN ('r', 'p') AND relpersistence <> 't'
+                              AND relnamespace <> own AND oid <> ALL (messages));
+    END IF;
     IF sources = '{}' THEN
-        sources := ARRAY(SELECT oid FROM pg_class
-                         WHERE oid >= 16384 AND relkind IN ('r', 'p') AND relpersistence <> 't'
-                           AND relnamespace <> own AND oid <> ALL (messages));
+        sources := all_tables;
     END IF;
 
-    readers := ARRAY(
-        SELECT r.oid FROM pg_roles r
-        WHERE r.oid >= 16384 AND rolname <> ALL (current_setting('rowcast.client_roles')::name[])
-          AND sources <> '{}'
-          AND NOT EXISTS (
-              SELECT FROM pg_class c
-              WHERE c.oid = ANY (sources) AND NOT (
-                  has_schema_privilege(r.oid, relnamespace, 'USAGE')
-                  AND has_table_privilege(r.oid, c.oid, 'SELECT')
-                  AND (rolbypassrls OR NOT relrowsecurity
-                       OR pg_has_role(r.oid, relowner, 'USAGE') AND NOT relforcerowsecurity))));
+    -- A message may hold a row of any table, so it takes a role that can dump them all.
+    SELECT coalesce(array_agg(r.oid) FILTER (WHERE NOT are_all), '{}'),
+           coalesce(array_agg(r.oid) FILTER (WHERE are_all), '{}')
+    INTO readers, message_readers
+    FROM pg_roles r, (VALUES (false, sources), (true, all_tables)) needed (are_all, tables)
+    WHERE r.oid >= 16384 AND rolname <> ALL (current_setting('rowcast.client_roles')::name[])
+      AND tables <> '{}'
+      AND NOT EXISTS (
+          SELECT FROM pg_class c
+          WHERE c.oid = ANY (tables) AND NOT (
+              has_schema_privilege(r.oid, relnamespace, 'USAGE')
+              AND has_table_privilege(r.oid, c.oid, 'SELECT')
+              AND (rolbypassrls OR NOT relrowsecurity
+                   OR pg_has_role(r.oid, relowner, 'USAGE') AND NOT relforcerowsecurity)));
 
     FOR change IN
-        DELETE FROM rowcast.dump_grants WHERE role NOT IN (SELECT pg_get_userbyid(unnest(readers)))
+        DELETE FROM rowcast.dump_grants
+        WHERE role NOT IN (SELECT pg_get_userbyid(unnest(
+            CASE WHEN relation IN ('messages', 'rowcast_messages') THEN message_readers ELSE readers END)))
         RETURNING to_regrole(quote_ident(role)) AS role,
                   (SELECT oid::regclass FROM pg_class
                    WHERE relname = relation AND (relnamespace = own OR oid = ANY (messages)) LIMIT 1) AS relation
@@ -69,7 +79,7 @@ BEGIN
         FROM unnest(readers) reader, pg_class c
         WHERE (relnamespace = own AND relkind IN ('r', 'S')
                AND relname ~ '^(journal|spill|channel|instances$|consumer|applied$|dump_grants$)'
-               OR c.oid = ANY (messages))
+               OR c.oid = ANY (messages) AND reader = ANY (message_readers))
           AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'rowcast.dump_grants'::regclass)
         ORDER BY (SELECT count(*) FROM unnest(readers) other WHERE pg_has_role(reader, other, 'USAGE'))
     LOOP

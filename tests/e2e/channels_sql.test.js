@@ -41,6 +41,13 @@ withServer('messages from SQL', { env, postgres }, (app) => {
     assert.deepEqual(eventsOf(await room.through('prepared')), ['slow', 'prepared']);
   });
 
+  test('a row that only the right to presence allows is no broadcast', async () => {
+    const room = await join(await app.connect(alice), 'kinds', PUBLIC);
+    await app.db.query(`INSERT INTO realtime.messages (topic, extension, event, payload)
+                        VALUES ('kinds', 'presence', 'posing', '{}'); ${send('end', 'kinds')}`);
+    assert.deepEqual(eventsOf(await room.through('end')), ['end']);
+  });
+
   test('one statement sends thousands, in order', async () => {
     const room = await join(await app.connect(alice), 'bulk', PUBLIC);
     await app.db.query(`
@@ -173,9 +180,10 @@ test("a table that another role owns, as on Supabase's hosting, needs only grant
 });
 
 test('dumps work, clients cannot read past the policies, and uninstall leaves the schema', async (t) => {
-  const db = await database(t, 'CREATE TABLE todos (id int PRIMARY KEY)');
-  await db.superuser('CREATE ROLE backup LOGIN');
-  await db.query(`GRANT SELECT ON todos TO backup, authenticated;
+  const db = await database(t, 'CREATE TABLE todos (id int PRIMARY KEY); CREATE TABLE salaries ()');
+  await db.superuser('CREATE ROLE backup LOGIN; CREATE ROLE reports LOGIN');
+  await db.query(`GRANT SELECT ON todos TO backup, reports, authenticated;
+                  GRANT SELECT ON salaries TO backup;
                   ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO authenticated`);
   await db.query((await runRowcast(['helpers', '--channels'])).stdout);
   const server = await startServer(db, { ...env, ROWCAST_TABLES: 'todos' });
@@ -186,6 +194,13 @@ test('dumps work, clients cannot read past the policies, and uninstall leaves th
   assert.deepEqual(await db.selectAs(alice, 'SELECT FROM realtime.messages'), []);
   for (const table of ['realtime.rowcast_messages', 'rowcast.channel_queue'])
     await assert.rejects(db.selectAs(alice, `SELECT FROM ${table}`), /permission denied/);
+
+  // A message may hold any table's row, so reading the captured tables is not enough.
+  const readsMessages = (role) =>
+    db.value(`SELECT has_table_privilege('${role}', 'realtime.rowcast_messages', 'SELECT')`);
+  assert.equal(await readsMessages('reports'), false);
+  await db.query('REVOKE SELECT ON salaries FROM backup');
+  await until(async () => !(await readsMessages('backup')));
 
   await server.stop();
   await db.query(`SELECT setval('rowcast.channel_read_until', 1); TRUNCATE rowcast.channel_queue;

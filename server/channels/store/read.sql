@@ -7,5 +7,6 @@ from (select * from fresh order by position) queued,
      lateral (select topic, private, event, payload is null as is_binary,
                      coalesce(convert_to(payload::text, 'UTF8'), binary_payload) as body
               from realtime.messages m
-              where m.inserted_at = queued.inserted_at and m.id = queued.id offset 0) message
+              where m.inserted_at = queued.inserted_at and m.id = queued.id
+                and extension = 'broadcast' offset 0) message
 order by position

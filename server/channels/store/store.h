@@ -1,5 +1,5 @@
 /*
- * Messages from SQL: every row that is committed to realtime.messages goes to its room, once.
+ * Messages from SQL: every broadcast that is committed to realtime.messages goes to its room, once.
  *
  * A trigger notes each new row in a queue table, with its transaction. Every instance polls that
  * queue for itself, and takes the rows that were committed since its previous poll's snapshot. So
