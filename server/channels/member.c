@@ -28,6 +28,9 @@ struct member {
     struct member_options options; /* with texts of its own */
     struct room *room;             /* from ANNOUNCING on */
 
+    struct user *payer;
+    size_t paid_bytes;
+
     char *sub;
     struct permission *permission;
     /*
@@ -36,6 +39,7 @@ struct member {
      */
     struct permission *next_permission;
     struct identity *waiting_identity;
+    bool is_suspended; /* the latest identity is not the user that `rights` are for */
     unsigned rights;
     struct rate rate;
     uint64_t presence_number; /* 0 while it is not tracked */
@@ -44,6 +48,27 @@ struct member {
     struct member *prev, *next; /* while ANNOUNCING */
     struct store_wait *poll;
 };
+
+/* Memory */
+
+static void pay_for(struct member *member, size_t state_bytes)
+{
+    /* The names are held here, in the room and the presence, and by the protocol. */
+    enum { COPIES = 3 };
+    size_t name_bytes = strlen(member->options.room.topic) + strlen(member->options.presence_key);
+    size_t bytes = sizeof *member + COPIES * name_bytes + state_bytes;
+    user_resize(member->payer, member->paid_bytes, bytes);
+    member->paid_bytes = bytes;
+}
+
+static bool check_memory(const struct user *payer, struct error *err)
+{
+    return user_check_memory(payer, err) &&
+           (!users_are_over_memory(payer->users) ||
+            error_set(err, ERR_SERVER_FULL,
+                      "add an instance, or raise ROWCAST_MAX_TOTAL_RESULT_BYTES",
+                      "the server has no more memory for rooms"));
+}
 
 /* Presence */
 
@@ -81,6 +106,7 @@ void member_untrack(struct member *member)
     presence_remove(&member->room->presence, presence_id_of(member));
     room_presence_changed(member->room);
     member->presence_number = 0;
+    pay_for(member, 0);
 }
 
 /* Sending */
@@ -90,6 +116,9 @@ static bool check_sender(struct member *member, enum right right, size_t bytes, 
     if (member->state != JOINED)
         return error_set(err, ERR_BAD_MESSAGE, "wait for the answer to the join",
                          "the room has not been joined");
+    if (member->is_suspended)
+        return error_set(err, ERR_PERMISSION_DENIED, "send it again shortly",
+                         "the policies have not answered for the new user yet");
     if (!(member->rights & right))
         return error_set(err, ERR_PERMISSION_DENIED,
                          "it takes an INSERT policy on realtime.messages that allows it",
@@ -142,6 +171,14 @@ bool member_track(struct member *member, struct json_span state, struct error *e
     const struct presence_entry *entry = own_entry(member);
     if (entry && json_span_equals(json_span_of(entry->state), state))
         return true;
+
+    size_t old_bytes = entry ? strlen(entry->state) : 0;
+    pay_for(member, state.len);
+    if (state.len > old_bytes && !check_memory(member->payer, err)) {
+        pay_for(member, old_bytes);
+        return false;
+    }
+
     char *text = mem_strndup(state.at, state.len);
     put_entry(member, text);
     free(text);
@@ -189,6 +226,8 @@ void member_leave(struct member *member)
         return;
     withdraw(member);
     metric_add(METRIC_ROOM_MEMBERS, -1);
+    user_remove_subscription(member->payer, member->paid_bytes);
+    user_unref(member->payer);
 
     free((char *)member->options.room.topic);
     free((char *)member->options.presence_key);
@@ -201,8 +240,9 @@ void member_leave(struct member *member)
 
 static void tune(struct member *member)
 {
-    room_tune(member->room, &member->receiver, member->rights & READ_BROADCASTS,
-              member->options.wants_presence && (member->rights & READ_PRESENCE));
+    unsigned rights = member->is_suspended ? 0 : member->rights;
+    room_tune(member->room, &member->receiver, rights & READ_BROADCASTS,
+              member->options.wants_presence && (rights & READ_PRESENCE));
 }
 
 static void on_polled(void *context, const replayed_messages *replayed, const struct error *err)
@@ -212,6 +252,12 @@ static void on_polled(void *context, const replayed_messages *replayed, const st
     member->poll = NULL;
     if (err && member->options.replays) {
         end(member, err);
+        return;
+    }
+
+    if (member->is_suspended) {
+        member->state = ASKING_POLICIES;
+        leave_room(member);
         return;
     }
 
@@ -307,6 +353,11 @@ static bool check_rights(const struct member *member, unsigned rights, struct er
                      "this user may not read room %s", member->options.room.topic);
 }
 
+static bool is_same_user(const struct identity *a, const struct identity *b)
+{
+    return a->subject == b->subject && a->role_index == b->role_index;
+}
+
 static void adopt_next_permission(struct member *member)
 {
     permission_free(member->permission);
@@ -316,6 +367,7 @@ static void adopt_next_permission(struct member *member)
 
     struct identity *waiting = member->waiting_identity;
     member->waiting_identity = NULL;
+    member->is_suspended = false;
     if (waiting)
         member_identify(member, waiting);
     identity_unref(waiting);
@@ -331,18 +383,22 @@ static void on_answer(void *context, struct permission *permission, unsigned rig
         return;
     }
 
-    bool has_changed = rights != member->rights;
+    bool has_changed = rights != member->rights, was_suspended = member->is_suspended;
     member->rights = rights;
     if (!(rights & WRITE_PRESENCE))
         member_untrack(member);
     if (permission == member->next_permission)
         adopt_next_permission(member);
 
+    if (member->is_suspended)
+        return;
     if (member->state == ASKING_POLICIES) {
         enter_room(member);
-    } else if (member->state == JOINED && has_changed) {
+    } else if (member->state == JOINED && (has_changed || was_suspended)) {
         member->events->joined(member->receiver.context, rights);
         tune(member);
+        if (was_suspended && member->receiver.hears_broadcasts)
+            member->events->hears.gap(member->receiver.context);
     }
 }
 
@@ -352,7 +408,15 @@ void member_identify(struct member *member, struct identity *identity)
         return;
     if (!member->options.room.is_private) {
         set_sub(member, member_sub_of(identity));
-    } else if (member->next_permission) {
+        return;
+    }
+
+    if (member->permission && !is_same_user(identity, permission_identity(member->permission))) {
+        member->is_suspended = true;
+        if (member->state == JOINED)
+            tune(member);
+    }
+    if (member->next_permission) {
         identity_unref(member->waiting_identity);
         member->waiting_identity = identity_ref(identity);
     } else {
@@ -389,20 +453,23 @@ static char *random_key(void)
 }
 
 struct member *member_join(struct members *members, const struct member_options *options,
-                           size_t other_rooms, struct identity *identity,
+                           size_t other_rooms, struct user *user, struct identity *identity,
                            const struct member_events *events, void *context, struct error *err)
 {
-    if (!check_options(members, options, other_rooms, err))
+    if (!check_options(members, options, other_rooms, err) || !check_memory(user, err) ||
+        !user_add_subscription(user, 0, err))
         return NULL;
 
     struct member *member = mem_alloc(sizeof *member);
     *member = (struct member){.receiver = {&events->hears, .context = context},
                               .members = members,
                               .events = events,
-                              .options = *options};
+                              .options = *options,
+                              .payer = user_ref(user)};
     member->options.room.topic = mem_strdup(options->room.topic);
     member->options.presence_key =
         options->presence_key ? mem_strdup(options->presence_key) : random_key();
+    pay_for(member, 0);
     metric_add(METRIC_ROOM_MEMBERS, 1);
 
     member_identify(member, identity);

@@ -5,8 +5,9 @@
  * instances' answer, and a poll for messages from SQL. From `joined` on, the member gets every
  * broadcast that is sent anywhere, or is told of a gap.
  *
- * No callback runs inside a call of its own member, except `broadcast` in member_send(). Nothing
- * here calls the engine, so all of it is safe in the engine's callbacks.
+ * No callback runs inside a call of its own member, except `broadcast` in member_send() and
+ * `presence` in member_identify(). Nothing here calls the engine, so all of it is safe in the
+ * engine's callbacks.
  */
 #pragma once
 
@@ -14,6 +15,7 @@
 #include "channels/permission.h"
 #include "channels/room.h"
 #include "channels/store/store.h"
+#include "realtime/user.h"
 
 enum { MAX_PRESENCE_KEY_BYTES = 1024 };
 
@@ -50,16 +52,22 @@ struct member_options {
     double replay_since_ms, replay_limit; /* as the client gave them */
 };
 
-/* Copies `options`. `other_rooms` is how many the client is in already. */
+/*
+ * Copies `options`. `other_rooms` is how many the client is in already. Until it leaves, the member
+ * counts as one of `user`'s subscriptions, and its presence as that user's memory.
+ */
 MUST_CHECK struct member *member_join(struct members *members, const struct member_options *options,
-                                      size_t other_rooms, struct identity *identity,
-                                      const struct member_events *events, void *context,
-                                      struct error *err);
+                                      size_t other_rooms, struct user *user,
+                                      struct identity *identity, const struct member_events *events,
+                                      void *context, struct error *err);
 
 /* Frees it. Accepts NULL. */
 void member_leave(struct member *member);
 
-/* In a private room, it stays who it was until the policies have answered for `identity`. */
+/*
+ * In a private room, `identity` counts once the policies have answered for it. Until then the same
+ * user keeps its rights. Another user has none, and is told of a gap afterwards.
+ */
 void member_identify(struct member *member, struct identity *identity);
 
 /* Sends `broadcast` under the member's `sub`. */

@@ -44,13 +44,17 @@ struct writer {
     struct error *err;
 };
 
-/* Its columns are those of Supabase's probe rows. OFFSET 0 keeps the planner from folding them. */
+/*
+ * Its columns are those of Supabase's probe rows, except that `private` is true: a policy that
+ * opens public messages must not open the private room. OFFSET 0 keeps the planner from folding
+ * them.
+ */
 static void add_row(struct buf *sql, const struct trial *trial)
 {
     buf_printf(sql,
                " FROM (SELECT pg_catalog.current_setting('realtime.topic') AS topic,"
                " '%s'::pg_catalog.text AS extension, NULL::pg_catalog.jsonb AS payload,"
-               " NULL::pg_catalog.text AS event, false AS private, LOCALTIMESTAMP AS updated_at,"
+               " NULL::pg_catalog.text AS event, true AS private, LOCALTIMESTAMP AS updated_at,"
                " LOCALTIMESTAMP AS inserted_at, NULL::pg_catalog.bytea AS binary_payload,"
                " '00000000-0000-4000-8000-000000000000'::pg_catalog.uuid AS id OFFSET 0) messages",
                trial->extension);

@@ -282,6 +282,26 @@ withServer('limits on channels', { env: tight }, (app) => {
   });
 });
 
+const perUser = { ...env, ROWCAST_MAX_USER_SUBSCRIPTIONS: '3', ROWCAST_MAX_USER_RESULT_BYTES: '20KB' };
+
+withServer("a user's limits on channels", { env: perUser }, (app) => {
+  test('rooms and presence count over all of its sockets, until they are left', async (t) => {
+    const enter = async (claims, name) => join(await app.connect(claims), name, PUBLIC);
+    const [first, second] = [await enter(alice, 'a'), await enter(alice, 'b')];
+    await channel(await supabaseAs(t, app.server, alice), 'c');
+    assert.equal((await refusedJoin(first.client, 'd', PUBLIC)).code, 'too_many_subscriptions');
+
+    const state = { text: 'x'.repeat(12_000) };
+    assert.equal((await first.track(state)).type, 'accepted');
+    assert.equal((await second.track(state)).code, 'server_full');
+    assert.equal((await (await enter(bob, 'b')).track(state)).type, 'accepted');
+
+    first.client.close();
+    await until(async () => (await second.track(state)).type === 'accepted');
+    await enter(alice, 'd');
+  });
+});
+
 withServer('private rooms only', { env: { ROWCAST_CHANNELS: 'private' } }, (app) => {
   test('a public room is refused by the name of the setting', async (t) => {
     assert.match((await refusedJoin(await app.connect(alice), 'x', PUBLIC)).hint, /ROWCAST_CHANNELS/);

@@ -115,6 +115,32 @@ inEachMode('private rooms', { schema, env }, (app) => {
     await watcher.shows();
   });
 
+  test("a socket has none of its last user's rights while the policies are asked about the next", async () => {
+    await admit('handover', alice, bob, carol);
+    const [watcher, room] = [await enter(bob, 'handover'), await enter(alice, 'handover')];
+    const session = await app.db.session();
+    await session.query('BEGIN; LOCK members');
+    try {
+      await room.client.auth(carol);
+      await watcher.send('for alice');
+      assert.equal((await room.send('as alice')).code, 'permission_denied');
+    } finally {
+      await session.query('COMMIT');
+    }
+
+    await until(() => room.gaps);
+    await watcher.send('for carol');
+    assert.deepEqual(eventsOf(await room.through('for carol')), ['for carol']);
+    await room.send('as carol');
+    assert.deepEqual((await watcher.through('as carol')).map(({ sub }) => sub), [carol.sub]);
+  });
+
+  test('a policy that opens the messages of public rooms opens no private room', async () => {
+    await app.db.query(`CREATE POLICY unlisted ON realtime.messages USING (topic = 'unlisted' AND NOT private)`);
+    const client = await app.connect(carol);
+    assert.equal((await refusedJoin(client, 'unlisted')).code, 'permission_denied');
+  });
+
   test('joins write nothing, messages read nothing, and a change asks only its user', async () => {
     const crowd = Array.from({ length: 20 }, (_, n) => user(100 + n));
     await admit('cheap', ...crowd);

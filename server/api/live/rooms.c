@@ -1,5 +1,6 @@
 #include "api/live/rooms.h"
 
+#include "api/client_user.h"
 #include "api/live/room_request.h"
 #include "api/rooms.h"
 #include "base/base64url.h"
@@ -214,8 +215,11 @@ static bool add_room(struct live_rooms *rooms, const char *id, const struct memb
         on_joined, on_ended, {on_broadcast, on_presence, on_gap}};
     size_t id_len = strlen(id);
     struct live_room *room = mem_alloc(sizeof *room + id_len + 1);
+    struct user *user = client_user(engine_users(rooms->services->engine), rooms->identity,
+                                    socket_client(rooms->socket));
     room->member = member_join(channels_members(rooms->services->channels), options,
-                               HASH_COUNT(rooms->by_id), rooms->identity, &events, room, err);
+                               HASH_COUNT(rooms->by_id), user, rooms->identity, &events, room, err);
+    user_unref(user);
     if (!room->member) {
         free(room);
         return false;

@@ -98,7 +98,7 @@ bool topic_room_join(struct topic_room *room, struct identity *identity, struct 
         on_joined, on_ended, {on_broadcast, on_presence, on_gap}};
     struct peer *peer = room->peer;
     room->member = member_join(channels_members(peer->services->channels), &room->config.options,
-                               peer->room_count, identity, &events, room, err);
+                               peer->room_count, peer->user, identity, &events, room, err);
     peer->room_count += room->member != NULL;
     return room->member;
 }
