@@ -33,3 +33,7 @@ file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*_fuzz.c)
 foreach(source IN LISTS fuzz_targets)
   add_test_program(${source} ${fuzz_driver})
 endforeach()
+
+# tests/support/destinations.js builds its own copy. This gives clang-tidy its flags.
+add_executable(kafka_mock support/kafka_mock.c)
+target_link_libraries(kafka_mock PRIVATE rowcast_core)

@@ -28,8 +28,8 @@ enum {
     JOB_US = 250000,
     GUESS_US = 5000,
     MAX_FIRST_READS = 32,
-    NEAR_TRIP_US = 4000,
-    TRIP_US_PER_FIRST_READ = 200,
+    NEAR_TRIP_US = 9000,
+    TRIP_US_PER_FIRST_READ = 40,
     ROUND_WAIT_PER_ACCOUNT_US = 1000, /* for its full reads, if they could run beside the rounds */
 
     MAX_COMPANION_LOOKS = 64, /* so that a long queue of writes is not searched for each read */

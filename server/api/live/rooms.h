@@ -25,11 +25,11 @@ void live_rooms_identify(struct live_rooms *rooms, struct identity *identity,
 void live_rooms_obey(struct live_rooms *rooms, const struct live_request *request);
 
 /*
- * Answers a malformed request if it is recognisably a push to a room, as one is whose payload holds half
- * of a surrogate pair. False if it is not.
+ * Answers a malformed request if it is recognisably a push to a room, as one is whose payload holds
+ * half of a surrogate pair. False if it is not.
  */
-MUST_CHECK bool live_rooms_refuse(const struct live_rooms *rooms, const struct live_request *request,
-                                  const struct error *err);
+MUST_CHECK bool live_rooms_refuse(const struct live_rooms *rooms,
+                                  const struct live_request *request, const struct error *err);
 
 /* Does nothing if `id` is no room's. */
 void live_rooms_leave(struct live_rooms *rooms, const char *id);

@@ -94,7 +94,7 @@ static struct elements of_array_in(const struct select *select, const struct exp
                    ? of_array_in(array->select, only_target(array->select), type)
                    : unknown;
     case EXPR_ARRAY_OF_ROWS:
-        return elements_of_rows(first->select, type);
+        return first ? elements_of_rows(first->select, type) : unknown;
     default:
         return select && expr_is(array, EXPR_BUILTIN, "array_agg") && first
                    ? of_column(select, first, type)
