@@ -394,6 +394,14 @@ void session_free(struct session *session)
 
 /* Admission */
 
+/* A user who is over budget rests before a first read. That must not hold up other updates. */
+static void defer_if_resting(struct subscription *subscription, const struct user *user)
+{
+    if (!subscription->has_worked && subscription->is_behind && subscription->view &&
+        subscription->view->state == VIEW_WAITING && account_is_spent(&user->account, clock_us()))
+        delivery_defer(subscription);
+}
+
 /* False if it has to wait. */
 static bool admit(struct session *session, struct subscription *subscription)
 {
@@ -411,6 +419,7 @@ static bool admit(struct session *session, struct subscription *subscription)
     subscription->needs_view = false;
     if (outcome == COMPILE_DONE && user_check_memory(request.user, &err)) {
         sharing_subscribe(sessions->views, subscription, query, agenda_of(session)->rounds_started);
+        defer_if_resting(subscription, request.user);
     } else {
         view_unsubscribe(subscription);
         delivery_fail(subscription, &err);
