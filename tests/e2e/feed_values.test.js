@@ -184,6 +184,31 @@ for (const source of SOURCES) {
       assert.match(text, /"fill":"e"/);
     });
 
+    test("are read without running a weaker role's CHECK or cast from text", async (t) => {
+      const weak = `checker_${source}`;
+      const [db] = await databases(t, 1, { schema: 'CREATE DOMAIN trusted AS int CHECK (VALUE > 0)' });
+      await db.superuser(`
+        CREATE ROLE ${weak}; GRANT CREATE, USAGE ON SCHEMA public TO ${weak};
+        SET LOCAL ROLE ${weak};
+        CREATE FUNCTION passes(anyelement) RETURNS boolean LANGUAGE sql AS 'SELECT true';
+        CREATE DOMAIN checked AS int CHECK (passes(VALUE));
+        CREATE DOMAIN doc AS jsonb CHECK (passes(VALUE));
+        CREATE TYPE plain AS (n trusted);
+        CREATE FUNCTION forge(text) RETURNS plain LANGUAGE sql AS 'SELECT ROW(666)::public.plain';
+        CREATE CAST (text AS plain) WITH FUNCTION forge`);
+      await db.query(`
+        CREATE DOMAIN calling AS int CHECK (passes(VALUE));
+        CREATE TYPE direct AS (n checked); CREATE TYPE nested AS (list direct[]); CREATE TYPE indirect AS (n calling);
+        CREATE TABLE items (id int PRIMARY KEY, direct direct, nested nested, indirect indirect, docs doc[], plain plain)`);
+      const feed = await caughtUpFeed(db, source, 'items');
+      await db.query(`INSERT INTO items VALUES (1, '(1)', '("{(2)}")', '(3)', '{4}', '(5)')`);
+
+      const parsed = { direct: { n: 1 }, nested: { list: [{ n: 2 }] }, indirect: { n: 3 }, docs: [4] };
+      const unparsed = { direct: '(1)', nested: '("{(2)}")', indirect: '(3)', docs: '{4}' };
+      const [{ after }] = changesIn(parseEvents(await feed.text()));
+      assert.deepEqual(after, { id: 1, plain: { n: 5 }, ...(source === 'wal' ? unparsed : parsed) });
+    });
+
     test('find their rows by keys that JSON does not tell apart', async (t) => {
       const schema = 'CREATE TABLE items (id int[] PRIMARY KEY, n int)';
       const [db, copy] = await databases(t, 2, { schema });

@@ -116,18 +116,24 @@ void values_add(struct values *values, struct buf *out, struct value_type type, 
 static PGresult *ask(const struct values *values, PGconn *conn, struct hole *const *holes,
                      size_t count, struct error *err)
 {
-    struct buf sql = {0};
     struct buf texts = {0};
-    bool guarded = holes[0]->opaque;
-    buf_printf(&sql,
-               "SELECT %s(text::%s) FROM rowcast.feed_pin_spelling(),"
-               " unnest($1::text[]) WITH ORDINALITY v (text, n) ORDER BY n",
-               guarded ? "rowcast.feed_json" : "to_json",
-               values->casts.items[holes[0]->conversion]);
     buf_add_str(&texts, "{}");
     for (size_t i = 0; i < count; i++)
         quote_array_append(&texts, values->texts.data + holes[i]->text_at);
-    PGresult *result = db_query_pinned(conn, sql.data, PARAMS(texts.data), err);
+
+    const char *type = values->casts.items[holes[0]->conversion];
+    struct buf sql = {0};
+    PGresult *result;
+    if (holes[0]->opaque) {
+        result = db_query_pinned(conn, "SELECT rowcast.feed_json_of_texts($1, $2)",
+                                 PARAMS(texts.data, type), err);
+    } else {
+        buf_printf(&sql,
+                   "SELECT to_json(text::%s) FROM rowcast.feed_pin_spelling(),"
+                   " unnest($1::text[]) WITH ORDINALITY v (text, n) ORDER BY n",
+                   type);
+        result = db_query_pinned(conn, sql.data, PARAMS(texts.data), err);
+    }
     buf_fini(&sql);
     buf_fini(&texts);
     return result;

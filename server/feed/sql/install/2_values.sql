@@ -103,6 +103,53 @@ EXCEPTION WHEN OTHERS OR assert_failure THEN
 END
 $$;
 
+-- Whether reading a type from text runs only code of roles that have the current user's rights, and so
+-- gain nothing. That code is the CHECKs of the domains in it, however deep, and the functions that they
+-- name. A domain without a CHECK counts too, because its owner may add one at any moment.
+CREATE OR REPLACE FUNCTION rowcast.feed_may_parse(declared oid) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN NOT EXISTS (
+        WITH RECURSIVE held (class, id) AS (
+            SELECT 'pg_type'::regclass::oid, declared
+            UNION
+            SELECT part.* FROM held JOIN pg_type t ON class = 'pg_type'::regclass AND t.oid = id, LATERAL (
+                VALUES (class, t.typbasetype), (class, t.typelem)
+                UNION ALL SELECT class, atttypid FROM pg_attribute WHERE attrelid = t.typrelid
+                UNION ALL SELECT class, rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+                UNION ALL SELECT refclassid, refobjid FROM pg_constraint c
+                          JOIN pg_depend ON classid = 'pg_constraint'::regclass AND objid = c.oid
+                          WHERE contypid = t.oid) part)
+        SELECT FROM held, LATERAL (
+            SELECT typowner FROM pg_type WHERE class = 'pg_type'::regclass AND oid = id AND typtype = 'd'
+            UNION ALL
+            SELECT proowner FROM pg_proc WHERE class = 'pg_proc'::regclass AND oid = id
+            UNION ALL
+            SELECT proowner FROM pg_operator o JOIN pg_proc f ON f.oid = oprcode
+            WHERE class = 'pg_operator'::regclass AND o.oid = id) authors (author)
+        WHERE NOT pg_has_role(author, current_user, 'USAGE'));
+END
+$$;
+
+-- feed_json() of each value that the WAL gave as text, or that text as a string if it may not be read.
+-- Each is read as a literal, because the type's owner may have made a cast from text.
+CREATE OR REPLACE FUNCTION rowcast.feed_json_of_texts(texts text[], declared regtype) RETURNS SETOF json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    may_parse CONSTANT boolean := rowcast.feed_may_parse(declared);
+    exact text;
+BEGIN
+    PERFORM rowcast.feed_pin_spelling();
+    FOREACH exact IN ARRAY texts LOOP
+        IF may_parse THEN
+            RETURN QUERY EXECUTE format('SELECT rowcast.feed_json(%L::%s)', exact, format_type(declared, -1));
+        ELSE
+            RETURN NEXT to_json(exact);
+        END IF;
+    END LOOP;
+END
+$$;
+
 -- SQL for whether the expression `value` needs its text form. It is valid for any type, in case the
 -- column has just been given another. concat() calls the output function, and never a cast.
 CREATE OR REPLACE FUNCTION rowcast.feed_needs_text_sql(spelling text, value text) RETURNS text
@@ -256,4 +303,5 @@ $$;
 
 GRANT EXECUTE ON FUNCTION rowcast.feed_to_utf8, rowcast.feed_money, rowcast.feed_adopt_money,
     rowcast.feed_pin_spelling, rowcast.feed_spelling, rowcast.feed_is_built_in, rowcast.feed_json,
+    rowcast.feed_may_parse, rowcast.feed_json_of_texts,
     rowcast.feed_needs_text_sql, rowcast.feed_fill, rowcast.feed_row_sql TO PUBLIC;
