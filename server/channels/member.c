@@ -420,8 +420,9 @@ void member_identify(struct member *member, struct identity *identity)
         identity_unref(member->waiting_identity);
         member->waiting_identity = identity_ref(identity);
     } else {
-        member->next_permission = permission_new(
-            member->members->permissions, member->options.room.topic, identity, on_answer, member);
+        member->next_permission =
+            permission_new(member->members->permissions, member->options.room.topic, identity,
+                           member->payer, on_answer, member);
     }
 }
 

@@ -13,6 +13,7 @@ static const double CHECK_SECONDS = 5, STARTING_SECONDS = 0.05;
 struct permission {
     struct permissions *owner;
     struct identity *identity;
+    struct user *asker;
     char *query;
     permission_fn *on_answer; /* NULL once it is freed */
     void *context;
@@ -88,10 +89,14 @@ static void start(struct permission *permission)
     if (!may_start)
         return;
 
-    /* Not charged to its user, who could then put off losing access by going over budget. */
+    /*
+     * The asker pays for the first answer, so that many joins hold up nobody else. Later reads are
+     * the server's, or a user could put off losing access by going over budget.
+     */
     permission->session = session_new(engine_sessions(owner->engine), &events, permission);
     session_identify(permission->session, permission->identity,
                      &engine_users(owner->engine)->shared);
+    session_charge_first_reads(permission->session, permission->asker);
     session_subscribe(permission->session, "", permission->query);
 }
 
@@ -118,6 +123,7 @@ static void destroy(struct permission *permission)
     ev_timer_stop(permission->owner->loop, &permission->timer);
 
     identity_unref(permission->identity);
+    user_unref(permission->asker);
     free(permission->query);
     free(permission->failure);
     free(permission);
@@ -145,12 +151,13 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, int events)
 }
 
 struct permission *permission_new(struct permissions *permissions, const char *topic,
-                                  struct identity *identity, permission_fn *on_answer,
-                                  void *context)
+                                  struct identity *identity, struct user *asker,
+                                  permission_fn *on_answer, void *context)
 {
     struct permission *permission = mem_alloc(sizeof *permission);
     *permission = (struct permission){permissions,
                                       identity_ref(identity),
+                                      user_ref(asker),
                                       room_plan_query(topic),
                                       on_answer,
                                       context,

@@ -11,6 +11,7 @@
 #include "db/identity.h"
 #include "query/room_plan.h"
 #include "realtime/engine.h"
+#include "realtime/user.h"
 
 /* An answer that cannot be kept right, as in an outage of the database, stands this long at most.
  */
@@ -34,10 +35,13 @@ struct permissions {
 typedef void permission_fn(void *context, struct permission *permission, unsigned rights,
                            const struct error *err);
 
-/* Neither of these two calls the engine, so they are safe in its callbacks. */
+/*
+ * `asker` is charged for the first answer. Neither of these two calls the engine, so they are safe
+ * in its callbacks.
+ */
 struct permission *permission_new(struct permissions *permissions, const char *topic,
-                                  struct identity *identity, permission_fn *on_answer,
-                                  void *context);
+                                  struct identity *identity, struct user *asker,
+                                  permission_fn *on_answer, void *context);
 void permission_free(struct permission *permission); /* accepts NULL */
 
 const struct identity *permission_identity(const struct permission *permission);

@@ -68,6 +68,7 @@ struct delivery {
     struct identity *identity; /* these three are the session's to change */
     struct user *user;
     struct subscription *subscriptions; /* by id */
+    struct user *first_payer;           /* see session_charge_first_reads(); may be NULL */
 
     int behind; /* subscriptions whose view is not current, but for deferred and lagging ones */
     int lagging;

@@ -282,6 +282,12 @@ void session_identify(struct session *session, struct identity *identity, struct
         agenda_want_round(agenda_of(session));
 }
 
+void session_charge_first_reads(struct session *session, struct user *payer)
+{
+    assert(session->delivery.user->account.is_shared && !session->delivery.first_payer);
+    session->delivery.first_payer = user_ref(payer);
+}
+
 void session_pause(struct session *session)
 {
     session->paused = true;
@@ -389,6 +395,7 @@ void session_free(struct session *session)
     delivery_fini(&session->delivery);
     identity_unref(session->delivery.identity);
     user_unref(session->delivery.user);
+    user_unref(session->delivery.first_payer);
     free(session);
 }
 

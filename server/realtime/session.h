@@ -51,6 +51,12 @@ void session_free(struct session *session);
  */
 void session_identify(struct session *session, struct identity *identity, struct user *user);
 
+/*
+ * For a session of the shared user: `payer` is charged for each subscription's first read, which so
+ * takes turns with other users'. Call it once, before subscribing. It takes a reference.
+ */
+void session_charge_first_reads(struct session *session, struct user *payer);
+
 /* The token expired: nothing more is delivered until session_identify(). */
 void session_pause(struct session *session);
 

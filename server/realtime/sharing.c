@@ -19,7 +19,6 @@ static struct view *find_waiting(struct view *first)
 static void subscribe_as(struct views *views, struct subscription *subscription, struct query_as as,
                          uint64_t round)
 {
-    const struct delivery *delivery = subscription->delivery;
     assert(!subscription->view);
 
     struct view *view = subscription->shown ? NULL : find_waiting(views_find(views, &as));
@@ -29,7 +28,7 @@ static void subscribe_as(struct views *views, struct subscription *subscription,
     if (view)
         query_as_fini(&as);
     else
-        view = view_new(views, as, delivery->user);
+        view = view_new(views, as, subscription);
 
     subscription->wants_rows_from = subscription->shown ? 0 : round;
     if (subscription->shown) {

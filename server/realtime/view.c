@@ -23,9 +23,17 @@ enum {
 
 /* Who pays */
 
+static struct user *payer_for(const struct subscription *subscription)
+{
+    const struct delivery *delivery = subscription->delivery;
+    return delivery->first_payer && !subscription->has_worked ? delivery->first_payer
+                                                              : delivery->user;
+}
+
+/* The shared user keeps a view, so that no newcomer's budget holds up those who rely on it. */
 static void set_payer(struct view *view, struct user *payer)
 {
-    if (payer == view->payer)
+    if (payer == view->payer || view->payer->account.is_shared)
         return;
     user_resize(view->payer, view->bytes, 0);
     user_resize(payer, 0, view->bytes);
@@ -51,10 +59,10 @@ void view_choose_payer(struct view *view)
     int64_t least_us = INT64_MAX;
     struct user *payer = view->payer;
     for (const struct subscription *s = view->subscriptions; s && least_us; s = s->next) {
-        int64_t own_us = load_us(view, s->delivery->user, now_us);
+        int64_t own_us = load_us(view, payer_for(s), now_us);
         if (own_us < least_us) {
             least_us = own_us;
-            payer = s->delivery->user;
+            payer = payer_for(s);
         }
     }
     set_payer(view, payer);
@@ -180,8 +188,9 @@ void view_make_first(struct view *view)
     HASH_ADD(hh, view->views->by_digest, as.digest, sizeof view->as.digest, view);
 }
 
-struct view *view_new(struct views *views, struct query_as as, struct user *payer)
+struct view *view_new(struct views *views, struct query_as as, const struct subscription *founder)
 {
+    struct user *payer = payer_for(founder);
     struct view *view = mem_alloc(sizeof *view);
     *view = (struct view){.refs = 1,
                           .views = views,
@@ -264,9 +273,9 @@ static void unlink_subscription(struct subscription *subscription)
 
     if (--view->subscription_count == 0) {
         view_end(view);
-    } else if (subscription->delivery->user == view->payer) {
+    } else if (payer_for(subscription) == view->payer) {
         /* A search each time would make a crowd's leaving take the square of its size. */
-        set_payer(view, view->subscriptions->delivery->user);
+        set_payer(view, payer_for(view->subscriptions));
         if (view->state == VIEW_WAITING && load_us(view, view->payer, clock_us()) >= SLOW_READ_US)
             view_choose_payer(view);
     }
@@ -279,9 +288,10 @@ void view_take_subscription(struct view *view, struct subscription *subscription
         unlink_subscription(subscription);
 
     /* A new payer costs the view its place in the queue, so that must be worth it. */
-    struct user *joiner = subscription->delivery->user;
+    struct user *joiner = payer_for(subscription);
     int64_t now_us = clock_us();
-    if (load_us(view, view->payer, now_us) >= load_us(view, joiner, now_us) + SLOW_READ_US)
+    if (joiner->account.is_shared ||
+        load_us(view, view->payer, now_us) >= load_us(view, joiner, now_us) + SLOW_READ_US)
         set_payer(view, joiner);
 
     DL_APPEND(view->subscriptions, subscription);
@@ -346,6 +356,8 @@ bool view_publish(struct view *view, struct diff *diff, struct term_reading *ter
     /* Invariant 2. */
     assert(diff->round >= view->result_round);
     view->result_round = diff->round;
+    if (view->subscriptions && view->subscriptions->delivery->first_payer)
+        set_payer(view, view->subscriptions->delivery->user);
 
     for (struct subscription *s = view->subscriptions; s; s = s->next) {
         struct update *update = NULL;

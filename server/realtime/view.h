@@ -81,8 +81,8 @@ struct views {
 /* The first view of a query as an identity, or NULL. Any others are its twins. */
 struct view *views_find(const struct views *views, const struct query_as *as);
 
-/* Takes `as`. It must be given a subscription and be outdated at once. */
-struct view *view_new(struct views *views, struct query_as as, struct user *payer);
+/* Takes `as`. It must be given `founder` and be outdated at once. */
+struct view *view_new(struct views *views, struct query_as as, const struct subscription *founder);
 
 /* For a twin whose first has ended. */
 void view_make_first(struct view *view);

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { before, test } from 'node:test';
 import { alice, bob, carol, inEachMode, signToken, until, user } from '../support/index.js';
-import { Channel, channel, eventsOf, join, refusedJoin } from '../support/rooms.js';
+import { Channel, LiveRoom, channel, eventsOf, join, refusedJoin } from '../support/rooms.js';
 import { supabaseAs } from '../support/supabase.js';
 
 const schema = `
@@ -201,6 +201,31 @@ inEachMode('private rooms', { schema, env }, (app) => {
 
     await app.db.query('DELETE FROM private.guests');
     assert.equal((await room.failure()).code, 'permission_denied');
+  });
+
+  test("one user's many joins hold up neither a removal nor another user's join", async () => {
+    await admit('slow', bob, carol);
+    const removed = await open(
+      `CREATE FUNCTION slowly() RETURNS boolean LANGUAGE sql STABLE AS 'SELECT pg_sleep(0.11) IS NOT NULL';
+       CREATE POLICY slow ON realtime.messages AS RESTRICTIVE FOR SELECT
+       USING (CASE WHEN realtime.topic() LIKE 'slow%' THEN (SELECT slowly()) ELSE true END)`,
+      'slow',
+    );
+    const topics = Array.from({ length: 60 }, (_, n) => `slow${n}`);
+    await app.db.query('INSERT INTO members SELECT unnest($1::text[]), $2', [topics, alice.sub]);
+    const [greedy, modest] = [await app.connect(alice), await app.connect(bob)];
+    const flood = topics.map((topic) => new LiveRoom(greedy, topic));
+    const answered = () => flood.filter((room) => room.rights ?? room.error).length;
+    try {
+      await until(answered);
+      await change('DELETE FROM members', 'slow', carol);
+      const ahead = await Promise.all([removed.failure().then(answered), join(modest, 'slow').then(answered)]);
+      assert.ok(Math.max(...ahead) < flood.length / 2, `${ahead} joins went first`);
+    } finally {
+      await app.db.query('DROP POLICY slow ON realtime.messages');
+    }
+    await Promise.all(flood.map((room) => room.joined()));
+    await greedy.close();
   });
 
   test('a room goes on without the database, and catches up on who was removed', async () => {

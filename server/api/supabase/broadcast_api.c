@@ -1,5 +1,6 @@
 #include "api/supabase/broadcast_api.h"
 
+#include "api/client_user.h"
 #include "api/http_token.h"
 #include "api/supabase/broadcast_request.h"
 #include "base/hash.h"
@@ -46,6 +47,7 @@ struct call {
 
     struct broadcast_request request;
     char *sub;
+    struct user *user;
     struct room_check *checks; /* by topic */
     size_t unanswered;
     struct call *prev, *next;
@@ -63,6 +65,7 @@ static void call_free(struct call *call)
     call->api->waiting_bytes -= call->held_bytes;
 
     arena_fini(&call->request.arena);
+    user_unref(call->user);
     free(call->sub);
     free(call);
 }
@@ -163,8 +166,8 @@ static bool ask(struct call *call, const char *topic, struct identity *identity,
 
     struct room_check *check = ARENA_NEW(&call->request.arena, struct room_check, 1);
     check->call = call;
-    check->permission =
-        permission_new(channels_permissions(services->channels), topic, identity, on_answer, check);
+    check->permission = permission_new(channels_permissions(services->channels), topic, identity,
+                                       call->user, on_answer, check);
     HASH_ADD_KEYPTR(hh, call->checks, topic, strlen(topic), check);
     call->unanswered++;
     return true;
@@ -202,6 +205,7 @@ static void run(struct call *call, struct identity *identity)
     const struct http_request *request = http_request(call->exchange);
     size_t max_bytes = MAX(MAX_BATCH_BYTES, 2 * (size_t)settings->max_broadcast_bytes);
     call->sub = member_sub_of(identity);
+    call->user = client_user(engine_users(call->api->services->engine), identity, &request->client);
 
     struct error err;
     if (request->body_len > max_bytes) {
