@@ -30,12 +30,17 @@ export function tempDir({ unprivileged = false } = {}) {
   return folder;
 }
 
-/** Below the range from which the kernel picks for outgoing connections, so none can take it. */
+/**
+ * Below the range from which the kernel picks for outgoing connections, so none can take it. Nor can
+ * another test file: an abstract socket named after the port reserves it until this process ends.
+ */
 export async function freePort() {
-  const port = randomInt(10_100, 32_000); // fetch() refuses 10080
-  const probe = net.createServer().listen(port, '127.0.0.1');
+  const port = randomInt(10_000, 32_000);
+  const reservation = net.createServer().listen(`\0rowcast-test-port-${port}`).unref();
+  const probe = net.createServer();
   try {
-    await once(probe, 'listening');
+    await once(reservation, 'listening');
+    await once(probe.listen(port, '127.0.0.1'), 'listening');
   } catch {
     return freePort();
   }
