@@ -104,15 +104,15 @@ withServer('the channel', { schema, env }, (app) => {
 
   test('a transaction sends a thousand notifications, and the rest of its keys take the side table', async () => {
     const last = await (await app.connect(alice)).subscribe('busy?order=id.desc&limit=1');
-    const fullReads = async () => (await app.server.metrics()).full_reads_total;
-    const before = await fullReads();
+    const keysTaken = async () => (await app.server.metrics()).changes_total;
+    const before = await keysTaken();
     const payloads = await announced(
       'DO $$ BEGIN FOR i IN 1..1500 LOOP INSERT INTO busy VALUES (-2000 + i); END LOOP; END $$',
     );
     assert.equal(payloads.length, 1000);
     assert.deepEqual(payloads.at(-1), ['SPILLED']);
     await last.becomes([{ id: -500 }]);
-    assert.ok((await fullReads()) - before <= 1);
+    assert.equal((await keysTaken()) - before, 1500);
   });
 
   test('a transaction with too many rows for a row trigger announces the table, whatever it undoes', async () => {
