@@ -117,9 +117,7 @@ struct client_address client_address_find(struct in6_addr peer, const struct htt
     if (is_within(&peer, proxies->items, proxies->count))
         client.may_be_proxy = !follow_hops(&client.ip, hops, proxies);
     else
-        client.may_be_proxy = is_within(&peer, private_ranges, COUNT_OF(private_ranges)) ||
-                              (!proxies->count && (hops || http_headers_get(headers, "forwarded") ||
-                                                   http_headers_get(headers, "x-real-ip")));
+        client.may_be_proxy = is_within(&peer, private_ranges, COUNT_OF(private_ranges));
 
     if (!IN6_IS_ADDR_V4MAPPED(&client.ip))
         memset(&client.ip.s6_addr[IPV6_CLIENT_BYTES], 0, sizeof client.ip - IPV6_CLIENT_BYTES);

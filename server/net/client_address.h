@@ -20,8 +20,8 @@ struct client_address {
     struct in6_addr ip;
     /*
      * Many clients may be behind `ip`: the peer is trusted but did not name the client, or is not
-     * trusted and has a loopback or private address. While no proxy is named at all, a forwarding
-     * header counts too, although any client can send one.
+     * trusted and has a loopback or private address. A forwarding header alone does not count,
+     * since any client can send one.
      */
     bool may_be_proxy;
 };

@@ -72,7 +72,8 @@ bool user_add_connection(struct user *user, struct error *err)
     long most = user->users->settings->max_user_connections;
     if (user->has_limits && user->connections >= most)
         return error_set(err, ERR_TOO_MANY_CONNECTIONS,
-                         "close some, or raise ROWCAST_MAX_USER_CONNECTIONS",
+                         "close some, raise ROWCAST_MAX_USER_CONNECTIONS, or name a proxy in "
+                         "ROWCAST_TRUSTED_PROXIES",
                          "this user or address already has %ld sockets and requests open", most);
     user->connections++;
     return true;

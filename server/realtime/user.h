@@ -2,9 +2,9 @@
  * A user is the unit of fairness and of limits, since sockets and requests cost a client nothing.
  * It is a token's issuer and `sub` or, for a client that has no `sub`, its address.
  *
- * Behind a proxy that the settings do not name, all anonymous clients have one address. Such an
- * address has no limits of its own, and its clients are spread over several users, so that the
- * crowd gets more than one user's time and a greedy client slows only a part of it.
+ * Behind a proxy that the settings do not name, all anonymous clients have one address. If that is
+ * a private one, it has no limits of its own, and its clients are spread over several users, so
+ * that the crowd gets more than one user's time and a greedy client slows only a part of it.
  *
  * All memory of subscriptions is charged to some user, so the total is kept here too.
  */

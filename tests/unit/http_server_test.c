@@ -285,9 +285,13 @@ static void a_client_is_the_last_hop_that_is_not_trusted(void **state)
         assert_string_equal(inet_ntop(AF_INET6, &client.ip, text, sizeof text), cases[i].client);
         assert_int_equal(client.may_be_proxy, cases[i].may_be_proxy);
 
-        /* While no proxy is named, whoever sends a forwarding header may be one. */
-        if (strcmp(cases[i].header, "A") != 0)
-            assert_true(client_address_find(peer, headers, &(struct ip_ranges){0}).may_be_proxy);
+        /* While no proxy is named, no header changes anything. */
+        struct http_headers *none = http_headers_new("", 0);
+        client = client_address_find(peer, headers, &(struct ip_ranges){0});
+        struct client_address bare = client_address_find(peer, none, &(struct ip_ranges){0});
+        assert_memory_equal(&client.ip, &bare.ip, sizeof bare.ip);
+        assert_int_equal(client.may_be_proxy, bare.may_be_proxy);
+        free(none);
         free(headers);
         buf_fini(&fields);
     }
