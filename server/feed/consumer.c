@@ -52,7 +52,7 @@ static bool take_position(struct position *position, const char *text, struct er
 
 bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, struct error *err)
 {
-    enum { SOURCE, SLOT, POSITION, PASSED, LAST_CHUNK, NAME, MONEY };
+    enum { SOURCE, SLOT, POSITION, PASSED, LAST_CHUNK, NAME, MONEY, STORED_AT };
     bool wal = source_if_new == SOURCE_WAL;
     consumer->holder = number_text((int64_t)random_u64());
     PGresult *row =
@@ -68,6 +68,7 @@ bool consumer_load(struct consumer *consumer, enum source_letter source_if_new, 
     if (db_text(row, 0, SLOT))
         consumer->slot = arena_strdup(&consumer->arena, PQgetvalue(row, 0, SLOT));
     consumer->stored_passed = (uint64_t)db_number(row, 0, PASSED);
+    consumer->last_run_us = (uint64_t)db_number(row, 0, STORED_AT);
     bool ok = take_position(&consumer->stored, db_text(row, 0, POSITION), err) &&
               take_position(&consumer->last_chunk, db_text(row, 0, LAST_CHUNK), err);
     /* Last: one with a source and no position is new, and is removed if its start fails. */

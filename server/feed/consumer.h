@@ -41,6 +41,7 @@ struct consumer {
     const char *slot; /* NULL for the journal */
     struct position stored, last_chunk;
     uint64_t stored_passed;
+    uint64_t last_run_us; /* when an earlier run last stored, by the database's clock */
 
     const struct table_patterns *asked; /* what --tables says; borrowed */
     VEC(struct feed_table) tables;      /* sorted by oid */

@@ -129,8 +129,28 @@ static struct source *new_source(struct run *run)
                               .consumer = &run->consumer,
                               .settings = run->settings,
                               .stopping = run->request->stopping,
-                              .stored_before = run->stored_before};
+                              .delivered_before = run->stored_before};
     return source;
+}
+
+/*
+ * The destination may remember what this process does not. Events from before the last run have
+ * been accounted for: they may be those of a consumer that was dropped after a restore.
+ */
+static bool ask_destination(struct source *source, struct error *err)
+{
+    struct consumer *consumer = source->consumer;
+    struct sink *sink = consumer->output.sink;
+    if (!sink->kind->find_newest || consumer->stored.source != SOURCE_JOURNAL)
+        return true;
+
+    struct position newest = {0};
+    if (!sink->kind->find_newest(sink, &newest, err))
+        return false;
+    if (newest.stamp_us > consumer->last_run_us &&
+        position_compare(&newest, &source->delivered_before) > 0)
+        source->delivered_before = newest;
+    return true;
 }
 
 static bool start(struct run *run, struct error *err)
@@ -151,7 +171,7 @@ static bool start(struct run *run, struct error *err)
     if (!source->kind->capture(source, err))
         return false;
     feed_mend_grants(consumer->db, &run->settings->client_roles);
-    if (!source->kind->open(source, &from, err))
+    if (!ask_destination(source, err) || !source->kind->open(source, &from, err))
         return false;
 
     events->delivered = from;

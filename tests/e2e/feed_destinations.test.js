@@ -129,6 +129,39 @@ describe('Kafka', () => {
     assert.deepEqual(outline(await kafka.received()), ['c 7']);
   });
 
+  test('shows a stopped feed that a failover undid what it had delivered', async (t) => {
+    const kafka = await opened(t, KafkaCluster.start());
+    const [table, feed] = await follow();
+    await db.query(`INSERT INTO ${table} VALUES (1)`);
+    await feed.text(...kafka.args);
+    const standby = await db.cluster.startStandby();
+    t.after(() => standby.stop());
+    await standby.promote();
+    await db.query(`DELETE FROM ${table}`);
+    await feed.text(...kafka.args);
+
+    feed.env.DATABASE_URL = db.urlFor({ port: standby.port });
+    await feed.fails(/gap.*failover/, ...kafka.args);
+    await feed.drop();
+    for (let start = 0; start < 2; start++) await feed.text(...kafka.args);
+    assert.deepEqual(outline(await kafka.received()), ['c 1', 'd 1', 'r 1']);
+  });
+
+  test('takes a login that may only write', async (t) => {
+    const kafka = await opened(t, KafkaCluster.start());
+    const [table, feed] = await follow();
+    await db.query(`INSERT INTO ${table} VALUES (1)`);
+    await feed.text(...kafka.args);
+    await db.query(`INSERT INTO ${table} VALUES (2)`);
+
+    await kafka.command('hide');
+    const { code, stderr } = await feed.start('--once', ...kafka.args).wait();
+    assert.equal(code, 0, stderr);
+    assert.match(stderr, /cannot check Kafka.*authorization failed/);
+    await kafka.up();
+    assert.deepEqual(outline(await kafka.received()).sort(), ['c 1', 'c 2']);
+  });
+
   test('must prove who it is, and gets a password over TLS', async (t) => {
     const kafka = await opened(t, KafkaCluster.start());
     const files = await selfSigned();

@@ -295,6 +295,7 @@ describe('the journal over time', () => {
     feed.env.DATABASE_URL = db.urlFor({ port: standby.port });
     await run(pgProgram('psql'), ['-c', 'INSERT INTO items VALUES (2)', feed.env.DATABASE_URL]);
     await feed.fails(/gap.*restored/, '--out', file);
+    await feed.fails(/gap.*restored/, '--from', readEvents(file).at(-1).position);
     assert.deepEqual(outline(await feed.events()), ['c 2', 'commit']);
     await standby.stop();
   });

@@ -3,7 +3,8 @@
  * addresses, then takes commands on standard input and answers each with a line:
  *
  *   down, up      all brokers        delay MS      each answer
- *   refuse CODE   the next produce requests        accept   them again
+ *   refuse CODE   the next produce requests        hide     the topics from readers
+ *   accept        both again
  */
 #include <librdkafka/rdkafka.h>
 #include <librdkafka/rdkafka_mock.h>
@@ -11,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BROKERS = 3, PRODUCE_API_KEY = 0, REFUSALS = 1000 };
+enum { BROKERS = 3, PRODUCE_API_KEY = 0, FETCH_API_KEY = 1, REFUSALS = 1000 };
 
 static void obey(rd_kafka_mock_cluster_t *cluster, const char *command, int number)
 {
@@ -23,8 +24,13 @@ static void obey(rd_kafka_mock_cluster_t *cluster, const char *command, int numb
         else if (strcmp(command, "delay") == 0)
             rd_kafka_mock_broker_set_rtt(cluster, broker, number);
 
-    if (strcmp(command, "accept") == 0)
+    if (strcmp(command, "accept") == 0) {
         rd_kafka_mock_clear_request_errors(cluster, PRODUCE_API_KEY);
+        rd_kafka_mock_clear_request_errors(cluster, FETCH_API_KEY);
+    }
+    for (int i = 0; strcmp(command, "hide") == 0 && i < REFUSALS; i++)
+        rd_kafka_mock_push_request_errors(cluster, FETCH_API_KEY, 1,
+                                          RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
     for (int i = 0; strcmp(command, "refuse") == 0 && i < REFUSALS; i++)
         rd_kafka_mock_push_request_errors(cluster, PRODUCE_API_KEY, 1, number);
 }

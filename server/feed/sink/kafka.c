@@ -11,10 +11,10 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "feed/events.h"
+#include "feed/sink/kafka_tail.h"
 #include "feed/sink/sink.h"
 
 #include <ctype.h>
-#include <librdkafka/rdkafka.h>
 #include <syslog.h>
 
 enum { LONGEST_TOPIC_BYTES = 249, METADATA_TIMEOUT_MS = 1000, LAST_REPORTS_MS = 2000 };
@@ -372,12 +372,14 @@ static int ask_partition_count(struct kafka *kafka, rd_kafka_topic_t *topic)
     return count;
 }
 
-static bool count_partitions(struct kafka *kafka, const struct topic *topic, int *count,
+/* Waits until a broker knows of at least `least`. A topic that does not exist has none. */
+static bool count_partitions(struct kafka *kafka, const struct topic *topic, int least, int *count,
                              struct error *err)
 {
-    while ((*count = ask_partition_count(kafka, topic->handle)) <= 0) {
-        sink_note_retry(&kafka->sink, "the partitions of a topic are not known");
+    while ((*count = ask_partition_count(kafka, topic->handle)) < least) {
         rd_kafka_poll(kafka->producer, SINK_WAIT_MS);
+        if (!kafka->sink.logged.len)
+            sink_note_retry(&kafka->sink, "the partitions of a topic are not known");
         if (!check_producer(kafka, err) || !sink_check_lock(&kafka->sink, err))
             return false;
     }
@@ -395,7 +397,8 @@ static bool produce_truncate(struct kafka *kafka, struct message message, struct
 {
     int count;
     message.key = json_span_of("null");
-    bool ok = sync_kafka(&kafka->sink, err) && count_partitions(kafka, message.topic, &count, err);
+    bool ok =
+        sync_kafka(&kafka->sink, err) && count_partitions(kafka, message.topic, 1, &count, err);
     for (message.partition = 0; ok && message.partition < count; message.partition++)
         ok = produce(kafka, &message, err);
     return ok;
@@ -459,6 +462,31 @@ static bool write_kafka(struct sink *sink, const char *text, size_t len, struct 
     return check_producer(kafka, err);
 }
 
+/* A login that may only write is common, so failing to read the topics does not stop the feed. */
+static bool find_newest(struct sink *sink, struct position *newest, struct error *err)
+{
+    struct kafka *kafka = kafka_of(sink);
+    VEC(struct kafka_partition) partitions = {0};
+    bool ok = true;
+    for (const struct topic *topic = kafka->topics; ok && topic; topic = topic->hh.next) {
+        int count;
+        ok = count_partitions(kafka, topic, 0, &count, err);
+        for (int32_t number = 0; number < count; number++)
+            VEC_PUSH(&partitions,
+                     (struct kafka_partition){rd_kafka_topic_name(topic->handle), number});
+    }
+
+    struct error unread;
+    if (ok)
+        sink_note_delivery(sink);
+    if (ok && !kafka_tail_read(kafka->producer, partitions.items, partitions.count,
+                               &sink->request.stored, newest, &unread))
+        log_failure(LEVEL_WARNING, "cannot check Kafka for changes that a restore has undone",
+                    &unread);
+    VEC_FINI(&partitions);
+    return ok;
+}
+
 static void close_kafka(struct sink *sink)
 {
     struct kafka *kafka = kafka_of(sink);
@@ -480,5 +508,6 @@ const struct sink_kind kafka_sink = {
     .open = open_kafka,
     .write = write_kafka,
     .sync = sync_kafka,
+    .find_newest = find_newest,
     .close = close_kafka,
 };

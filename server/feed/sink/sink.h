@@ -70,6 +70,12 @@ struct sink_kind {
     /* May be NULL if `write` waits for the acknowledgement itself. */
     bool (*sync)(struct sink *sink, struct error *err);
 
+    /*
+     * For a destination that cannot tell `held`, but can be asked for the newest event that it has
+     * from the stored position's journal. Earlier ones may be missing there. May be NULL.
+     */
+    bool (*find_newest)(struct sink *sink, struct position *newest, struct error *err);
+
     /* Also after a failed `open`. It drops what is not acknowledged. */
     void (*close)(struct sink *sink);
 };

@@ -19,7 +19,7 @@ struct source {
     struct consumer *consumer;
     const struct settings *settings;
     const volatile sig_atomic_t *stopping;
-    struct position stored_before; /* by this process, before it had to connect again */
+    struct position delivered_before; /* as far as this process or the destination remembers */
     int64_t stored_us;
 
     uint64_t passed; /* the source holds nothing more for the consumer up to here */

@@ -9,4 +9,5 @@ ON CONFLICT (name) DO UPDATE SET
     source = CASE WHEN c.position IS NULL AND c.slot IS NULL THEN $2 ELSE c.source END,
     slot = CASE WHEN c.position IS NULL AND c.slot IS NULL THEN $3 ELSE c.slot END
 RETURNING source, slot, position, passed, last_chunk, convert_to(name, getdatabaseencoding()),
-          convert_to(rowcast.feed_money()::text, getdatabaseencoding())
+          convert_to(rowcast.feed_money()::text, getdatabaseencoding()),
+          (extract(epoch FROM stored_at) * 1000000)::bigint

@@ -285,12 +285,12 @@ static bool check_position(struct journal *journal, const struct position *from,
 
 /*
  * A failover or a restore can take the consumer's row back together with changes that it has
- * delivered. Only this process knows, so it stores a position that no journal has. Otherwise its
- * next start would go on as if nothing had happened.
+ * delivered. The next start may not know of those, and would go on as if nothing had happened. So
+ * this one stores a position that no journal has.
  */
 static bool check_nothing_undone(struct journal *journal, struct error *err)
 {
-    const struct position *before = &journal->source.stored_before;
+    const struct position *before = &journal->source.delivered_before;
     struct consumer *consumer = journal->source.consumer;
     if (!position_same_history(before, &consumer->stored) ||
         before->transaction <= consumer->stored_passed || check_position(journal, before, err))
