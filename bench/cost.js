@@ -1,7 +1,8 @@
 // What a write costs PostgreSQL in Rowcast's backends, at 20 writes a second.
 //
 // The unit is that cost for a write that one user sees in a plain window. It is measured once for
-// each run, so a cost in units says more about the query than about the machine.
+// each run, so a cost in units says more about the query than about the machine. A shape that
+// needs more than 50 ms a write has its writes merged, and so costs more than it shows.
 import { sleep, until } from '../tests/support/index.js';
 import { bytesOf, withFollowers } from './follower.js';
 import { backendStopwatch, oncePerRun, stopwatch } from './measure.js';

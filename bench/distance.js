@@ -3,7 +3,7 @@
 // Bytes take a fixed time to cross it, which is long beside the work at either end. They carry a
 // count: one more than the highest that had reached their sender. The highest to reach the server is
 // thus the longest chain of crossings that waited for each other, over all connections. Flights
-// side by side count once, and CPU time does not count at all.
+// side by side count once, and CPU time does not count at all. A notification is half a round trip.
 import { once } from 'node:events';
 import net from 'node:net';
 import { sleep } from '../tests/support/index.js';

@@ -1,5 +1,6 @@
 // What the client library's socket carries: every TCP byte in both directions, with the handshake
-// and the token, as a share of the result's JSON.
+// and the token, as a share of the result's JSON. The rows hold the manual's prose, an owner and a
+// timestamp. Rows of random identifiers compress less.
 import fs from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import WebSocket from 'ws';
