@@ -147,6 +147,26 @@ describe('Kafka', () => {
     assert.deepEqual(outline(await kafka.received()), ['c 1', 'd 1', 'r 1']);
   });
 
+  test("does not take unstored events, or another program's messages, for a restore", async (t) => {
+    const kafka = await opened(t, KafkaCluster.start());
+    const own = await createDatabase({ schema: 'CREATE TABLE items (id int PRIMARY KEY)' });
+    const feed = await caughtUpFeed(own, 'journal', 'items');
+    const [row] = await own.query('SELECT position, passed, stored_at::text FROM rowcast.consumers');
+    const unstore = () =>
+      own.query('UPDATE rowcast.consumers SET position = $1, passed = $2, stored_at = $3', Object.values(row));
+    await own.query('INSERT INTO items VALUES (1)');
+    await feed.text(...kafka.args);
+    await run('kcat', ['-P', '-b', kafka.brokers, '-t', 'shop.public.items'], { input: 'no event\n' });
+    await unstore();
+    await feed.text(...kafka.args);
+
+    await unstore();
+    await own.query('INSERT INTO items SELECT generate_series(2, 10000)');
+    await own.query('INSERT INTO items VALUES (0)');
+    await caughtUpFeed(own, 'journal', 'items', { ROWCAST_JOURNAL_MAX_BYTES: '1MB' });
+    await feed.fails(/gap: retention/, ...kafka.args);
+  });
+
   test('takes a login that may only write', async (t) => {
     const kafka = await opened(t, KafkaCluster.start());
     const [table, feed] = await follow();

@@ -15,9 +15,15 @@
 #include "feed/sink/sink.h"
 
 #include <ctype.h>
+#include <sys/param.h>
 #include <syslog.h>
 
-enum { LONGEST_TOPIC_BYTES = 249, METADATA_TIMEOUT_MS = 1000, LAST_REPORTS_MS = 2000 };
+enum {
+    LONGEST_TOPIC_BYTES = 249,
+    METADATA_TIMEOUT_MS = 1000,
+    MAX_METADATA_TIMEOUT_MS = 16000,
+    LAST_REPORTS_MS = 2000
+};
 
 struct property {
     const char *name, *value;
@@ -361,10 +367,10 @@ static bool produce(struct kafka *kafka, const struct message *message, struct e
 }
 
 /* Asks a broker about the topic, or with NULL about those in use. -1 if none answers. */
-static int ask_partition_count(struct kafka *kafka, rd_kafka_topic_t *topic)
+static int ask_partition_count(struct kafka *kafka, rd_kafka_topic_t *topic, int timeout_ms)
 {
     const struct rd_kafka_metadata *metadata;
-    if (rd_kafka_metadata(kafka->producer, false, topic, &metadata, METADATA_TIMEOUT_MS))
+    if (rd_kafka_metadata(kafka->producer, false, topic, &metadata, timeout_ms))
         return -1;
 
     int count = metadata->topic_cnt ? metadata->topics[0].partition_cnt : 0;
@@ -376,7 +382,9 @@ static int ask_partition_count(struct kafka *kafka, rd_kafka_topic_t *topic)
 static bool count_partitions(struct kafka *kafka, const struct topic *topic, int least, int *count,
                              struct error *err)
 {
-    while ((*count = ask_partition_count(kafka, topic->handle)) < least) {
+    int timeout_ms = METADATA_TIMEOUT_MS;
+    while ((*count = ask_partition_count(kafka, topic->handle, timeout_ms)) < least) {
+        timeout_ms = MIN(2 * timeout_ms, MAX_METADATA_TIMEOUT_MS); /* the brokers may be slow */
         rd_kafka_poll(kafka->producer, SINK_WAIT_MS);
         if (!kafka->sink.logged.len)
             sink_note_retry(&kafka->sink, "the partitions of a topic are not known");
@@ -457,12 +465,33 @@ static bool write_kafka(struct sink *sink, const char *text, size_t len, struct 
     rd_kafka_poll(kafka->producer, 0);
 
     /* Brokers close idle connections, and a quiet feed has no delivery to show that they are up. */
-    if (sink->logged.len && !kafka->unacknowledged && ask_partition_count(kafka, NULL) >= 0)
+    if (sink->logged.len && !kafka->unacknowledged &&
+        ask_partition_count(kafka, NULL, METADATA_TIMEOUT_MS) >= 0)
         sink_note_delivery(sink);
     return check_producer(kafka, err);
 }
 
-/* A login that may only write is common, so failing to read the topics does not stop the feed. */
+/* It waits out an outage, but not a refusal: a login that may only write is common. */
+static bool read_tails(struct kafka *kafka, const struct kafka_partition *partitions, size_t count,
+                       struct position *newest, struct error *err)
+{
+    struct sink *sink = &kafka->sink;
+    struct error unread;
+    while (!kafka_tail_read(kafka->producer, partitions, count, &sink->request.stored, newest,
+                            &unread)) {
+        if (unread.code != ERR_UNAVAILABLE) {
+            log_failure(LEVEL_WARNING, "cannot check Kafka for changes that a restore has undone",
+                        &unread);
+            break;
+        }
+        sink_note_retry(sink, unread.message);
+        if (!sink_check_lock(sink, err))
+            return false;
+    }
+    sink_note_delivery(sink);
+    return true;
+}
+
 static bool find_newest(struct sink *sink, struct position *newest, struct error *err)
 {
     struct kafka *kafka = kafka_of(sink);
@@ -476,13 +505,7 @@ static bool find_newest(struct sink *sink, struct position *newest, struct error
                      (struct kafka_partition){rd_kafka_topic_name(topic->handle), number});
     }
 
-    struct error unread;
-    if (ok)
-        sink_note_delivery(sink);
-    if (ok && !kafka_tail_read(kafka->producer, partitions.items, partitions.count,
-                               &sink->request.stored, newest, &unread))
-        log_failure(LEVEL_WARNING, "cannot check Kafka for changes that a restore has undone",
-                    &unread);
+    ok = ok && read_tails(kafka, partitions.items, partitions.count, newest, err);
     VEC_FINI(&partitions);
     return ok;
 }

@@ -28,6 +28,8 @@ static rd_kafka_t *consumer_like(rd_kafka_t *producer, struct error *err)
     rd_kafka_conf_t *conf = rd_kafka_conf_dup(rd_kafka_conf(producer));
     rd_kafka_conf_set_log_cb(conf, on_log);
     rd_kafka_conf_set_error_cb(conf, NULL);
+    /* librdkafka sets up its own token refresh only where it finds none from the producer. */
+    rd_kafka_conf_set_oauthbearer_token_refresh_cb(conf, NULL);
     for (size_t i = 0; i < COUNT_OF(properties); i++) {
         rd_kafka_conf_res_t outcome =
             rd_kafka_conf_set(conf, properties[i][0], properties[i][1], problem, sizeof problem);
@@ -54,59 +56,57 @@ static void note_message(const rd_kafka_message_t *message, const struct positio
         *newest = event.position;
 }
 
-static bool read_to_ends(rd_kafka_queue_t *queue, size_t unfinished, const struct position *history,
-                         struct position *newest, struct error *err)
+/* It does not wait for the partition's end, which another program may keep moving. */
+static rd_kafka_resp_err_t read_partition(rd_kafka_topic_t *topic, int32_t partition,
+                                          const struct position *history, struct position *newest)
 {
     rd_kafka_resp_err_t failure = RD_KAFKA_RESP_ERR_NO_ERROR;
-    while (unfinished && !failure) {
-        rd_kafka_message_t *message = rd_kafka_consume_queue(queue, SILENCE_MS);
-        if (!message) {
-            failure = RD_KAFKA_RESP_ERR__TIMED_OUT;
-            break;
-        }
-        if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-            /* Its end would be reported again after each message from another program. */
-            rd_kafka_consume_stop(message->rkt, message->partition);
-            unfinished--;
-        } else if (message->err) {
-            failure = message->err;
-        } else {
+    for (int i = 0; i < MESSAGES_PER_PARTITION && !failure; i++) {
+        rd_kafka_message_t *message = rd_kafka_consume(topic, partition, SILENCE_MS);
+        if (!message)
+            return RD_KAFKA_RESP_ERR__TIMED_OUT;
+        failure = message->err;
+        if (!failure)
             note_message(message, history, newest);
-        }
         rd_kafka_message_destroy(message);
     }
-    return !failure || error_set(err, ERR_FAILED, "let the login read the feed's topics", "%s",
-                                 rd_kafka_err2str(failure));
+    return failure == RD_KAFKA_RESP_ERR__PARTITION_EOF ? RD_KAFKA_RESP_ERR_NO_ERROR : failure;
 }
 
 bool kafka_tail_read(rd_kafka_t *producer, const struct kafka_partition *partitions, size_t count,
                      const struct position *history, struct position *newest, struct error *err)
 {
-    *newest = (struct position){0};
     if (!count)
         return true;
     rd_kafka_t *consumer = consumer_like(producer, err);
     if (!consumer)
         return false;
 
-    rd_kafka_queue_t *queue = rd_kafka_queue_new(consumer);
     rd_kafka_topic_t **topics = mem_alloc(count * sizeof(rd_kafka_topic_t *));
     for (size_t i = 0; i < count; i++) {
         topics[i] = rd_kafka_topic_new(consumer, partitions[i].topic, NULL);
         assert(topics[i]); /* the producer has taken the same name */
-        int failed = rd_kafka_consume_start_queue(
-            topics[i], partitions[i].number, RD_KAFKA_OFFSET_TAIL(MESSAGES_PER_PARTITION), queue);
+        int failed = rd_kafka_consume_start(topics[i], partitions[i].number,
+                                            RD_KAFKA_OFFSET_TAIL(MESSAGES_PER_PARTITION));
         assert(!failed);
     }
 
-    bool ok = read_to_ends(queue, count, history, newest, err);
+    bool ok = true, is_silent = false;
+    for (size_t i = 0; i < count && !is_silent; i++) {
+        rd_kafka_resp_err_t failure =
+            read_partition(topics[i], partitions[i].number, history, newest);
+        is_silent = failure == RD_KAFKA_RESP_ERR__TIMED_OUT;
+        if (failure)
+            ok = error_set(err, is_silent ? ERR_UNAVAILABLE : ERR_FAILED,
+                           "let the login read the feed's topics", "%s cannot be read: %s",
+                           partitions[i].topic, rd_kafka_err2str(failure));
+    }
 
     for (size_t i = 0; i < count; i++) {
         rd_kafka_consume_stop(topics[i], partitions[i].number);
         rd_kafka_topic_destroy(topics[i]);
     }
     free(topics);
-    rd_kafka_queue_destroy(queue);
     rd_kafka_destroy(consumer);
     return ok;
 }

@@ -14,8 +14,9 @@ struct kafka_partition {
 };
 
 /*
- * Gives the position with the latest stamp among those in `history`'s journal, or none. It connects
- * as `producer` does. It fails if the login may only write.
+ * Raises `*newest` to the position with the latest stamp among those in `history`'s journal. It
+ * connects as `producer` does. It fails with ERR_UNAVAILABLE if a partition does not answer, and
+ * with ERR_FAILED if it was refused some and has read the others.
  */
 MUST_CHECK bool kafka_tail_read(rd_kafka_t *producer, const struct kafka_partition *partitions,
                                 size_t count, const struct position *history,

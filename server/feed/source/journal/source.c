@@ -269,18 +269,27 @@ static bool number(struct journal *journal, PGconn *reader, struct error *err)
     return ok;
 }
 
-static bool check_position(struct journal *journal, const struct position *from, struct error *err)
+enum whereabouts { KEPT, TRIMMED, UNDONE };
+
+static bool find_position(struct journal *journal, const struct position *position,
+                          enum whereabouts *found, struct error *err)
 {
     PGresult *row = db_query_pinned(journal->source.consumer->db,
                                     "SELECT stamp FROM rowcast.journal_commits WHERE seq = $1",
-                                    PARAMS(number_text((int64_t)from->transaction).text), err);
-    bool ok = row != NULL;
-    if (ok && !PQntuples(row) && from->transaction < journal->latest.transaction)
-        ok = trimmed(journal, err);
-    else if (ok && (!PQntuples(row) || (uint64_t)db_number(row, 0, 0) != from->stamp_us))
-        ok = restored(journal, err);
-    PQclear(row);
-    return ok;
+                                    PARAMS(number_text((int64_t)position->transaction).text), err);
+    if (PQntuples(row))
+        *found = (uint64_t)db_number(row, 0, 0) == position->stamp_us ? KEPT : UNDONE;
+    else
+        *found = position->transaction < journal->latest.transaction ? TRIMMED : UNDONE;
+    return db_ok(row);
+}
+
+static bool check_position(struct journal *journal, const struct position *from, struct error *err)
+{
+    enum whereabouts found;
+    if (!find_position(journal, from, &found, err))
+        return false;
+    return found == KEPT || (found == TRIMMED ? trimmed : restored)(journal, err);
 }
 
 /*
@@ -293,10 +302,13 @@ static bool check_nothing_undone(struct journal *journal, struct error *err)
     const struct position *before = &journal->source.delivered_before;
     struct consumer *consumer = journal->source.consumer;
     if (!position_same_history(before, &consumer->stored) ||
-        before->transaction <= consumer->stored_passed || check_position(journal, before, err))
+        before->transaction <= consumer->stored_passed)
         return true;
-    if (err->code != ERR_FEED_GAP)
+    enum whereabouts found;
+    if (!find_position(journal, before, &found, err))
         return false;
+    if (found != UNDONE)
+        return true;
 
     consumer->events.delivered = (struct position){.source = SOURCE_JOURNAL};
     return consumer_store(consumer, consumer->stored_passed, err) && restored(journal, err);
