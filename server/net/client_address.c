@@ -113,9 +113,9 @@ struct client_address client_address_find(struct in6_addr peer, const struct htt
                                           const struct ip_ranges *proxies)
 {
     struct client_address client = {.ip = peer};
-    const char *hops = http_headers_get(headers, "x-forwarded-for");
     if (is_within(&peer, proxies->items, proxies->count))
-        client.may_be_proxy = !follow_hops(&client.ip, hops, proxies);
+        client.may_be_proxy =
+            !follow_hops(&client.ip, http_headers_get(headers, "x-forwarded-for"), proxies);
     else
         client.may_be_proxy = is_within(&peer, private_ranges, COUNT_OF(private_ranges));
 

@@ -289,7 +289,9 @@ static bool check_position(struct journal *journal, const struct position *from,
     enum whereabouts found;
     if (!find_position(journal, from, &found, err))
         return false;
-    return found == KEPT || (found == TRIMMED ? trimmed : restored)(journal, err);
+    if (found == TRIMMED)
+        return trimmed(journal, err);
+    return found == KEPT || restored(journal, err);
 }
 
 /*
