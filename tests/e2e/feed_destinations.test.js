@@ -213,18 +213,21 @@ describe('Kafka', () => {
     assert.deepEqual(ops, ['c', 't', 'c']);
   });
 
-  test('is ready again after an outage, although there is nothing to send', async (t) => {
-    const kafka = await opened(t, KafkaCluster.start());
-    const [, feed] = await follow();
-    const address = `127.0.0.1:${await freePort()}`;
-    await kafka.down();
-    const running = feed.start(...kafka.args, '--admin-listen', address);
-    t.after(() => running.kill());
-    await running.logged(/no broker can be reached/);
-    await kafka.up();
-    await running.logged(/delivers to Kafka .* again/);
-    await until(async () => (await fetch(`http://${address}/readyz`, { method: 'HEAD' })).ok);
-  });
+  // A journal feed waits for the brokers before it starts, and a WAL feed while it runs.
+  for (const source of SOURCES) {
+    test(`is ready again after an outage, although there is nothing to send (${source})`, async (t) => {
+      const kafka = await opened(t, KafkaCluster.start());
+      const [, feed] = await follow({}, { source });
+      const address = `127.0.0.1:${await freePort()}`;
+      await kafka.down();
+      const running = feed.start(...kafka.args, '--admin-listen', address);
+      t.after(() => running.kill());
+      await running.logged(/no broker can be reached/);
+      await kafka.up();
+      await running.logged(/delivers to Kafka .* again/);
+      await until(async () => (await fetch(`http://${address}/readyz`, { method: 'HEAD' })).ok);
+    });
+  }
 
   test("takes librdkafka's properties from a file, and names a wrong one", async (t) => {
     const kafka = await opened(t, KafkaCluster.start());
