@@ -79,6 +79,8 @@ describe('a webhook', () => {
 });
 
 describe('Kafka', () => {
+  const [REQUEST_TIMED_OUT, TOPIC_AUTHORIZATION_FAILED] = [7, 29];
+
   for (const source of SOURCES) {
     test(`follows Debezium's conventions (${source})`, async (t) => {
       const kafka = await opened(t, KafkaCluster.start());
@@ -167,19 +169,55 @@ describe('Kafka', () => {
     await feed.fails(/gap: retention/, ...kafka.args);
   });
 
-  test('takes a login that may only write', async (t) => {
+  /** A feed with one change in Kafka, which its next start reads back, and a second to deliver. */
+  async function halfDelivered(t) {
     const kafka = await opened(t, KafkaCluster.start());
     const [table, feed] = await follow();
     await db.query(`INSERT INTO ${table} VALUES (1)`);
     await feed.text(...kafka.args);
     await db.query(`INSERT INTO ${table} VALUES (2)`);
+    return [kafka, feed];
+  }
 
-    await kafka.command('hide');
-    const { code, stderr } = await feed.start('--once', ...kafka.args).wait();
+  /** Gives the log of a `running` feed, once it has delivered the second change and ended. */
+  async function finishes(running, kafka) {
+    const { code, stderr } = await running.wait();
     assert.equal(code, 0, stderr);
-    assert.match(stderr, /cannot check Kafka.*authorization failed/);
     await kafka.up();
     assert.deepEqual(outline(await kafka.received()).sort(), ['c 1', 'c 2']);
+    return stderr;
+  }
+
+  test('takes a login that may only write', async (t) => {
+    const [kafka, feed] = await halfDelivered(t);
+    await kafka.hide(TOPIC_AUTHORIZATION_FAILED);
+    assert.match(await finishes(feed.start('--once', ...kafka.args), kafka), /cannot check Kafka.*authorization failed/);
+  });
+
+  test('waits until a failing partition can be checked for a restore', async (t) => {
+    const [kafka, feed] = await halfDelivered(t);
+    await kafka.hide(REQUEST_TIMED_OUT);
+    const running = feed.start('--once', ...kafka.args);
+    t.after(() => running.kill());
+    await running.logged(/will try again: .*cannot be read/);
+    await kafka.up();
+    assert.doesNotMatch(await finishes(running, kafka), /cannot check Kafka/);
+  });
+
+  test('is read back and written with a bearer token', async (t) => {
+    const [kafka, feed] = await halfDelivered(t);
+    const files = await selfSigned();
+    const [cert, key] = [files.cert, files.key].map((file) => fs.readFileSync(file));
+    const [port] = await guardKafka(kafka.brokers, { cert, key }, { user: 'feed' });
+    feed.env.ROWCAST_KAFKA_PROPERTIES = `
+      security.protocol=SASL_SSL
+      ssl.ca.location=${files.cert}
+      sasl.mechanism=OAUTHBEARER
+      enable.sasl.oauthbearer.unsecure.jwt=true
+      sasl.oauthbearer.config=principal=feed`;
+    const running = feed.start('--once', '--to', `kafka://localhost:${port}/shop`);
+    t.after(() => running.kill());
+    assert.doesNotMatch(await finishes(running, kafka), /cannot check Kafka|cannot be read/);
   });
 
   test('must prove who it is, and gets a password over TLS', async (t) => {

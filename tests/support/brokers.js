@@ -82,6 +82,12 @@ function onFrames(socket, take) {
   });
 }
 
+/** A bearer token needs no signature here, only the right subject. */
+function isLogin(request, { user, password }) {
+  const [, claims] = request.match(/auth=Bearer [\w-]+\.([\w-]+)/) ?? [];
+  return claims ? JSON.parse(Buffer.from(claims, 'base64url')).sub === user : request.endsWith(`\0${user}\0${password}`);
+}
+
 /** Passes on one client's requests once it has logged in. `moves` are addresses to replace in answers. */
 function guardBroker(client, port, login, moves) {
   const broker = net.connect(port, '127.0.0.1').unref();
@@ -91,9 +97,9 @@ function guardBroker(client, port, login, moves) {
   onFrames(client, (request) => {
     const [key, id] = [request.readInt16BE(), request.subarray(4, 8)];
     if (key === SASL_HANDSHAKE) {
-      sendFrame(client, id, int16(0), int32(1), string('PLAIN'));
+      sendFrame(client, id, int16(0), int32(2), string('PLAIN'), string('OAUTHBEARER'));
     } else if (key === SASL_AUTHENTICATE) {
-      admitted = request.toString().endsWith(`\0${login.user}\0${login.password}`);
+      admitted = isLogin(request.toString(), login);
       sendFrame(client, id, int16(admitted ? 0 : SASL_FAILED), string(admitted ? '' : 'Invalid username or password'), int32(0));
     } else if (admitted || key === API_VERSIONS) {
       sendFrame(broker, request);
@@ -112,7 +118,7 @@ function guardBroker(client, port, login, moves) {
 }
 
 /**
- * Puts TLS and SASL PLAIN, which librdkafka's mock lacks, in front of its `brokers`. `login` has the
+ * Puts TLS and SASL, which librdkafka's mock lacks, in front of its `brokers`. `login` has the
  * `user` and `password` to expect. Gives the new ports, which Kafka's metadata then names as localhost's.
  */
 export async function guardKafka(brokers, tlsOptions, login) {

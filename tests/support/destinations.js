@@ -154,6 +154,11 @@ export class KafkaCluster {
     return this.command(`refuse ${code}`);
   }
 
+  /** Answers readers with the error `code`. */
+  hide(code) {
+    return this.command(`hide ${code}`);
+  }
+
   async up() {
     for (const line of ['up', 'delay 0', 'accept']) await this.command(line);
   }

@@ -2,8 +2,8 @@
  * librdkafka's mock cluster as a program, for tests and the benchmark. It prints its brokers'
  * addresses, then takes commands on standard input and answers each with a line:
  *
- *   down, up      all brokers        delay MS      each answer
- *   refuse CODE   the next produce requests        hide     the topics from readers
+ *   down, up      all brokers                  delay MS    each answer
+ *   refuse CODE   the next produce requests    hide CODE   the next fetch requests
  *   accept        both again
  */
 #include <librdkafka/rdkafka.h>
@@ -29,8 +29,7 @@ static void obey(rd_kafka_mock_cluster_t *cluster, const char *command, int numb
         rd_kafka_mock_clear_request_errors(cluster, FETCH_API_KEY);
     }
     for (int i = 0; strcmp(command, "hide") == 0 && i < REFUSALS; i++)
-        rd_kafka_mock_push_request_errors(cluster, FETCH_API_KEY, 1,
-                                          RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
+        rd_kafka_mock_push_request_errors(cluster, FETCH_API_KEY, 1, number);
     for (int i = 0; strcmp(command, "refuse") == 0 && i < REFUSALS; i++)
         rd_kafka_mock_push_request_errors(cluster, PRODUCE_API_KEY, 1, number);
 }

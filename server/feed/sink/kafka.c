@@ -22,6 +22,7 @@ enum {
     LONGEST_TOPIC_BYTES = 249,
     METADATA_TIMEOUT_MS = 1000,
     MAX_METADATA_TIMEOUT_MS = 16000,
+    READ_RETRY_MS = 1000,
     LAST_REPORTS_MS = 2000
 };
 
@@ -485,6 +486,7 @@ static bool read_tails(struct kafka *kafka, const struct kafka_partition *partit
             break;
         }
         sink_note_retry(sink, unread.message);
+        rd_kafka_poll(kafka->producer, READ_RETRY_MS);
         if (!sink_check_lock(sink, err))
             return false;
     }

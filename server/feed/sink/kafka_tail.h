@@ -15,8 +15,8 @@ struct kafka_partition {
 
 /*
  * Raises `*newest` to the position with the latest stamp among those in `history`'s journal. It
- * connects as `producer` does. It fails with ERR_UNAVAILABLE if a partition does not answer, and
- * with ERR_FAILED if it was refused some and has read the others.
+ * connects as `producer` does. It fails with ERR_FAILED if the login may not read some topics,
+ * after reading the others, and with ERR_UNAVAILABLE on any other failure to read a partition.
  */
 MUST_CHECK bool kafka_tail_read(rd_kafka_t *producer, const struct kafka_partition *partitions,
                                 size_t count, const struct position *history,
