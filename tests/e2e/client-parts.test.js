@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { after, before, describe, test } from 'node:test';
+import { afterEach, beforeEach, describe, test } from 'node:test';
 import { deflateSync } from 'node:zlib';
 import { PostgrestClient } from '@supabase/postgrest-js';
 import { Rowcast, joinRoom } from 'rowcast';
@@ -152,8 +152,12 @@ describe('tokens and timing', () => {
 describe('with a scripted server', () => {
   const open = libraryClients();
   let server;
-  before(() => once((server = new WebSocketServer({ host: '127.0.0.1', port: 0 })), 'listening'));
-  after(() => server.close());
+  // Each test has its own server, because an earlier test's client may still be connecting.
+  beforeEach(async () => {
+    server = new WebSocketServer({ host: '127.0.0.1', port: 0 });
+    await once(server, 'listening');
+  });
+  afterEach(() => server.close());
 
   /** A client that follows `a` and `b`, and the server's end of its socket. */
   async function connect(options) {
