@@ -37,7 +37,7 @@ conda_postgres_bin() {
 
 # install_extensions BIN: adds PostGIS and pgvector to that PostgreSQL, where its source has them.
 install_extensions() {
-    local prefix=${1%/bin} name
+    local prefix=${1%/bin} name version
     case $prefix in
     /usr/lib/postgresql/*)
         for name in postgis-3 postgis-3-scripts pgvector; do
@@ -46,10 +46,12 @@ install_extensions() {
         done
         ;;
     "$ROOT"/.cache/postgresql-*)
+        # Without the exact version, an extension could bring an older PostgreSQL with it.
+        version=$("$1/pg_config" --version | cut --delimiter=' ' --fields=2)
         for name in postgis pgvector; do
             compgen -G "$prefix/conda-meta/$name-*" >/dev/null ||
                 micromamba install --yes --prefix "$prefix" --channel conda-forge \
-                    "postgresql=${prefix##*-}" "$name" &>/dev/null ||
+                    "postgresql=$version" "$name" &>/dev/null ||
                 say "conda-forge has no $name for this PostgreSQL"
         done
         ;;
