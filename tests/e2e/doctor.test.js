@@ -78,6 +78,17 @@ describe('rowcast doctor', () => {
     assert.equal(await db.value(`SELECT to_regnamespace('rowcast')`), null);
   });
 
+  test('asks for a newer minor release exactly where a captured table cannot be attached', async () => {
+    const refused = await db
+      .query(`CREATE TEMP TABLE whole (id int) PARTITION BY RANGE (id); CREATE TEMP TABLE part (id int);
+              CREATE TRIGGER batch AFTER INSERT ON part REFERENCING NEW TABLE AS new_rows
+                FOR EACH STATEMENT EXECUTE FUNCTION suppress_redundant_updates_trigger();
+              ALTER TABLE whole ATTACH PARTITION part DEFAULT; DROP TABLE whole`)
+      .then(() => false, ({ message }) => /prevents table/.test(message) || assert.fail(message));
+    const { stdout } = await doctor(['--all']);
+    assert.equal(/cannot attach a captured table.*\n.*fix: update to 1/.test(stdout), refused, stdout);
+  });
+
   test('names each fault of a table or policy, with its fix', async () => {
     await assertFinds(
       { ROWCAST_TABLES: 'public.*, members, absent' },

@@ -2,6 +2,7 @@
 -- a pooler makes one up. $2 is the size of the pool.
 with facts as (
     select current_setting('server_version_num')::int / 10000 as version,
+           current_setting('server_version_num')::int % 10000 as minor,
            pg_is_in_recovery() as standby,
            pg_notification_queue_usage() as queue,
            pg_backend_pid() <> $1::int8 as pooled,
@@ -11,12 +12,18 @@ with facts as (
     from pg_roles login where rolname = current_user
 )
 select verdict, topic, finding, fix
-from facts, lateral (values
+from facts
+-- Earlier minor releases refuse ATTACH PARTITION for a statement trigger with a transition table.
+left join (values (14, 19), (15, 14), (16, 10), (17, 6)) as fixed (version, fixed_minor) using (version),
+lateral (values
     (version >= 14, 'ok', 'database',
      format('PostgreSQL %s, database %I, as %I', split_part(current_setting('server_version'), ' ', 1),
             current_database(), rolname), null),
     (version < 14, 'problem', 'database', format('PostgreSQL %s is too old', version),
      'upgrade to 14 or later'),
+    (minor < fixed_minor, 'note', 'database',
+     'this minor release of PostgreSQL cannot attach a captured table as a partition',
+     format('update to %s.%s or later', version, fixed_minor)),
     (standby, 'problem', 'database', 'DATABASE_URL leads to a standby', 'point it at the primary'),
     (not standby and current_setting('default_transaction_read_only')::bool, 'warning', 'database',
      'transactions are read-only by default, so provisioning and REST writes fail',
