@@ -39,6 +39,13 @@ async function databases(t, count, { extensions = [], schema, options }) {
   return all;
 }
 
+/** pgvector has had `halfvec` and `sparsevec` only since 0.7. */
+async function installedAmong(t, extensions, makers) {
+  if (makers !== vector) return makers;
+  const [db] = await databases(t, 1, { extensions, schema: '' });
+  return db && !(await db.value(`SELECT to_regtype('halfvec')`)) ? { vector: vector.vector } : makers;
+}
+
 /** For each type: itself, an array, a domain, an array of that, a composite and an array of that. */
 function columnsOver(makers) {
   const orNull = (make) => () => (next() < 0.15 ? null : make());
@@ -67,7 +74,7 @@ for (const [kind, extensions, makers] of [
   ['pgvector', ['vector'], vector],
 ]) {
   test(`random values of ${kind} types survive the snapshot, the journal, the WAL and a revert`, async (t) => {
-    const { types, columns } = columnsOver(makers);
+    const { types, columns } = columnsOver(await installedAmong(t, extensions, makers));
     const tables = [];
     while (columns.length) tables.push({ name: `t${tables.length}`, columns: columns.splice(0, 60) });
     const definitions = tables.map(
