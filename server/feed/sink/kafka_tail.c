@@ -91,13 +91,13 @@ bool kafka_tail_read(rd_kafka_t *producer, const struct kafka_partition *partiti
         assert(!failed);
     }
 
-    bool ok = true, may_pass = false;
-    for (size_t i = 0; i < count && !may_pass; i++) {
+    bool ok = true, is_transient = false;
+    for (size_t i = 0; i < count && !is_transient; i++) {
         rd_kafka_resp_err_t failure =
             read_partition(topics[i], partitions[i].number, history, newest);
-        may_pass = failure && failure != RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+        is_transient = failure && failure != RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
         if (failure)
-            ok = error_set(err, may_pass ? ERR_UNAVAILABLE : ERR_FAILED,
+            ok = error_set(err, is_transient ? ERR_UNAVAILABLE : ERR_FAILED,
                            "let the login read the feed's topics", "%s cannot be read: %s",
                            partitions[i].topic, rd_kafka_err2str(failure));
     }
