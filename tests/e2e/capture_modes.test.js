@@ -62,6 +62,19 @@ describe('capture modes', { concurrency: 3 }, () => {
     await children.becomes([]);
   });
 
+  test('an owner whose triggers are all refused polls, and so hears every writer', async (t) => {
+    const { db, serve } = await ownDatabase(t, { schema });
+    await db.superuser(`
+      CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF current_query() ~ 'rowcast_live_' THEN RAISE insufficient_privilege; END IF;
+      END $$;
+      CREATE EVENT TRIGGER refuse ON ddl_command_start WHEN TAG IN ('CREATE TRIGGER') EXECUTE FUNCTION refuse()`);
+    const server = await serve(both);
+    assert.deepEqual(await triggeredTables(db), []);
+    await assertHears(server, 'a');
+    assert.match(server.log, /warn.*cannot capture public.a yet, so what reads it is polled/);
+  });
+
   test('a role that owns nothing uses what the owner installed', async (t) => {
     const { db, serve } = await ownDatabase(t, { schema });
     const env = { ...both, DATABASE_URL: await guestUrl(db) };

@@ -164,7 +164,8 @@ bool installer_repair(struct installer *installer, repair_fn *repair, struct err
         else if (err->code == ERR_UNAVAILABLE)
             return false;
         else
-            VEC_PUSH(&installer->failures, (struct failed_repair){installed->oid, *err});
+            VEC_PUSH(&installer->failures,
+                     (struct failed_repair){installed->oid, installed->owned, *err});
     }
     return true;
 }

@@ -9,6 +9,7 @@
 /* A repair that failed. Unless a right is missing, a later try may work. */
 struct failed_repair {
     Oid relation;
+    bool owned; /* by the login */
     struct error why;
 };
 

@@ -48,8 +48,8 @@ static bool repair_all(struct provisioner *provisioner, struct installer *instal
            installer_inspect(installer, err);
 }
 
-/* Fails with the first refusal if that leaves nothing to capture with. */
-static bool check_something_is_covered(const struct installer *installer, struct error *err)
+/* Fails if nothing is captured and the login owns none of the tables. An owner polls instead. */
+static bool check_can_capture(const struct installer *installer, struct error *err)
 {
     VEC_EACH (covered, &installer->plan.coverage->entries)
         if (covered->cover != COVER_NONE)
@@ -58,7 +58,7 @@ static bool check_something_is_covered(const struct installer *installer, struct
     VEC_EACH (failure, &installer->failures) {
         if (!coverage_first(installer->plan.coverage, failure->relation))
             continue;
-        if (!is_refusal(&failure->why))
+        if (failure->owned)
             return true;
         refusal = refusal ? refusal : failure;
     }
@@ -108,7 +108,7 @@ static bool provision_capture(struct provisioner *provisioner, struct installer 
                               const struct coverage *previous, struct error *err)
 {
     if (!migrate(installer->conn, err) || !choose_mode(provisioner, installer, err) ||
-        !repair_all(provisioner, installer, err) || !check_something_is_covered(installer, err))
+        !repair_all(provisioner, installer, err) || !check_can_capture(installer, err))
         return false;
     report_coverage(installer, previous);
     if (installer->triggers_dropped)
