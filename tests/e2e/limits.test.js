@@ -160,7 +160,7 @@ withCappedServer('tight limits', { schema, env: tight }, (app) => {
   });
 
   test('connections', async () => {
-    await until(async () => (await app.server.metrics()).subscriptions === 0);
+    await until(async () => (await app.server.metrics()).connections === 0);
     const clients = await Promise.all(times(110, () => app.connect(alice)));
     const extra = new WebSocket(`${app.server.wsUrl}/live/v1`);
     const [, response] = await once(extra, 'unexpected-response');
